@@ -1,0 +1,1 @@
+"""What a user triggers: the Prefect flows and the command line."""

@@ -1,0 +1,14 @@
+"""The error for anything that the user can put right."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+
+class InputError(ValueError):
+    """Bad input or usage. The message names the cause and the cure; the command line exits with 2."""
+
+
+def some(values: Iterable[object], most: int = 5) -> str:
+    """The first few values, quoted, for a message."""
+    shown = [repr(str(value)[:80]) for value in islice(values, most + 1)]
+    return ", ".join(shown[:most]) + (", ..." if len(shown) > most else "")

@@ -1,0 +1,112 @@
+"""The schedule that fits one codebook.
+
+The codebook grows by splitting, on a sample that grows with it. Then come a few passes over all rows. Most
+of them rescore only each row's shortlist, which costs the same whatever the number of centroids.
+"""
+
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from sidflow.lib.arrays import Array
+from sidflow.lib.quantize.clusters import Clusters
+from sidflow.lib.quantize.packing import int8_suits
+from sidflow.lib.quantize.prices import Balancer
+from sidflow.lib.quantize.shard import Shard
+from sidflow.lib.quantize.splitting import grow, relocate
+from sidflow.lib.quantize.team import Team
+from sidflow.lib.quantize.vectors import Vectors
+
+ROWS_PER_CENTROID = 16  # while the codebook grows
+EAGERNESS = 2  # twice Hartigan's correction shakes rows out of shallow minima
+RESCORED = 4  # places of each shortlist
+MOMENTUM = 0.5
+ROUNDING_SHARE = 0.01  # int8 is given up when its rounding is more than this share of the error
+
+
+class Level(NamedTuple):
+    centroids: Array  # (k, d) float32
+    prices: Array  # (k,) float64
+
+
+def growth_steps(size: int) -> list[int]:
+    """Doubling at first, then ever smaller steps, so that the last centroids go where they gain most."""
+    sizes, ratio = [size], 1.3
+    while sizes[-1] > 1:
+        sizes.append(min(sizes[-1] - 1, int(np.ceil(sizes[-1] / ratio))))
+        ratio = min(2, ratio * 1.1)
+    return sizes[-2::-1]
+
+
+class _Fit:
+    def __init__(self, clusters: Clusters, seed: int, by_count: bool) -> None:
+        self.clusters, self.by_count = clusters, by_count
+        self.seeds = count(seed * 1000 + 1)
+
+    def sample(self, rows_per_centroid: int) -> float:
+        return min(1, rows_per_centroid * self.clusters.active / self.clusters.shard.team_rows)
+
+    def grow(self) -> None:
+        clusters, share = self.clusters, self.sample(ROWS_PER_CENTROID)
+        clusters.sweep(share, 1)
+        for size in growth_steps(clusters.size):
+            share = self.sample(ROWS_PER_CENTROID)
+            clusters.sweep(share, 1, eagerness=EAGERNESS)
+            grow(clusters, size, share, next(self.seeds), self.by_count)
+        share = self.sample(2 * ROWS_PER_CENTROID)
+        if share < 0.4:
+            for places in 0, RESCORED, RESCORED:
+                clusters.sweep(share, 4, places, EAGERNESS)
+            relocate(clusters, share, next(self.seeds), self.by_count)
+
+    def finish(self) -> None:
+        clusters = self.clusters
+        for _ in range(2):
+            clusters.sweep(1, 4, RESCORED, EAGERNESS)
+        for _ in range(3):
+            if relocate(clusters, 1, next(self.seeds), by_count=False) < 0.03:
+                break
+            clusters.sweep(1, 8, eagerness=EAGERNESS)
+        for steps, places, eagerness in (8, 0, EAGERNESS), *[(4, RESCORED, EAGERNESS)] * 2, (4, RESCORED, 1):
+            clusters.coast(MOMENTUM)
+            clusters.sweep(1, steps, places, eagerness)
+        clusters.coast(0)
+
+    def finish_balanced(self, slack: float) -> None:
+        clusters, balancer = self.clusters, Balancer(self.clusters, slack)
+        for _ in range(6):
+            if relocate(clusters, 1, next(self.seeds), self.by_count) < 0.02:
+                break
+        schedule = (0, RESCORED, RESCORED) * 4
+        rates = np.linspace(0.02, 0.008, len(schedule) + 1)
+        steps, eagerness = int(np.clip(balancer.fair / 6, 4, 16)), float(np.clip(balancer.fair / 100, 1, 4))
+        for number, places in enumerate(schedule):
+            clusters.coast(MOMENTUM if number < len(schedule) - 2 else 0)
+            balancer.sweep(steps // 2 if places else steps, rates[number : number + 2], places, eagerness)
+        balancer.settle()
+
+
+def fit_level(
+    vectors: Vectors, size: int, slack: float | None, seed: int, int8: bool, team: Team, start: Array | None = None
+) -> Level:
+    """Fit `size` centroids, from nothing or from `start`. With `slack`, prices even out their sizes."""
+    int8 = int8 and int8_suits(vectors.shape[1])
+    fit = _Fit(Clusters(Shard(vectors, int8, seed, team), size, team), seed, slack is not None and slack < 0.5)
+    clusters, (origin, unit) = fit.clusters, fit.clusters.shard.frame
+    if start is None:
+        fit.grow()
+    else:
+        clusters.active, clusters.means[:] = size, (start - origin) / unit
+        clusters.refresh()
+        clusters.sweep(1, 1, eagerness=0)
+    clusters.sweep(1, 8, eagerness=EAGERNESS)
+    if int8 and clusters.shard.rounding_error > ROUNDING_SHARE * clusters.mean_error():
+        del fit, clusters
+        return fit_level(vectors, size, slack, seed, False, team, start)
+    if slack is None or size == 1:
+        fit.finish()
+    else:
+        fit.finish_balanced(slack)
+    centroids = clusters.means.astype(np.float64) * unit + origin
+    return Level(centroids.astype(np.float32), clusters.prices.astype(np.float64) * unit**2)

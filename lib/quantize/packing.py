@@ -1,0 +1,104 @@
+"""Rows and centroids in the layout that the scoring kernel reads.
+
+Both are arrays of 32-bit words: one float32 a word on the float path, four 8-bit values on the int8 path.
+The kernels are compiled for each from the same source.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sidflow.lib.arrays import Array
+from sidflow.lib.quantize.simd import HAS_INT8, LANES, TILE, larger
+from sidflow.lib.quantize.threads import kernel
+
+FAR = np.float32(1e38)  # the score of the padding after the last centroid
+
+
+class Rows(NamedTuple):
+    words: Array  # (n, padded width) int32 or float32
+    values: Array  # the same memory, one element a dimension: int8 or float32
+    scales: Array  # (n,) a row is `values * scale`
+    offsets: Array  # (n,) where a row's sums start, to cancel the 128 that makes centroid bytes unsigned
+    norms: Array  # (n,) squared length of the row as stored
+
+
+class Centroids(NamedTuple):
+    words: Array  # (k, padded width), with 128 added to every byte on the int8 path
+    panels: Array  # (k / TILE, words a row, TILE): `words`, transposed a tile at a time
+    factors: Array  # (k,) -2 * scale
+    biases: Array  # (k,) squared length plus price
+
+
+def int8_suits(width: int) -> bool:
+    """Whether the processor has the 8-bit product, and a row's sum of such products fits in 32 bits."""
+    return HAS_INT8 and width <= 65_536
+
+
+def aligned(shape: tuple[int, ...], dtype: Any) -> Array:
+    """Zeros that start on a cache line."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def round_up(count: int, step: int) -> int:
+    return -(-count // step) * step
+
+
+def _words_in_row(width: int, int8: bool) -> int:
+    return -(-width // 4) if int8 else width
+
+
+def new_rows(count: int, width: int, int8: bool, allocate: Any = aligned) -> Rows:
+    words = allocate((count, round_up(_words_in_row(width, int8), LANES)), np.int32 if int8 else np.float32)
+    values = words.view(np.int8) if int8 else words
+    return Rows(words, values, *(allocate((count,), dtype) for dtype in (np.float32, words.dtype, np.float32)))
+
+
+def new_centroids(count: int, width: int, int8: bool) -> tuple[Centroids, Rows]:
+    """Room for centroids, and the same words as rows: `pack_row` fills those, then `finish_centroid` the rest."""
+    count = round_up(count, TILE)
+    rows = new_rows(count, width, int8)
+    panels = aligned((count // TILE, _words_in_row(width, int8), TILE), rows.words.dtype)
+    return Centroids(rows.words, panels, np.zeros(count, np.float32), np.full(count, FAR)), rows
+
+
+@kernel
+def pack_row(vector: Array, rows: Rows, row: int) -> float:
+    """Store a float32 vector as `rows[row]`. Returns the squared length of the rounding error."""
+    values = rows.values
+    norm, lost, sum_ = np.float32(0), np.float32(0), np.float32(0)
+    scale = np.float32(1)
+    if values.itemsize == 1:
+        peak = np.float32(1e-30)
+        for i in range(len(vector)):
+            peak = larger(peak, abs(vector[i]))
+        scale, inverse = peak / np.float32(127), np.float32(127) / peak
+        for i in range(len(vector)):
+            level = np.rint(vector[i] * inverse)
+            values[row, i] = np.int32(level)
+            kept = level * scale
+            sum_ += level
+            norm += kept * kept
+            lost += (vector[i] - kept) * (vector[i] - kept)
+    else:
+        for i in range(len(vector)):
+            values[row, i] = vector[i]
+            norm += vector[i] * vector[i]
+    rows.scales[row], rows.offsets[row], rows.norms[row] = scale, -128 * sum_, norm
+    return lost  # type: ignore[return-value]
+
+
+@kernel
+def finish_centroid(rows: Rows, index: int, centroids: Centroids) -> None:
+    """Lay out as a centroid the row that `pack_row` has just written."""
+    values, words, panels = rows.values, rows.words, centroids.panels
+    if values.itemsize == 1:
+        for i in range(4 * panels.shape[1]):
+            values[index, i] = np.int32(values[index, i]) + 128
+    panel, column = index // TILE, index % TILE
+    for word in range(panels.shape[1]):
+        panels[panel, word, column] = words[index, word]
+    centroids.factors[index] = -2 * rows.scales[index]

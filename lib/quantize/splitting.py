@@ -1,0 +1,186 @@
+"""Splitting and merging clusters: how a codebook grows, and how centroids get to where they are needed."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sidflow.lib.arrays import Array
+from sidflow.lib.quantize.clusters import Clusters
+from sidflow.lib.quantize.packing import FAR, Rows, new_rows, pack_row
+from sidflow.lib.quantize.scoring import SHORTLIST, search
+from sidflow.lib.quantize.shard import Batch, scramble
+from sidflow.lib.quantize.threads import in_parallel, kernel
+
+
+class Splits(NamedTuple):
+    """The best cut found for each of some clusters. `sums` and `counts` are this process's part of one half."""
+
+    clusters: Array
+    gains: Array  # the squared error that each cut would save
+    sums: Array
+    counts: Array
+
+
+@kernel
+def _sum_half(
+    first: int, last: int, batch: Batch, slots: Array, normals: Array, levels: Array, seed: int, sums: Array, counts: Array
+) -> None:
+    """Sum the rows beyond each cluster's plane. With a seed, sum all rows, with random signs and weights that
+    favour the far ones (`levels` is then the mean error), to get a first normal."""
+    values, scales = batch.rows.values, batch.rows.scales
+    for row in range(len(scales)):
+        slot = slots[batch.labels[row]]
+        if not first <= slot < last:
+            continue
+        if seed:
+            weight = np.float32((batch.errors[row] / levels[slot]) ** 2 * (2 * (scramble(row + seed) & 1) - 1))
+        else:
+            height = np.float32(0)
+            for i in range(normals.shape[1]):
+                height += normals[slot, i] * np.float32(values[row, i])
+            batch.sides[row] = height * scales[row] > levels[slot]
+            weight = np.float32(batch.sides[row])
+        if weight != 0:
+            counts[slot] += weight
+            weight *= scales[row]
+            for i in range(sums.shape[1]):
+                sums[slot, i] += weight * np.float32(values[row, i])
+
+
+@kernel
+def _next_planes(
+    chosen: Array, means: Array, sizes: Array, sums: Array, counts: Array, seeding: bool, normals: Array, levels: Array
+) -> Array:
+    """Put each plane midway between the means of its halves, or when seeding, through the centroid."""
+    gains = np.zeros(len(chosen))
+    for slot in range(len(chosen)):
+        mean, size, half = means[chosen[slot]], sizes[chosen[slot]], counts[slot]
+        length, level = 0.0, 0.0
+        for i in range(len(mean)):
+            pull = sums[slot, i] - half * mean[i]
+            length += pull * pull
+            level += pull * mean[i]
+        inverse = 1 / np.sqrt(length + 1e-60)
+        for i in range(len(mean)):
+            normals[slot, i] = (sums[slot, i] - half * mean[i]) * inverse
+        levels[slot] = level * inverse
+        if not seeding and 0 < half < size:
+            levels[slot] += np.sqrt(length) * (1 / half - 1 / (size - half)) / 2
+            gains[slot] = length * size / (half * (size - half))
+    return gains
+
+
+def propose_splits(clusters: Clusters, chosen: Array, share: float, seed: int, rounds: int = 2) -> Splits:
+    """A few rounds of 2-means inside each chosen cluster."""
+    slots = np.full(clusters.size + 1, -1)  # the last entry serves rows labelled -1
+    slots[chosen] = np.arange(len(chosen))
+    normals = np.zeros((len(chosen), clusters.shard.width), np.float32)
+    levels = clusters.errors()[chosen] / np.maximum(clusters.counts[chosen], 1) + 1e-30
+    work = 60 * clusters.local.counts[chosen].sum() * clusters.shard.width
+    for salt in [1 + (seed % (1 << 30) << 32)] + [0] * rounds:
+        sums, counts = np.zeros(normals.shape), np.zeros(len(chosen))
+        for batch in clusters.shard.batches(share):
+            in_parallel(_sum_half, len(chosen), work, batch, slots, normals, levels, salt, sums, counts)
+        totals = clusters.team.total(sums), clusters.team.total(counts)
+        gains = _next_planes(chosen, clusters.means, clusters.counts, *totals, salt != 0, normals, levels)
+    return Splits(chosen, gains, sums, counts)
+
+
+def split(clusters: Clusters, splits: Splits, picks: Array, into: Array, share: float) -> None:
+    """Carry out the picked splits, giving one half of each to an empty cluster of `into`."""
+    sources, local = splits.clusters[picks], clusters.local
+    clusters.active = max(clusters.active, int(into.max(initial=0)) + 1)
+    for totals, half in (local.sums, splits.sums[picks]), (local.counts, splits.counts[picks]):
+        totals[sources] -= half
+        totals[into] = half
+    local.errors[sources] = local.errors[into] = local.errors[sources] / 2
+    for array in clusters.means, clusters.prices:
+        array[into] = array[sources]
+    targets = np.append(np.arange(clusters.size, dtype=np.int32), np.int32(-1))
+    targets[sources] = into
+    for batch in clusters.shard.batches(share):
+        np.copyto(batch.labels, targets[batch.labels], where=batch.sides)
+    clusters.refresh()
+
+
+def cheapest_merges(clusters: Clusters) -> tuple[Array, Array]:
+    """For each cluster, the neighbour that it could join for the least added error (Ward's cost), and that error."""
+    active, counts = clusters.active, clusters.counts
+    rows = new_rows(active, clusters.shard.width, clusters.shard.int8)
+    _pack_all(clusters.means[:active], rows)
+    near, distances = np.empty((active, SHORTLIST), np.int32), np.empty((active, SHORTLIST), np.float32)
+    in_parallel(search, active, active * rows.words.nbytes, rows, clusters.packed, active, near, distances)
+    own = np.arange(active)[:, None]
+    weights = counts[own] * counts[near] / np.maximum(counts[own] + counts[near], 1)
+    costs = np.where((near == own) | (distances > FAR / 2), np.inf, weights * (distances - clusters.prices[near]))
+    best = costs.argmin(axis=1)
+    return near[own[:, 0], best], np.maximum(costs[own[:, 0], best], 0)
+
+
+@kernel
+def _pack_all(vectors: Array, rows: Rows) -> None:
+    for row in range(len(vectors)):
+        pack_row(vectors[row], rows, row)
+
+
+def merge(clusters: Clusters, leaving: Array, joining: Array, share: float) -> None:
+    for totals in clusters.local:
+        totals[joining] += totals[leaving]
+        totals[leaving] = 0
+    targets = np.append(np.arange(clusters.size, dtype=np.int32), np.int32(-1))
+    targets[leaving] = joining
+    for batch in clusters.shard.batches(share):
+        batch.labels[:] = targets[batch.labels]
+        
+        
+def pair_off(gains: Array, sources: Array, costs: Array, partners: Array, empty: Array) -> tuple[Array, Array, Array]:
+    """Match the best splits with the cheapest merges while they gain more than they cost, using no cluster twice.
+
+    Returns the picked splits, the clusters that make way for them, and the clusters that those join.
+    """
+    taken: set[int] = set()
+    cheapest = iter(np.argsort(costs, kind="stable").tolist())
+    moves = []
+    for pick in np.argsort(-gains, kind="stable").tolist():
+        source = int(sources[pick])
+        if source in taken:
+            continue
+        taken.add(source)
+        leaving = next((c for c in cheapest if c not in taken and (empty[c] or partners[c] not in taken)), None)
+        if leaving is None or gains[pick] <= costs[leaving]:
+            break
+        joining = leaving if empty[leaving] else int(partners[leaving])
+        taken.update((leaving, joining))
+        moves.append((pick, leaving, joining))
+    picks, leavers, joiners = np.array(moves, np.int64).reshape(-1, 3).T
+    return picks, leavers, joiners
+
+
+def grow(clusters: Clusters, target: int, share: float, seed: int, by_count: bool) -> None:
+    """Add clusters, up to `target`, by splitting those that gain most (or that hold most rows)."""
+    extra = target - clusters.active
+    need = clusters.counts if by_count else clusters.errors()
+    splits = propose_splits(clusters, np.sort(np.argsort(-need, kind="stable")[: 2 * extra]), share, seed)
+    merit = (splits.gains > 0) * need[splits.clusters] if by_count else splits.gains
+    split(clusters, splits, np.argsort(-merit, kind="stable")[:extra], np.arange(clusters.active, target), share)
+
+
+def relocate(clusters: Clusters, share: float, seed: int, by_count: bool) -> float:
+    """Merge where that costs little, to split where that gains more. Returns the share of the error saved.
+
+    `by_count` judges by the sum of squared cluster sizes instead, which is least when sizes are equal.
+    """
+    counts = clusters.counts
+    before = (counts**2 if by_count else clusters.errors()).sum()
+    partners, costs = cheapest_merges(clusters)
+    splits = propose_splits(clusters, np.arange(clusters.active), share, seed)
+    gains = splits.gains
+    if by_count:
+        half = clusters.team.total(splits.counts)
+        gains, costs = 2 * half * (counts - half), 2 * counts * counts[partners]
+    picks, leaving, joining = pair_off(gains, splits.clusters, costs, partners, counts == 0)
+    if not len(picks):
+        return 0.0
+    merge(clusters, leaving, joining, share)
+    split(clusters, splits, picks, leaving, share)
+    return float((gains[picks] - costs[leaving]).sum() / (before + 1e-30))

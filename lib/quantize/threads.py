@@ -1,0 +1,47 @@
+"""Compiling kernels and running them on all cores.
+
+Kernels release the GIL and run on a plain thread pool. numba's own parallel mode would compile for longer,
+and would reset the thread counts of torch and faiss.
+"""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Multiply-adds that take about as long as waking a thread.
+WORK_PER_THREAD = 12_000_000
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function, letting its sums be reordered so that they vectorise. NaN keeps its meaning."""
+    options = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+    return cast(Function, numba.njit(nogil=True, cache=True, **options)(function))
+
+
+def thread_count() -> int:
+    """The cores that this process may use, or OMP_NUM_THREADS, which Spark sets to a task's cores."""
+    return int(os.environ.get("OMP_NUM_THREADS", "").split(",")[0] or numba.config.NUMBA_NUM_THREADS)
+
+
+@cache
+def _pool(process_id: int) -> ThreadPoolExecutor:  # one for each process: threads do not survive a fork
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="sidflow")
+
+
+def in_parallel(function: Callable[..., None], count: int, work: float, *arguments: Any) -> None:
+    """Call `function(start, stop, *arguments)` on ranges that cover `range(count)`.
+
+    `work` is the cost of the whole, in 8-bit multiply-adds: small jobs stay on the calling thread.
+    """
+    threads = max(1, min(thread_count(), count, int(work / WORK_PER_THREAD)))
+    edges = [count * thread // threads for thread in range(threads + 1)]
+    others = [_pool(os.getpid()).submit(function, edges[i], edges[i + 1], *arguments) for i in range(1, threads)]
+    function(0, edges[1], *arguments)
+    for other in others:
+        other.result()

@@ -1,0 +1,44 @@
+"""The base of every component's settings, and their errors in plain words."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic.fields import FieldInfo
+
+from sidflow.lib.errors import InputError
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+Model = TypeVar("Model", bound=Settings)
+
+
+def fields(model: type[Settings], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Every setting, by its dotted key."""
+    for name, field in model.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Settings):
+            yield from fields(field.annotation, f"{prefix}{name}.")
+        else:
+            yield prefix + name, field
+
+
+def validated(model: type[Model], values: dict[str, Any]) -> Model:
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        problems = []
+        for problem in error.errors():
+            key, value = ".".join(map(str, problem["loc"])), problem["input"]
+            if problem["type"] == "extra_forbidden":
+                while isinstance(value, dict) and value:
+                    name, value = next(iter(value.items()))
+                    key += f".{name}"
+                nearest = get_close_matches(key, [name for name, _ in fields(model)], n=1, cutoff=0)[0]
+                problems.append(f"There is no setting `{key}`. The nearest is `{nearest}`.")
+            else:
+                problems.append(f"Bad value for `{key}`: {problem['msg'].removeprefix('Value error, ')}.")
+        raise InputError(" ".join(problems)) from None

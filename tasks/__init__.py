@@ -1,0 +1,1 @@
+"""Pipeline steps, one a file: each reads tables, calls `sidflow.lib` and writes tables."""
