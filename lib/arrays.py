@@ -1,7 +1,44 @@
-"""The array type used in signatures. Docstrings give shapes and element types."""
+"""The array type used in signatures, and conversions to and from Arrow. Docstrings give shapes."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import NDArray
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 Array = NDArray[Any]
+
+
+def unit_rows(x: Array) -> Array:
+    """Each row at unit length; a row of zeros stays as it is."""
+    return np.asarray(x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-20))
+
+
+def to_lists(matrix: Array) -> "pa.Array":
+    import pyarrow as pa
+
+    offsets = np.arange(len(matrix) + 1, dtype=np.int32) * matrix.shape[1]
+    return pa.ListArray.from_arrays(offsets, np.ascontiguousarray(matrix).ravel())
+
+
+def to_matrix(lists: "pa.Array", width: int = 0) -> Array:
+    """Lists of one length as (n, length). `width` is the length to assume when there are none."""
+    import pyarrow.compute as pc
+
+    return np.asarray(pc.list_flatten(lists)).reshape(len(lists), -1 if len(lists) else width)
+
+
+def group_numbers(matrix: Array) -> Array:
+    """One int64 for each row of small integers (from -1 up), equal where rows are equal and ordered as they are."""
+    numbers, bound = np.zeros(len(matrix), np.int64), 1
+    for column in matrix.T:
+        size = int(column.max(initial=0)) + 2
+        if bound * size >= 1 << 62:
+            numbers, bound = np.unique(numbers, return_inverse=True)[1], len(matrix)
+        numbers *= size
+        numbers += column
+        numbers += 1
+        bound *= size
+    return numbers

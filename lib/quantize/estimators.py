@@ -177,6 +177,11 @@ class ResidualQuantizer:
         *_, total = self._partial_sums(codes)
         return self._reconstruct(total)
 
+    def renumber(self, orders: Sequence[Array]) -> None:
+        """At each level, code `i` becomes the centroid that had code `order[i]`."""
+        levels = zip(self.levels, orders, strict=True)
+        self._set_levels([Level(level.centroids[order], level.prices[order]) for level, order in levels], self.gains)
+
     def tensors(self) -> dict[str, Array]:
         tensors = {"gains": self.gains}
         for number, level in enumerate(self.levels):

@@ -23,7 +23,15 @@ class Splits(NamedTuple):
 
 @kernel
 def _sum_half(
-    first: int, last: int, batch: Batch, slots: Array, normals: Array, levels: Array, seed: int, sums: Array, counts: Array
+    first: int,
+    last: int,
+    batch: Batch,
+    slots: Array,
+    normals: Array,
+    levels: Array,
+    seed: int,
+    sums: Array,
+    counts: Array,
 ) -> None:
     """Sum the rows beyond each cluster's plane. With a seed, sum all rows, with random signs and weights that
     favour the far ones (`levels` is then the mean error), to get a first normal."""
@@ -131,8 +139,8 @@ def merge(clusters: Clusters, leaving: Array, joining: Array, share: float) -> N
     targets[leaving] = joining
     for batch in clusters.shard.batches(share):
         batch.labels[:] = targets[batch.labels]
-        
-        
+
+
 def pair_off(gains: Array, sources: Array, costs: Array, partners: Array, empty: Array) -> tuple[Array, Array, Array]:
     """Match the best splits with the cheapest merges while they gain more than they cost, using no cluster twice.
 

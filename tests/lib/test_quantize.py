@@ -47,7 +47,10 @@ def test_centroids_are_the_means_of_obvious_clusters(precision):
 def test_the_lowest_index_wins_a_tie_and_a_price_breaks_it(precision):
     centroids = [[5, 5], [1, 0], [-1, 0], [1, 0]]
     assert with_codebook(centroids, precision=precision).encode([[0, 0], [1, 0]]).tolist() == [[1], [1]]
-    assert with_codebook(centroids, [0, 1e-9, 0, 0], precision=precision).encode([[0, 0], [1, 0]]).tolist() == [[2], [3]]
+    assert with_codebook(centroids, [0, 1e-9, 0, 0], precision=precision).encode([[0, 0], [1, 0]]).tolist() == [
+        [2],
+        [3],
+    ]
 
 
 AWKWARD = {

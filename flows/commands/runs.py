@@ -1,0 +1,102 @@
+"""The commands that start flows and services."""
+
+import logging
+import os
+import shlex
+import signal
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import suppress
+
+from sidflow import registry, releases, services
+from sidflow.config import Config
+from sidflow.flows.commands import Answer
+from sidflow.flows.commands.options import open_workspace, stated_columns
+from sidflow.lib.errors import InputError
+from sidflow.readers.files import find_files
+from sidflow.tasks.outcome import HeldError, describe, outcome_lines
+from sidflow.workspace import Workspace
+
+logger = logging.getLogger(__name__)
+
+
+def _run(flow: str, workspace: Workspace) -> Answer:
+    inputs = workspace.config.inputs
+    find_files([*inputs.items, *inputs.users, *(inputs.events if workspace.given("inputs", "events") else ())])
+    services.point_at_prefect(workspace)
+    logger.info("starting the %s flow in %s", flow, workspace.home)
+    handlers = logging.getLogger("sidflow").handlers[:]
+    from prefect.logging.configuration import setup_logging
+
+    from sidflow.flows import entrypoints
+
+    # Prefect's own lines, and its tracebacks, go to the run's log in its UI and not to the terminal.
+    setup_logging()
+    for name in "", "prefect", "prefect.flow_runs", "prefect.task_runs":
+        for handler in logging.getLogger(name).handlers:
+            if isinstance(handler, logging.StreamHandler) and not os.environ.get("PREFECT_LOGGING_LEVEL"):
+                handler.setLevel(logging.CRITICAL)
+    for handler in handlers:
+        logging.getLogger("sidflow").addHandler(handler)
+    try:
+        result = getattr(entrypoints, flow)(str(workspace.home), Config.model_validate(workspace.stated))
+    except HeldError as held:
+        data = {"status": "held", **describe(workspace, held.outcome.release)}
+        return Answer(data, outcome_lines(workspace, held.outcome), 3)
+    return Answer(result, result.pop("summary"))
+
+
+def run(options: Namespace) -> Answer:
+    names = "events", "items", "users", "vectors", "vector_ids"
+    inputs = {name: getattr(options, name) for name in names if getattr(options, name) is not None}
+    settings = {"inputs": inputs | {"columns": stated_columns(options)}}
+    return _run(
+        options.flow, open_workspace(options, settings, {} if options.as_of is None else {"as_of": options.as_of})
+    )
+
+
+def demo(options: Namespace) -> Answer:
+    from pyarrow import csv
+
+    from sidflow.lib.shop import generate_shop
+
+    workspace = open_workspace(options)
+    folder, remembered = workspace.home / "demo", workspace.config.inputs
+    files = {name: str(folder / f"{name}.csv") for name in ("events", "items", "users")}
+    index = releases.read_manifest(workspace).release
+    if index and remembered.events != [files["events"]]:
+        raise InputError(f"{workspace.home} holds your own data. Give the demo another workspace with --home DIR.")
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, table in generate_shop()._asdict().items():
+        csv.write_csv(table, files[name])
+    answer = _run("daily", open_workspace(options, {"inputs": files}))
+    home = f" --home {shlex.quote(options.home)}" if options.home else ""
+    next_steps = [
+        "",
+        f"The sample shop is in {folder}. Open the report above in a browser, then try:",
+        f"  sidflow export sids --out sids.csv{home}",
+        f"  sidflow up{home}    (the Prefect and MLflow UIs)",
+    ]
+    return answer._replace(lines=answer.lines + next_steps)
+
+
+def up(options: Namespace) -> Iterator[Answer]:
+    workspace = open_workspace(options)
+    if options.config or options.set:
+        raise InputError(f"Scheduled runs take their settings from {workspace.home / 'config.yaml'}. Put these there.")
+    for stop in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+        signal.signal(stop, signal.default_int_handler)
+    logger.info("starting Prefect and MLflow; their logs are in %s", workspace.home / "logs")
+    registry.follow_manifest(workspace)
+    with services.local_services(workspace, options.prefect_port, options.mlflow_port) as running:
+        yield Answer(
+            running.urls,
+            [f"Prefect: {running.urls['prefect']}", f"MLflow:  {running.urls['mlflow']}", "Ctrl-C stops them."],
+        )
+        with suppress(KeyboardInterrupt):
+            while True:
+                running.check()
+                time.sleep(1)
+        logger.info("stopping")
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # a second Ctrl-C would leave some of them running

@@ -1,0 +1,69 @@
+"""What every flow does with Prefect: make tasks of its steps, open the workspace, and report."""
+
+import logging
+import os
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar, cast
+
+from sidflow.config import Config
+from sidflow.environment import turn_off_telemetry
+from sidflow.lib.errors import InputError
+from sidflow.run import Run
+from sidflow.tasks.notify import notify
+from sidflow.tasks.outcome import HeldError, Outcome, describe, markdown, outcome_lines
+from sidflow.workspace import Workspace, default_home
+
+Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+
+
+def _worth_retrying(_task: Any, _run: Any, state: Any) -> bool:
+    """A lost connection may come back; bad input and a full disk will not mend themselves in seconds."""
+    error = state.data
+    return (
+        isinstance(error, OSError) and not isinstance(error, FileNotFoundError | PermissionError) and error.errno != 28
+    )
+
+
+def step(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Inside a flow run, the function as a Prefect task; outside one, the function itself.
+
+    Prefect's cache is off: `Workspace.step` reuses results by the content of their inputs.
+    """
+    turn_off_telemetry()
+    from prefect import Task
+    from prefect.cache_policies import NO_CACHE
+    from prefect.context import FlowRunContext
+
+    def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        def run() -> Result:  # a closure, since Prefect would walk and copy every argument
+            return function(*arguments, **options)
+
+        name, retry = (
+            function.__name__.replace("_", " "),
+            {"retries": 1, "retry_delay_seconds": 5, "retry_condition_fn": _worth_retrying},
+        )
+        return cast(Result, Task(run, name=name, cache_policy=NO_CACHE, persist_result=False, **cast(Any, retry))())
+
+    return call if FlowRunContext.get() else function
+
+
+def run_flow(home: str, config: Config, work: Callable[[Run], Outcome]) -> dict[str, Any]:
+    from prefect.artifacts import create_markdown_artifact
+    from prefect.runtime import deployment
+
+    logging.getLogger("sidflow").setLevel(logging.INFO)
+    home = home or default_home()
+    if deployment.id and not os.path.isabs(os.path.expanduser(home)):
+        raise InputError(
+            "A worker runs in a temporary folder, so `home`, or its SIDFLOW_HOME, must be an absolute path."
+        )
+    # The UI's form sends every default, and those must not override what the workspace remembers.
+    stated = config.model_dump(exclude_defaults=True) if deployment.id else config.model_dump(exclude_unset=True)
+    with Run(Workspace(home, stated)) as run:
+        outcome = work(run)
+    lines = outcome_lines(run.workspace, outcome)
+    create_markdown_artifact(markdown(lines, outcome.release), key="sidflow-summary", description="What the run did")
+    if outcome.status == "held":
+        notify(outcome.release, lines[0])
+        raise HeldError(outcome)
+    return {"status": outcome.status, **describe(run.workspace, outcome.release), "summary": lines}

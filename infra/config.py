@@ -1,0 +1,229 @@
+"""The one `Config`: the YAML file, the `--set` keys, the form in the Prefect UI and the parameters in MLflow."""
+
+import os
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+
+from sidflow.lib.encoder.config import EncoderConfig
+from sidflow.lib.errors import InputError
+from sidflow.lib.quantize.config import QuantizerConfig
+from sidflow.lib.settings import Settings
+from sidflow.lib.sids.config import IdConfig
+
+EventType = Literal["impression", "click", "cart", "purchase"]
+_SECRET = re.compile(r"(?i)secret|password|token|credential|access[._]?key|://[^/]*@")
+
+
+def absolute(location: str) -> str:
+    """Workers run flows in a folder of their own, so a relative path would not last."""
+    if re.match(r"\w+://[^/]*@", location):
+        raise InputError("a location may not hold credentials; use the standard AWS settings")
+    if re.match(r"\w+://", location) and not location.startswith("s3://"):
+        raise InputError("a location must be a local path or start with s3://")
+    return location.rstrip("/") if location.startswith("s3://") else os.path.abspath(os.path.expanduser(location))
+
+
+Location = Annotated[str, Field(min_length=1), AfterValidator(absolute)]
+Locations = Annotated[list[Location], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Inputs(Settings):
+    """The user's files: CSV, TSV, JSON Lines or Parquet. What is left empty comes from the workspace's last run."""
+
+    events: Locations = Field([], description="Event logs: files, folders or globs, local or on S3.")
+    items: Locations = Field([], description="The catalog, as a full snapshot. Without it, items come from the events.")
+    users: Locations = Field([], description="User profiles.")
+    vectors: Location | None = Field(
+        None, description="Your own item vectors (Parquet or .npy), in place of an encoder."
+    )
+    vector_ids: Location | None = Field(None, description="The ids of .npy vectors, one a line.")
+    columns: dict[str, str] = Field(
+        {}, description="Your column, or dotted JSON path, for each of ours: `item_id: sku`."
+    )
+    encoding: str | None = Field(None, description="Of text files, if it is not UTF-8, UTF-16 or Windows-1252.")
+
+
+class Events(Settings):
+    """How the rows of a log are read."""
+
+    where: str | None = Field(None, description="Keeps only the rows that pass a SQL condition: `relevance >= 2.33`.")
+    types: dict[str, EventType | Literal["ignore"]] = Field({}, description="Our event type for each of your names.")
+    time_format: str | None = Field(None, description="For times that are neither ISO nor epoch: `%d/%m/%Y %H:%M`.")
+
+
+class Validation(Settings):
+    """Checks on the input, before any training."""
+
+    max_rejected: Share = Field(0.05, description="The run stops when more than this share of a file is unusable.")
+    max_unknown: Share = Field(0.5, description="The most that the catalog may lack of the new events' items.")
+
+
+class Features(Settings):
+    """What Spark makes of the events."""
+
+    window_days: float | None = Field(None, gt=0, description="Train only on this many days. By default, on all.")
+    weights: dict[Literal["click", "cart", "purchase"], Annotated[float, Field(gt=0)]] = Field(
+        {"click": 1, "cart": 2, "purchase": 4}, description="The weight of each event type. Impressions have none."
+    )
+    half_life_days: float | None = Field(
+        None, gt=0, description="An event's weight halves in this time. By default a quarter of the log, at least 30."
+    )
+    split: Literal["auto", "time", "user", "query"] = Field(
+        "auto", description="Validate on the newest events, on users' last events, or on unseen queries."
+    )
+    validation_share: float = Field(0.05, gt=0, lt=1, description="About this share of events is held out.")
+    neighbours: int = Field(3, ge=1, le=50, description="Items co-occur when within this many steps in a history.")
+    max_history: int = Field(1000, ge=1, description="The latest events kept in each user's history.")
+
+
+class Spark(Settings):
+    """Where the heavy steps run."""
+
+    master: str = Field("local[*]", description="Any Spark master, such as `spark://host:7077`.")
+    conf: dict[str, str] = Field({}, description="Extra Spark settings. Keep secrets in spark-defaults.conf.")
+    distribute: Literal["auto", "always", "never"] = Field(
+        "auto", description="Embed, fit and assign on executors. `auto` does from 1 GiB of vectors, on a cluster."
+    )
+
+    @field_validator("conf", mode="before")
+    @classmethod
+    def _flat_and_public(cls, conf: Any) -> Any:
+        if not isinstance(conf, dict):
+            return conf
+        flat = {key: str(value).lower() if isinstance(value, bool) else value for key, value in flatten(conf).items()}
+        for key, value in flat.items():
+            if _SECRET.search(f"{key} {value}"):
+                raise ValueError(f"{key} looks like a secret, and settings are logged; put it in spark-defaults.conf")
+        return flat
+
+
+class Drift(Settings):
+    """Bounds past which `refit=auto` builds a new generation."""
+
+    max_changed: Share = Field(0.5, description="Share of the catalog that is new or changed since the fit.")
+    max_fit_loss: float = Field(
+        0.2, ge=0, description="Share lost of the variance that the codes explained at the fit."
+    )
+    max_crowding_rise: Share = Field(0.15, description="Rise in any level's Gini, above chance, since the fit.")
+    max_recall_loss: Share = Field(0.5, description="Share lost of the encoder's Recall@10, on recent queries.")
+    promote: bool = Field(False, description="Publish such a generation at once, and do not hold it for `promote`.")
+
+
+class Gates(Settings):
+    """Bounds past which a release is held back."""
+
+    max_crowding: Share = Field(0.5, description="Any level's Gini, above that of uniform codes.")
+    max_catalog_loss: Share = Field(
+        0.2, description="Fall in the catalog's size, from its peak in the last 14 releases."
+    )
+    max_retired: Share = Field(0.5, description="Share of the published items that one release may retire.")
+    max_traffic_loss: Share = Field(
+        0.6, description="Fall in the last day's events, from the best week of the last four."
+    )
+    tolerance: Share = Field(0.05, description="Share of a champion's score that a challenger may lose.")
+    unjudged: Literal["promote", "hold"] = Field(
+        "promote", description="What becomes of a challenger when the events are too few to judge it."
+    )
+
+
+class Storage(Settings):
+    """Where results are kept."""
+
+    tables: Location | None = Field(None, description="Folder or `s3://` prefix of the tables. By default, the home.")
+    artifacts: Location | None = Field(None, description="Of MLflow's files, when it first makes the experiment.")
+    keep_releases: int = Field(10, ge=2, description="Older releases, and their model versions, are pruned.")
+
+
+class Config(Settings):
+    inputs: Inputs = Inputs()
+    as_of: datetime | None = Field(None, description="Ignore events from this moment on. With no zone, it is UTC.")
+    refit: Literal["auto", "always", "never"] = Field(
+        "auto", description="When to start a new generation of IDs. `auto`: on drift, or when its settings change."
+    )
+    seed: int = Field(0, ge=0, lt=1 << 31, description="Of every random choice.")
+    events: Events = Events()
+    validation: Validation = Validation()
+    features: Features = Features()
+    encoder: EncoderConfig = EncoderConfig()
+    quantizer: QuantizerConfig = QuantizerConfig()
+    ids: IdConfig = IdConfig()
+    drift: Drift = Drift()
+    gates: Gates = Gates()
+    spark: Spark = Spark()
+    storage: Storage = Storage()
+
+    @field_validator("as_of")
+    @classmethod
+    def _in_utc(cls, moment: datetime | None) -> datetime | None:
+        if moment and moment.year < 1971:  # a number such as 20270131 would be taken for epoch seconds
+            raise ValueError("write the date as YYYY-MM-DD")
+        return moment and (moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC))
+
+    def recipe(self) -> dict[str, Any]:
+        """The settings that shape a generation's IDs."""
+        recipe = self.model_dump(mode="json", include={"seed", "features", "encoder", "quantizer", "ids"})
+        return {key: value for key, value in flatten(recipe).items() if key not in _SAME_CODES}
+
+
+_SAME_CODES = {"quantizer.device", "quantizer.precision", "features.max_history"}
+
+
+def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in values.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat
+
+
+def merged(*layers: dict[str, Any]) -> dict[str, Any]:
+    """Later layers win, key by key."""
+    result: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            both = isinstance(value, dict) and isinstance(result.get(key), dict)
+            result[key] = merged(result[key], value) if both else value
+    return result
+
+
+def read_yaml(path: str | Path) -> dict[str, Any]:
+    try:
+        values = yaml.safe_load(Path(path).read_bytes()) or {}
+    except (OSError, yaml.YAMLError) as error:
+        raise InputError(f"Cannot read the settings in {path}: {error}") from None
+    if not isinstance(values, dict):
+        raise InputError(f"{path} must hold settings as `key: value` lines.")
+    return merged(*(_nested(str(key), value) for key, value in values.items() if value is not None))
+
+
+def _nested(key: str, value: Any) -> dict[str, Any]:
+    first, *rest = key.split(".", 1)
+    return {first: _nested(rest[0], value) if rest else value}
+
+
+def split_assignment(text: str, flag: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals or not key.strip():
+        raise InputError(f"{flag} takes NAME=VALUE, not {text!r}.")
+    return key.strip(), value.strip()
+
+
+def assignments(texts: Iterable[str]) -> dict[str, Any]:
+    """`--set` values. Lists, maps and null are YAML; the rest stays text for the config to convert."""
+    layers = []
+    for key, text in (split_assignment(text, "--set") for text in texts):
+        text = f"[{text}]" if key in _LISTS and not text.startswith(("[", "null")) else text
+        try:
+            layers.append(_nested(key, yaml.safe_load(text) if text.startswith(("[", "{")) or text == "null" else text))
+        except yaml.YAMLError:
+            raise InputError(f"--set {key}: {text!r} is not a YAML list or map.") from None
+    return merged(*layers)
+
+
+_LISTS = {"quantizer.sizes", "encoder.text_columns", "daily.models"}

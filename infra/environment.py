@@ -1,0 +1,27 @@
+"""Environment variables that must be set before Prefect, MLflow or Great Expectations are imported."""
+
+import os
+import warnings
+
+QUIET = {
+    "DO_NOT_TRACK": "1",
+    "GX_ANALYTICS_ENABLED": "false",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_UPDATE_CHECK": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_LOGGING_LEVEL": "WARNING",
+    "MLFLOW_MODEL_CATALOG_URI": "",  # empty stops a remote fetch
+    "MLFLOW_RECORD_ENV_VARS_IN_MODEL_LOGGING": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "PREFECT_LOGGING_EXTRA_LOGGERS": "sidflow",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+}
+
+
+def turn_off_telemetry() -> None:
+    for name, value in QUIET.items():
+        os.environ.setdefault(name, value)
+    # Tables cross into Spark as Arrow, never as pandas.
+    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")

@@ -1,0 +1,61 @@
+"""What every registered model has, and what the ranking models share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from mlflow.models import ModelSignature
+from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
+from mlflow.types.schema import Array as ListOf
+
+from sidflow.lib.arrays import Array
+from sidflow.lib.errors import InputError
+
+MAX_K = 10_000
+MAX_RESULTS = 100_000_000
+
+
+def read_part(folder: Path, columns: list[str] | None = None) -> pa.Table:
+    return pa.concat_tables(pq.ParquetFile(file).read(columns) for file in sorted(folder.glob("*.parquet")))
+
+
+class Model(ABC):
+    @abstractmethod
+    def __init__(self, parts: Mapping[str, Path], settings: Mapping[str, Any]) -> None: ...
+
+    @classmethod
+    @abstractmethod
+    def signature(cls) -> ModelSignature:
+        """With no input schema: MLflow's would refuse mixed rows, and drop misspelt columns without a word."""
+
+    @abstractmethod
+    def predict(self, frame: Any, params: Mapping[str, Any]) -> pd.DataFrame: ...
+
+
+class RankingModel(Model):
+    @classmethod
+    def parameters(cls) -> list[ParamSpec]:
+        return [ParamSpec("k", DataType.long, 10), ParamSpec("exclude_seen", DataType.boolean, None)]
+
+    @classmethod
+    def signature(cls) -> ModelSignature:
+        outputs = Schema([ColSpec(ListOf(DataType.string), "item_ids"), ColSpec(ListOf(DataType.double), "scores")])
+        return ModelSignature(inputs=None, outputs=outputs, params=ParamSchema(cls.parameters()))  # type: ignore[arg-type]
+
+    @staticmethod
+    def k(params: Mapping[str, Any], rows: int) -> int:
+        k = int(params.get("k", 10))
+        if not 1 <= k <= MAX_K or k * rows > MAX_RESULTS:
+            raise InputError(
+                f"`k` must be from 1 to {MAX_K:,}, and k times the rows at most {MAX_RESULTS:,}; it is {k}."
+            )
+        return k
+
+    @staticmethod
+    def answer(item_ids: Array, rows: list[Array], scores: list[Array], index: pd.Index) -> pd.DataFrame:
+        columns = {"item_ids": [item_ids[row].tolist() for row in rows], "scores": [row.tolist() for row in scores]}
+        return pd.DataFrame(columns, index, dtype=object)

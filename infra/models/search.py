@@ -1,0 +1,40 @@
+"""`sidflow-encoder`: the items nearest to a query."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from sidflow.lib.arrays import to_matrix
+from sidflow.lib.encoder.encoder import Encoder
+from sidflow.lib.idmap import IdMap
+from sidflow.lib.search import nearest
+from sidflow.models.base import RankingModel, read_part
+from sidflow.models.requests import Request
+
+
+class SearchModel(RankingModel):
+    def __init__(self, parts: Mapping[str, Path], settings: Mapping[str, Any]) -> None:
+        self.encoder, table = Encoder.load(parts["encoder"]), read_part(parts["vectors"], ["item_id", "embedding"])
+        self.items, self.vectors = IdMap(table["item_id"]), to_matrix(table["embedding"])
+
+    def predict(self, frame: Any, params: Mapping[str, Any]) -> pd.DataFrame:
+        request = Request(frame, ["query", "candidates"], ["query"])
+        k, queries = self.k(params, len(request)), self.encoder.queries(pa.array(request.texts("query"), pa.string()))
+        scores, rows = [np.empty(0)] * len(request), [np.empty(0, int)] * len(request)
+        open_rows = []
+        for row, candidates in enumerate(request.id_lists("candidates")):
+            if not queries[row].any():  # a query with no letter or digit finds nothing
+                continue
+            if candidates is None:
+                open_rows.append(row)
+            else:
+                among = np.unique(self.items.known_rows(candidates))
+                found = nearest(queries[row : row + 1], self.vectors[among], k)
+                scores[row], rows[row] = found[0][0], among[found[1][0]]
+        for row, *best in zip(open_rows, *nearest(queries[open_rows], self.vectors, k), strict=True):
+            scores[row], rows[row] = best
+        return self.answer(self.items.ids, rows, scores, request.frame.index)

@@ -1,0 +1,74 @@
+"""`sidflow-tokenizer`: the published ID of an item, or the codes that a new one would get."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from mlflow.models import ModelSignature
+from mlflow.types import ColSpec, DataType, Schema
+from mlflow.types.schema import Array as ListOf
+
+from sidflow.lib.arrays import Array, to_matrix
+from sidflow.lib.encoder.encoder import Encoder
+from sidflow.lib.errors import InputError
+from sidflow.lib.idmap import IdMap, positions
+from sidflow.lib.quantize.storage import from_bytes
+from sidflow.models.base import Model, read_part
+from sidflow.models.requests import Request
+
+
+class TokenizerModel(Model):
+    def __init__(self, parts: Mapping[str, Path], settings: Mapping[str, Any]) -> None:
+        self.attributes, self.generation = list(settings["attributes"]), settings["generation"]
+        self.encoder = Encoder.load(parts["encoder"]) if "encoder" in parts else None
+        self.quantizer = from_bytes(parts["quantizer"].read_bytes())
+        self.sids, vectors = (
+            read_part(parts["sids"]).combine_chunks(),
+            read_part(parts["vectors"], ["item_id", "embedding"]),
+        )
+        self.items = IdMap(self.sids["item_id"])
+        self.vectors, self.vector_rows = (
+            to_matrix(vectors["embedding"]),
+            positions(self.sids["item_id"], vectors["item_id"]),
+        )
+
+    @classmethod
+    def signature(cls) -> ModelSignature:
+        outputs = [
+            ColSpec(DataType.string, "sid"),
+            ColSpec(ListOf(DataType.string), "tokens"),
+            ColSpec(ListOf(DataType.long), "codes"),
+            ColSpec(DataType.long, "generation"),
+            ColSpec(ListOf(DataType.float), "embedding"),
+        ]
+        return ModelSignature(inputs=None, outputs=Schema(outputs))  # type: ignore[arg-type]
+
+    def _embed(self, request: Request, rows: Array) -> Array:
+        if self.encoder:
+            columns = {"item_id": request.ids("item_id")} | {name: request.texts(name) for name in self.encoder.columns}
+            return self.encoder.items(pa.table(columns, pa.schema(dict.fromkeys(columns, pa.string()))).take(rows))
+        given = request.lists("embedding")
+        for row in rows:
+            if given[row] is None:
+                raise InputError(
+                    f"Row {row} is an unknown item, and needs an `embedding`: these IDs are of your own vectors."
+                )
+            self.quantizer.check_width(len(given[row]))
+        return np.array([given[row] for row in rows], np.float32)
+
+    def predict(self, frame: Any, params: Mapping[str, Any]) -> pd.DataFrame:
+        allowed = ["item_id", *dict.fromkeys(["title", *self.attributes])] + ([] if self.encoder else ["embedding"])
+        request = Request(frame, allowed, allowed)
+        rows = self.items.rows(request.ids("item_id"))
+        found = self.sids.take(pa.array(rows, mask=rows < 0))
+        answer = {name: found[name].to_pylist() for name in ("sid", "tokens", "codes")}
+        vectors = self.vectors[self.vector_rows[rows]]
+        if len(unknown := np.flatnonzero(rows < 0)):
+            vectors[unknown] = self._embed(request, unknown)
+            for row, codes in zip(unknown, self.quantizer.encode(vectors[unknown]).tolist(), strict=True):
+                answer["codes"][row] = codes
+        result = pd.DataFrame(answer, request.frame.index, dtype=object)
+        return result.assign(generation=self.generation, embedding=pd.Series(vectors.tolist(), result.index, object))

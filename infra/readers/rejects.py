@@ -1,0 +1,46 @@
+"""Unusable rows: kept with their reason, and counted."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sidflow import store
+from sidflow.readers.tables import Records
+from sidflow.records import Reading
+
+SCHEMA = pa.schema([("file", pa.string()), ("row", pa.int64()), ("reason", pa.string()), ("value", pa.string())])
+MAX_ID_LENGTH = 512
+IGNORED = "ignored"
+
+
+def id_problem(sql: str, name: str) -> str:
+    """The WHEN clauses for an id that is present, but cannot be trusted."""
+    return rf"""
+        WHEN length({sql}) > {MAX_ID_LENGTH} THEN '{name} longer than {MAX_ID_LENGTH} characters'
+        WHEN regexp_full_match({sql}, '\d[.,]\d+[eE]\+?\d+') THEN '{name} rounded to a float; export it as text'
+        WHEN regexp_full_match({sql}, '(?s)\[.*\]') THEN '{name} is a list; give each value a row of its own'"""
+
+
+def sift(records: Records, query: str, reading: Reading, rejects: str, part: int = 0) -> Iterator[pa.Table]:
+    """The rows of a query that have no `reason`. The rest go, with their `row` and `value`, to the rejects table."""
+    refused = [SCHEMA.empty_table()]
+    for chunk in records.stream(query):
+        bad = chunk.filter(pc.field("reason") != IGNORED)
+        good = chunk.filter(pc.field("reason").is_null())
+        reading.rows += len(good)
+        reading.ignored += len(chunk) - len(good) - len(bad)
+        refused.append(pa.table([pa.repeat(reading.source, len(bad)), bad["row"], bad["reason"], bad["value"]], SCHEMA))
+        yield good.drop_columns(["reason", "value"])
+    lines = [dict(zip(SCHEMA.names, (reading.source, *line), strict=True)) for line in records.malformed()]
+    table = pa.concat_tables([*refused, pa.Table.from_pylist(lines, SCHEMA)])
+    reasons = table.group_by("reason", use_threads=False).aggregate(
+        [([], "count_all"), ("row", "first"), ("value", "first")]
+    )
+    reading.rejected = dict(Counter({row["reason"]: row["count_all"] for row in reasons.to_pylist()}).most_common())
+    for row in reasons.to_pylist():
+        value = "" if row["value_first"] is None else f": {row['value_first'][:60]!r}"
+        reading.examples[row["reason"]] = f"row {row['row_first']}{value}"
+    reading.notes += records.notes
+    store.write_table(rejects, table, part)

@@ -1,0 +1,168 @@
+"""The one path to MLflow: runs, model versions, and the aliases that follow the manifest."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from sidflow import store
+from sidflow.config import flatten
+from sidflow.environment import turn_off_telemetry
+from sidflow.packaging import SERVING, build_wheel, pinned
+from sidflow.releases import read_manifest, read_release
+from sidflow.workspace import Workspace
+
+EXPERIMENT = "sidflow"
+
+
+def registered_name(model: str) -> str:
+    return f"sidflow-{model}"
+
+
+def tracking_uri(workspace: Workspace) -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{workspace.home / 'mlflow.db'}"
+
+
+def _create_database(path: Path) -> None:
+    """Under another name first: MLflow cannot recover from a migration that was cut short."""
+    from mlflow.store.db.utils import _initialize_tables, create_sqlalchemy_engine
+
+    with store.replacing(str(path)) as draft:
+        engine = create_sqlalchemy_engine(f"sqlite:///{draft}")
+        _initialize_tables(engine)
+        engine.dispose()
+
+
+def connect(workspace: Workspace) -> Any:
+    """MLflow's client, with its fluent interface pointed at the same place."""
+    turn_off_telemetry()
+    import mlflow
+
+    uri, database = tracking_uri(workspace), workspace.home / "mlflow.db"
+    with workspace.lock("mlflow"):
+        if uri == f"sqlite:///{database}" and not database.exists():
+            _create_database(database)
+    before = dict(os.environ)
+    mlflow.set_tracking_uri(uri)
+    mlflow.set_registry_uri(uri)
+    # Those calls also export the URI, which would send the next workspace of this process to this one's database.
+    for name in set(os.environ) - set(before):
+        del os.environ[name]
+    return mlflow.MlflowClient(uri, uri)
+
+
+@contextmanager
+def tracked_run(workspace: Workspace, name: str, tags: Mapping[str, str]) -> Iterator[str]:
+    """An MLflow run that holds the workspace's settings. Yields its id."""
+    client = connect(workspace)
+    import mlflow
+
+    with workspace.lock("mlflow"):
+        experiment = client.get_experiment_by_name(EXPERIMENT)
+        served = tracking_uri(workspace).startswith("http")  # a server knows where its own artifacts go
+        location = workspace.config.storage.artifacts or (None if served else workspace.at("artifacts"))
+        identifier = experiment.experiment_id if experiment else client.create_experiment(EXPERIMENT, location)
+    with mlflow.start_run(experiment_id=identifier, run_name=name, tags=dict(tags)) as run:
+        settings = flatten(workspace.config.model_dump(mode="json"))
+        mlflow.log_params(
+            {
+                key: str(value)[:5000]
+                for key, value in settings.items()
+                if key.replace(".", "").replace("_", "").isalnum()
+            }
+        )
+        yield run.info.run_id
+
+
+def log_results(metrics: Mapping[str, float], files: Mapping[str, str]) -> None:
+    import mlflow
+
+    mlflow.log_metrics(dict(metrics))
+    for name, location in files.items():
+        mlflow.log_text((store.read_bytes(location) or b"").decode(), name)
+
+
+def tag_run(tags: Mapping[str, str]) -> None:
+    import mlflow
+
+    mlflow.set_tags(dict(tags))
+
+
+def register(
+    model: str,
+    parts: Mapping[str, str],
+    settings: dict[str, Any],
+    tags: Mapping[str, str],
+    needs: tuple[str, ...],
+) -> int:
+    """Log a new version inside the open run. `parts` are its files and folders; `needs`, packages beyond the usual."""
+    import mlflow
+
+    from sidflow.models import MODELS, entry
+
+    with tempfile.TemporaryDirectory() as folder:
+        artifacts, wheel = {name: f"{folder}/{name}" for name in parts}, build_wheel(Path(folder))
+        for name, location in parts.items():  # MLflow keeps base names, and ours repeat
+            store.copy(location, artifacts[name])
+        artifacts["settings"] = f"{folder}/settings.json"
+        Path(artifacts["settings"]).write_text(json.dumps({"model": model, **settings}))
+        logged = mlflow.pyfunc.log_model(
+            name=model,
+            python_model=entry.__file__,
+            artifacts=artifacts | {"wheel": str(wheel)},
+            signature=MODELS[model].signature(),
+            pip_requirements=[*pinned(SERVING + needs), f"artifacts/{wheel.name}"],
+        )
+    client, name = mlflow.MlflowClient(), registered_name(model)
+    if not client.search_registered_models(f"name = '{name}'"):
+        client.create_registered_model(name)
+    version = client.create_model_version(name, logged.model_uri, logged.run_id, dict(tags), model_id=logged.model_id)
+    return int(version.version)
+
+
+def _point(client: Any, alias: str, versions: Mapping[str, int | None]) -> None:
+    for model, version in versions.items():
+        if version is None:
+            client.delete_registered_model_alias(registered_name(model), alias)
+        else:
+            client.set_registered_model_alias(registered_name(model), alias, str(version))
+
+
+def mark_challengers(workspace: Workspace, versions: Mapping[str, int | None]) -> None:
+    _point(connect(workspace), "challenger", versions)
+
+
+def follow_manifest(workspace: Workspace) -> None:
+    """Point every `champion` at the published version. When they already do, this costs two small reads."""
+    marker = str(workspace.home / "aliases-revision")
+    while (manifest := read_manifest(workspace)).release and store.read_bytes(marker) != manifest.revision.encode():
+        with workspace.lock("aliases"):
+            store.delete(marker)
+            manifest, versions = read_manifest(workspace), {}
+            assert manifest.release
+            for number in set(manifest.rolled_back) - set(
+                manifest.pruned
+            ):  # a model that only they had loses its alias
+                versions |= dict.fromkeys(read_release(workspace, number).models)
+            if manifest.release.parent and manifest.release.parent not in manifest.pruned:
+                versions |= dict.fromkeys(read_release(workspace, manifest.release.parent).models)
+            versions |= {model: record.version for model, record in manifest.release.models.items()}
+            _point(connect(workspace), "champion", versions)
+            store.write_bytes(marker, manifest.revision.encode())
+
+
+def delete_version(workspace: Workspace, model: str, version: int) -> None:
+    """With its files, which MLflow would keep."""
+    client = connect(workspace)
+    from mlflow.exceptions import MlflowException
+    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+    with suppress(MlflowException):  # already gone
+        source = client.get_model_version(registered_name(model), str(version)).source
+        logged = client.get_logged_model(source.removeprefix("models:/"))
+        get_artifact_repository(logged.artifact_location).delete_artifacts()
+        client.delete_model_version(registered_name(model), str(version))
+        client.delete_logged_model(logged.model_id)

@@ -1,0 +1,1 @@
+"""Spark: the session, tables, and running plain functions on executors."""

@@ -1,0 +1,131 @@
+"""The runner that works on Spark's executors."""
+
+import logging
+import os
+import socket
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from py4j.protocol import Py4JJavaError
+from pyspark import BarrierTaskContext
+from pyspark.errors import PySparkException
+
+from sidflow import store
+from sidflow.lib.arrays import Array
+from sidflow.lib.errors import InputError
+from sidflow.lib.quantize.team import Team
+from sidflow.lib.sids.ledger import NeedsAllItemsError
+from sidflow.runners import Item, Key, Result, Source
+from sidflow.spark.session import Cluster
+
+logger = logging.getLogger(__name__)
+WAIT_FOR_PEERS = timedelta(minutes=30)  # for the slowest member to reach a sum; a dead one is noticed at once
+
+
+class _GlooTeam:
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def total(self, array: Array) -> Array:
+        import torch
+
+        tensor = torch.tensor(array)
+        torch.distributed.all_reduce(tensor)
+        return tensor.numpy()
+
+
+def _as_member(function: Callable[[int, Team], Result]) -> Iterator[Result]:
+    from torch import distributed
+
+    task = BarrierTaskContext.get()
+    rank, members = task.partitionId(), task.getTaskInfos()
+    host = members[0].address.rpartition(":")[0]
+    if host in ("127.0.0.1", "localhost"):
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
+    listener = socket.create_server((host, 0)) if rank == 0 else None
+    port = int(task.allGather(str(listener.getsockname()[1] if listener else 0))[0])
+    descriptor = listener.detach() if listener else None
+    meeting = distributed.TCPStore(
+        host, port, len(members), rank == 0, timedelta(minutes=2), master_listen_fd=descriptor
+    )
+    distributed.init_process_group("gloo", store=meeting, rank=rank, world_size=len(members), timeout=WAIT_FOR_PEERS)
+    try:
+        result = function(rank, _GlooTeam(len(members)))
+        distributed.barrier()
+    finally:
+        distributed.destroy_process_group()
+    if rank == 0:
+        yield result
+
+
+def _caught(function: Callable[..., Result], *arguments: Any) -> Result | Exception:
+    """Errors that a retry cannot mend travel to the driver as they are, and not as a Java stack trace."""
+    try:
+        return function(*arguments)
+    except (InputError, NeedsAllItemsError) as error:
+        return error
+
+
+def _raised(results: list[Any]) -> list[Any]:
+    for result in results:
+        if isinstance(result, Exception):
+            raise result
+    return results
+
+
+class SparkRunner:
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+
+    def _spread(self, items: Sequence[Any]) -> Any:
+        partitions = max(1, min(len(items), 4 * self.cluster.wait_for_slots()))
+        return self.cluster.session.sparkContext.parallelize(items, partitions)
+
+    def map(self, function: Callable[[int, Item], Result], items: Sequence[Item], label: str) -> list[Result]:
+        return _raised(self._spread(list(enumerate(items))).map(lambda pair: _caught(function, *pair)).collect())
+
+    def grouped(
+        self, function: Callable[..., Result], key: Key, sources: Sequence[Source], buckets: int, label: str
+    ) -> list[Result]:
+        empty = [Source([], source.layout) for source in sources]
+
+        def scatter(job: tuple[int, int, store.Piece]) -> Iterator[tuple[int, Any]]:
+            order, number, piece = job
+            table = piece.read(empty[number].layout.names)
+            homes = (key(table) % buckets).astype(np.int64)
+            rows = np.argsort(homes, kind="stable")
+            for part in np.split(rows, np.flatnonzero(np.diff(homes[rows])) + 1):
+                yield int(homes[part[0]]), (order, number, table.take(part))
+
+        def gather(bucket: int, pairs: Iterable[tuple[int, Any]]) -> Iterator[Any]:
+            parts: list[tuple[int, int, pa.Table]] = sorted((part for _, part in pairs), key=lambda part: part[0])
+            tables = [
+                source.joined([table for _, n, table in parts if n == number]) for number, source in enumerate(empty)
+            ]
+            del parts
+            yield _caught(function, bucket, *tables)
+
+        pieces = [(number, piece) for number, source in enumerate(sources) for piece in source.pieces]
+        scattered = self._spread([(order, *job) for order, job in enumerate(pieces)]).flatMap(scatter)
+        return _raised(scattered.partitionBy(buckets, int).mapPartitionsWithIndex(gather).collect())
+
+    def together(self, function: Callable[[int, Team], Result]) -> Result:
+        """Spark does not retry a barrier stage, so after the loss of an executor this does, with those that remain."""
+        try:
+            return self._barrier(function)
+        except (Py4JJavaError, PySparkException) as error:
+            cause = str(getattr(error, "java_exception", error)).splitlines()[0]
+            logger.warning("The distributed step failed, and starts over once (%s)", cause)
+            return self._barrier(function, after_failure=True)
+
+    def _barrier(self, function: Callable[[int, Team], Result], after_failure: bool = False) -> Result:
+        cluster = self.cluster
+        cluster.slots_needed = size = cluster.wait_for_slots(again=after_failure)
+        try:
+            members = cluster.session.sparkContext.parallelize(range(size), size).barrier()
+            return members.mapPartitions(lambda _: _as_member(function)).collect()[0]
+        finally:
+            cluster.slots_needed = 1

@@ -1,0 +1,1 @@
+"""Two-tower encoders of queries and items."""

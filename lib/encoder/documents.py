@@ -1,0 +1,66 @@
+"""What an encoder reads of an item or a query."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sidflow.lib.arrays import Array
+from sidflow.lib.text import normalize
+
+MAX_CHARACTERS = 512  # of each field; a transformer reads fewer still
+_NOT_WORDS = re.compile(r"(^|[_\W])(id|url|link|image|date|time|at|stock|availability|status)$")
+_ORDER = ("title", "name", "brand", "category")
+
+
+class Documents(NamedTuple):
+    titles: pa.Array  # or queries
+    details: pa.Array  # the other attributes
+    ids: pa.Array  # empty for a query
+
+    @classmethod
+    def of_queries(cls, queries: pa.Array) -> Self:
+        nothing = pa.repeat("", len(queries))
+        return cls(_short(queries), nothing, nothing)
+
+    @classmethod
+    def of_items(cls, items: pa.Table, columns: Sequence[str]) -> Self:
+        nothing = pa.repeat("", len(items))
+        title, *others = [_short(items[name]) if name in items.column_names else nothing for name in columns] or [
+            nothing
+        ]
+        details = _short(pc.binary_join_element_wise(*others, " ")) if others else nothing
+        return cls(title, details, pc.fill_null(items["item_id"], "").combine_chunks())
+
+    def joined(self, other: Self) -> Self:
+        return type(self)(*(pa.concat_arrays(pair) for pair in zip(self, other, strict=True)))
+
+    def texts(self) -> pa.Array:
+        return pc.utf8_trim_whitespace(pc.binary_join_element_wise(self.titles, self.details, " "))
+
+    def has_text(self) -> Array:
+        return np.asarray(pc.not_equal(self.texts(), ""))
+
+
+def _short(texts: pa.Array) -> pa.Array:
+    whole = texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts
+    return normalize(pc.utf8_slice_codeunits(whole.cast(pa.string()), 0, MAX_CHARACTERS))
+
+
+def text_columns(items: pa.Table) -> list[str]:
+    """The columns that describe an item in words, the title first. Prices, dates, links and stock do not."""
+
+    def holds_words(name: str) -> bool:
+        values = items[name].drop_null()[:5000]
+        words = pc.match_substring_regex(values, r"\p{L}{2}")
+        links = pc.match_substring_regex(values, r"^(https?://|(?i)(true|false)$)")
+        return len(values) > 0 and (name == "title" or pc.mean(pc.and_not(words, links)).as_py() > 0.5)
+
+    def rank(name: str) -> tuple[int, bool, str]:
+        place = next((place for place, word in enumerate(_ORDER) if word in name), len(_ORDER))
+        return place + 2 * (place == 1 and name not in ("name", "item_name", "product_name")), name != "title", name
+
+    return sorted((name for name in items.column_names if not _NOT_WORDS.search(name) and holds_words(name)), key=rank)

@@ -1,0 +1,103 @@
+"""The DSSM: a text's vector is the TF-IDF-weighted sum of its features' vectors, for queries and items alike.
+
+Every feature starts from a fixed random vector, so the model matches words before any training, and goes on
+matching words that training never saw. Encoding needs no torch.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from safetensors.numpy import load_file, save_file
+from scipy import sparse
+
+from sidflow.lib.arrays import Array, unit_rows
+from sidflow.lib.encoder.documents import Documents
+from sidflow.lib.encoder.ngrams import bags, random_vectors
+
+DETAILS_WEIGHT = 0.5  # of an item's other attributes, against its title
+ID_WEIGHT = 0.3  # of the vector that an item learns from its events
+CHUNK = 4096
+
+
+@dataclass
+class Vocabulary:
+    keys: Array  # sorted uint64
+    idf: Array  # one for each key, then one for unknown features
+
+    def find(self, keys: Array) -> Array:
+        """Each key's row, or -1."""
+        rows = np.searchsorted(self.keys, keys)
+        return np.where(self.keys[rows % len(self.keys)] == keys, rows, -1) if len(self.keys) else rows - 1
+
+    def weigh(self, documents: Documents) -> tuple[sparse.csr_array, Array]:
+        """(documents, features) weights, and the key of each feature."""
+        fields = bags(documents.titles), bags(documents.details), bags(documents.ids, whole=True)
+        keys, columns = np.unique(np.concatenate([field.keys for field in fields]), return_inverse=True)
+        rows = self.find(keys)
+        parts = np.split(columns, np.cumsum([len(field.keys) for field in fields[:2]]))
+        # An id with no learned vector is noise beside text. Alone, it still tells items apart.
+        id_weights = np.where(documents.has_text(), 0.0, 1.0)
+        id_weights[np.diff(fields[2].starts).nonzero()[0][rows[parts[2]] >= 0]] += ID_WEIGHT
+        total = sparse.csr_array((len(documents.ids), len(keys)), dtype=np.float32)
+        for field, part, weight in zip(fields, parts, (1, DETAILS_WEIGHT, id_weights), strict=True):
+            counts = sparse.csr_array((np.ones(len(part), np.float32), part, field.starts), shape=total.shape)
+            counts.sum_duplicates()
+            counts.data = (1 + np.log(counts.data)) * self.idf[rows[counts.indices]]
+            lengths = np.sqrt(counts.power(2).sum(axis=1))
+            counts.data *= np.repeat(weight / np.maximum(lengths, 1e-9), np.diff(counts.indptr)).astype(np.float32)
+            total += counts
+        return total, keys
+
+
+def chunks(documents: Documents) -> list[Documents]:
+    return [Documents(*(field[at : at + CHUNK] for field in documents)) for at in range(0, len(documents.ids), CHUNK)]
+
+
+def new_vocabulary(documents: Documents, learned_ids: pa.Array, most: int) -> Vocabulary:
+    """The features that at least three texts share, and the ids of items with events (most active first)."""
+    blank, seen = Vocabulary(np.empty(0, np.uint64), np.ones(1, np.float32)), []
+    for chunk in chunks(documents._replace(ids=pa.repeat("", len(documents.ids)))):
+        weights, keys = blank.weigh(chunk)
+        seen.append(pa.table({"key": keys, "texts": np.bincount(weights.indices, minlength=len(keys))}))
+    counted = pa.concat_tables(seen).group_by("key").aggregate([("texts", "sum")])
+    counted = counted.filter(pc.field("texts_sum") >= min(3, 1 + len(documents.ids) // 5000))
+    counted = counted.sort_by([("texts_sum", "descending"), ("key", "ascending")])
+    ids = bags(learned_ids[: max(most // 2, most - len(counted))], whole=True).keys
+    counted = counted[: most - len(ids)]
+    keys, first = np.unique(np.concatenate([counted["key"].to_numpy(), ids]), return_index=True)
+    texts = np.append(np.concatenate([counted["texts_sum"].to_numpy(), np.ones(len(ids))])[first], 1)
+    return Vocabulary(keys, (np.log((len(documents.ids) + 1) / (texts + 1)) + 0.5).astype(np.float32))
+
+
+@dataclass
+class Dssm:
+    vocabulary: Vocabulary
+    vectors: Array  # (features, width) float16
+
+    def vectors_of(self, keys: Array) -> Array:
+        rows = self.vocabulary.find(keys)
+        vectors = np.empty((len(keys), self.vectors.shape[1]), np.float32)
+        vectors[rows >= 0] = self.vectors[rows[rows >= 0]]
+        vectors[rows < 0] = random_vectors(keys[rows < 0], vectors.shape[1])
+        return vectors
+
+    def encode(self, documents: Documents) -> Array:
+        """(n, width) unit vectors; zeros for an empty query. A row does not depend on the rows beside it."""
+        sums = [np.empty((0, self.vectors.shape[1]), np.float32)]
+        for chunk in chunks(documents):
+            weights, keys = self.vocabulary.weigh(chunk)
+            sums.append(weights @ self.vectors_of(keys))
+        return unit_rows(np.concatenate(sums))
+
+    def save(self, folder: Path) -> None:
+        tensors = {"keys": self.vocabulary.keys, "idf": self.vocabulary.idf, "vectors": self.vectors}
+        save_file(tensors, folder / "dssm.safetensors")
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        tensors = load_file(folder / "dssm.safetensors")
+        return cls(Vocabulary(tensors["keys"], tensors["idf"]), tensors["vectors"])

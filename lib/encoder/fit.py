@@ -1,0 +1,172 @@
+"""Training the encoder, with a softmax over the items of each batch."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from scipy import sparse
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sidflow.lib.arrays import Array
+from sidflow.lib.encoder.config import EncoderConfig
+from sidflow.lib.encoder.documents import Documents
+from sidflow.lib.encoder.dssm import Dssm, Vocabulary, chunks, new_vocabulary
+from sidflow.lib.encoder.encoder import Encoder
+from sidflow.lib.encoder.examples import Batch, Examples
+from sidflow.lib.encoder.ngrams import random_vectors
+from sidflow.lib.evaluation.ranking import ndcg, target_ranks
+from sidflow.lib.idmap import positions
+from sidflow.lib.search import nearest
+from sidflow.lib.training import History, Schedule, best_device, mixed_precision, train
+
+TEMPERATURE = 0.05
+POPULARITY = 0.5  # how much of an item's chance of being a negative is given back to it
+
+
+class RowAdagrad(torch.optim.Optimizer):
+    """Adagrad for sparse gradients with one sum of squares a row, so that it doubles no table."""
+
+    def __init__(self, groups: Iterable[dict[str, Any]]) -> None:
+        super().__init__(groups, {"eps": 1e-6})
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for table in group["params"]:
+                rows, gradient = table.grad._indices()[0], table.grad._values()
+                squares = self.state[table].setdefault("squares", table.new_zeros(len(table)))
+                squares.index_add_(0, rows, gradient.norm(dim=1) ** 2)
+                table.index_add_(
+                    0, rows, gradient.mul_((-group["lr"] * (squares[rows] + group["eps"]).rsqrt())[:, None])
+                )
+
+
+class _BagTower(nn.Module):
+    """The DSSM in training. Each feature also learns a gain, which adjusts its IDF."""
+
+    def __init__(self, vocabulary: Vocabulary, vectors: Array, documents: Documents) -> None:
+        super().__init__()
+        self.vocabulary = vocabulary
+        self.vectors = nn.Embedding.from_pretrained(torch.from_numpy(vectors), freeze=False, sparse=True)
+        self.gains = nn.Embedding.from_pretrained(torch.zeros(len(vectors), 1), freeze=False, sparse=True)
+        parts = []
+        for chunk in chunks(documents):
+            weights, keys = vocabulary.weigh(chunk)
+            rows = vocabulary.find(keys).astype(np.int32)
+            known = weights[:, np.flatnonzero(rows >= 0)]
+            layout = known.data, rows[rows >= 0][known.indices], known.indptr
+            parts.append(sparse.csr_array(layout, shape=(len(chunk.ids), len(vectors))))
+        self.weights = sparse.vstack(parts, format="csr")
+
+    def forward(self, rows: Array) -> Tensor:
+        bags, device = self.weights[rows], self.vectors.weight.device
+        used = np.zeros(bags.shape[1], bool)
+        used[bags.indices] = True
+        # Looking each feature up once keeps its gradient to one row.
+        features = torch.from_numpy(np.flatnonzero(used)).to(device)
+        places = torch.from_numpy((used.cumsum() - 1)[bags.indices]).to(device)
+        weights = torch.from_numpy(bags.data).to(device) * self.gains(features)[:, 0].exp()[places]
+        starts = torch.from_numpy(bags.indptr[:-1]).to(device, torch.long)
+        sums = functional.embedding_bag(places, self.vectors(features), starts, mode="sum", per_sample_weights=weights)
+        return functional.normalize(sums)
+
+    def finished(self) -> Dssm:
+        vectors = (self.vectors.weight * self.gains.weight.exp()).detach()
+        return Dssm(self.vocabulary, vectors.half().cpu().numpy())
+
+
+class _TwoTowers(nn.Module):
+    def __init__(self, tower: nn.Module, embed: Callable[[Array], Tensor]) -> None:
+        super().__init__()
+        self.tower, self.embed = tower, embed
+
+    def forward(self, batch: Batch) -> Tensor:
+        rows, places = np.unique(np.concatenate([batch.left, batch.items]), return_inverse=True)
+        vectors = self.embed(rows)
+        device = vectors.device
+        left, items = vectors.index_select(0, torch.from_numpy(places).to(device)).tensor_split([len(batch.left)])
+        logits = (left @ items.T).float() / TEMPERATURE - POPULARITY * torch.from_numpy(batch.log_chances).to(device)
+        logits = logits.masked_fill(torch.from_numpy(batch.also_right).to(device), -1e4)
+        return functional.cross_entropy(logits, torch.arange(len(left), device=device))
+
+
+def _validator(
+    model: _TwoTowers, left: Array, targets: Array, item_count: int, most_items: int
+) -> Callable[[], float] | None:
+    """NDCG@100 of the targets, among themselves and an even sample of the other items."""
+    if len(left) < 20:
+        return None
+    items = np.union1d(targets, np.arange(0, item_count, 1 + item_count // most_items))
+
+    def embed(rows: Array) -> Array:
+        with mixed_precision(best_device()):
+            return torch.cat([model.embed(part) for part in np.array_split(rows, 1 + len(rows) // 8192)]).cpu().numpy()
+
+    return lambda: float(ndcg(target_ranks(items[nearest(embed(left), embed(items), 100)[1]], targets), 100).mean())
+
+
+def _default_width(documents: Documents, items: int) -> int:
+    """Matching words through random vectors takes more dimensions the more items there are to tell apart."""
+    return 128 if not documents.has_text()[:items].any() else 256 if items < 5000 else 512
+
+
+def fit_encoder(
+    examples: Examples,
+    columns: list[str],
+    cases: pa.Table,
+    config: EncoderConfig,
+    seed: int = 0,
+    previous: Encoder | None = None,
+    rank: int = 0,
+    processes: int = 1,
+) -> tuple[Encoder, History]:
+    """`cases` (query, previous_id, item_id) choose when to stop. A `previous` DSSM lends its vectors as the start."""
+    torch.manual_seed(seed)
+    dssm, items, ids = config.model == "dssm", examples.item_count, examples.documents.ids[: examples.item_count]
+    size, extra = (1024, 256) if dssm else (64, 0)
+    epochs = (5 if dssm else 1) if config.epochs is None else config.epochs
+    pairs = 2 * max(len(examples.left), items) if dssm else len(examples.left)
+    steps = -(-min(config.max_steps, -(-epochs * pairs // size)) // processes)
+    if dssm:
+        vocabulary = new_vocabulary(examples.documents, examples.active_ids(), config.max_features)
+        examples = examples.with_snippets(min(200_000, 1 + steps * size // 2), np.random.default_rng(seed))
+
+    asked = np.asarray(pc.is_valid(cases["query"]))
+    left = np.where(asked, len(examples.documents.ids) + np.arange(len(cases)), positions(cases["previous_id"], ids))
+    targets = positions(cases["item_id"], ids)
+    usable = (left >= 0) & (targets >= 0) & (asked | ~asked.any())
+    documents = examples.documents.joined(Documents.of_queries(cases["query"]))
+
+    optimizer: torch.optim.Optimizer
+    if dssm:
+        old = previous.tower if previous and isinstance(previous.tower, Dssm) else None
+        width = config.width or (old.vectors.shape[1] if old else _default_width(documents, items))
+        warm = old and old.vectors.shape[1] == width
+        vectors = old.vectors_of(vocabulary.keys) if old and warm else random_vectors(vocabulary.keys, width)
+        bags = _BagTower(vocabulary, vectors, documents).to(best_device())
+        model = _TwoTowers(bags, bags.forward)
+        # With no text to keep matching, ids can move as far as they need.
+        rate = (config.learning_rate or (0.15 if documents.has_text()[:items].any() else 1.0)) / (3 if warm else 1)
+        groups = [{"params": [bags.vectors.weight], "lr": rate}, {"params": [bags.gains.weight], "lr": rate / 3}]
+        optimizer = RowAdagrad(groups)
+    else:
+        from sidflow.lib.encoder.transformer import Transformer
+
+        transformer, texts = Transformer(config.model), documents.texts()
+        model = _TwoTowers(transformer, lambda rows: transformer(texts.take(rows).to_pylist()))
+        for name, parameter in transformer.named_parameters():
+            parameter.requires_grad_(".pooler." not in name)  # unused, and DDP would wait for its gradient
+        optimizer = torch.optim.AdamW(model.parameters(), config.learning_rate or 1e-4, fused=True)
+
+    history = History()
+    if steps and len(examples.left):
+        rounds = min(steps, 5 if dssm else 3)
+        batches = examples.batches(size, extra, np.random.default_rng([seed, rank]))
+        validate = _validator(model, left[usable], targets[usable], items, 100_000 if dssm else 5000)
+        schedule = Schedule(rounds, -(-steps // rounds))
+        history = train(model, [optimizer], batches, schedule, "encoder", validate, distributed=processes > 1)
+    return Encoder(bags.finished() if dssm else transformer, columns), history

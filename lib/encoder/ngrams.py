@@ -1,0 +1,97 @@
+"""Hashed words and character n-grams, for any script, and the fixed random vector of each."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from sidflow.lib.arrays import Array
+from sidflow.lib.quantize.threads import kernel
+
+WORD, SPACE, DIGIT, UNSPACED = range(4)
+
+
+class Bags(NamedTuple):
+    """The features of some texts: those of text `i` are `keys[starts[i] : starts[i + 1]]`."""
+
+    starts: Array
+    keys: Array  # uint64
+
+
+@kernel
+def mix(key: np.uint64) -> np.uint64:
+    key = (key ^ (key >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    key = (key ^ (key >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return key ^ (key >> np.uint64(31))
+
+
+@kernel
+def _hash(points: Array, start: int, stop: int, salt: int) -> np.uint64:
+    key = np.uint64(salt)
+    for at in range(start, stop):
+        key = mix(key * np.uint64(0x9E3779B97F4A7C15) + np.uint64(points[at]))
+    return key
+
+
+@kernel
+def _kind(point: int) -> int:
+    if point == 32:
+        return SPACE
+    if 48 <= point <= 57:
+        return DIGIT
+    # Thai to Myanmar, Khmer, and Chinese, Japanese and Korean: words are not spaced, or a character is a syllable
+    return UNSPACED if 0xE00 <= point < 0x10A0 or 0x1780 <= point < 0x1800 or point >= 0x2E80 else WORD
+
+
+@kernel
+def _features(points: Array, edges: Array, whole: bool) -> tuple[Array, Array]:
+    starts, keys = np.zeros(len(edges), np.int64), np.empty(4 * len(points) + 1, np.uint64)
+    padded = np.empty(len(points) + 2, np.uint32)
+    count = 0
+    for text in range(len(edges) - 1):
+        at, end, previous = edges[text], edges[text + 1], np.uint64(0)
+        if whole and at < end:
+            keys[count], count, at = _hash(points, at, end, 1), count + 1, end
+        while at < end:
+            kind, start = _kind(points[at]), at
+            while at < end and _kind(points[at]) == kind:
+                at += 1
+            if kind == SPACE:
+                continue
+            length = at - start
+            padded[0], padded[1 : length + 1], padded[length + 1] = 32, points[start:at], 32
+            word = _hash(points, start, at, 2)
+            if kind != UNSPACED:
+                keys[count], count = word, count + 1
+                if previous:
+                    keys[count], count = mix(previous * np.uint64(3) + word), count + 1
+            previous = word
+            for size in range(1, 3) if kind == UNSPACED else range(3, 5) if kind == WORD else range(3, 4):
+                edge = 1 if kind == UNSPACED else 0
+                for first in range(edge, length + 3 - size - edge):
+                    keys[count], count = _hash(padded, first, first + size, 3), count + 1
+        starts[text + 1] = count
+    return starts, keys[:count].copy()
+
+
+def bags(texts: pa.Array, whole: bool = False) -> Bags:
+    """Words, pairs of words, and 3- and 4-grams (1- and 2-grams where words are not spaced).
+
+    With `whole`, a text is one feature, as an id is.
+    """
+    strings = texts.to_pylist()
+    points = np.frombuffer("".join(strings).encode("utf-32-le"), np.uint32)
+    return Bags(*_features(points, np.cumsum([0, *map(len, strings)]), whole))
+
+
+@kernel
+def random_vectors(keys: Array, width: int) -> Array:
+    """A vector of signs and unit length for each key. Two are nearly orthogonal, so sums of them match words."""
+    vectors = np.empty((len(keys), width), np.float32)
+    size = np.float32(1 / np.sqrt(width))
+    for row in range(len(keys)):
+        for first in range(0, width, 64):
+            bits = mix(keys[row] + np.uint64(first + 1))
+            for i in range(min(64, width - first)):
+                vectors[row, first + i] = size if (bits >> np.uint64(i)) & np.uint64(1) else -size
+    return vectors

@@ -1,0 +1,1 @@
+"""Ranking metrics, and the test that compares two models."""

@@ -1,0 +1,37 @@
+"""The map between users' ids and row numbers."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sidflow.lib.arrays import Array
+
+
+def positions(values: pa.Array, within: pa.Array) -> Array:
+    """The first row of `within` that holds each value, or -1."""
+    return np.asarray(pc.index_in(values, value_set=within.cast(values.type)).fill_null(-1), np.int64)
+
+
+class IdMap:
+    """For many small look-ups. For one large one, `positions` is faster and keeps nothing."""
+
+    def __init__(self, ids: pa.Array) -> None:
+        self.ids: Array = ids.to_numpy(zero_copy_only=False)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @cached_property
+    def _rows(self) -> dict[str, int]:
+        return dict(zip(self.ids, range(len(self.ids)), strict=True))
+
+    def rows(self, ids: Iterable[str | None]) -> Array:
+        """Each id's row, or -1."""
+        return np.fromiter((-1 if value is None else self._rows.get(value, -1) for value in ids), np.int64)
+
+    def known_rows(self, ids: Iterable[str | None]) -> Array:
+        rows = self.rows(ids)
+        return rows[rows >= 0]

@@ -1,0 +1,1 @@
+"""From codes to semantic IDs, and the diagnosis of a table of them."""

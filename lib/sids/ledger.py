@@ -1,0 +1,156 @@
+"""Issuing IDs. An ID is a seat: a path, and a separator on it. The ledger lists every seat ever given."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sidflow.lib.arrays import Array, group_numbers, to_lists, to_matrix
+from sidflow.lib.errors import InputError
+from sidflow.lib.quantize.estimators import ResidualQuantizer
+from sidflow.lib.sids.scheme import Scheme
+
+CANDIDATES_AT_ONCE = 1 << 20
+
+
+class Seats(NamedTuple):
+    item_ids: pa.Array
+    codes: Array  # (n, levels) as the quantiser gave them
+    paths: Array  # (n, levels) as the tokens spell them: after any remedy or move
+    separators: Array  # (n,)
+
+    @classmethod
+    def none(cls, levels: int) -> Self:
+        empty = np.empty((0, levels), np.int32)
+        return cls(pa.array([], pa.string()), empty, empty, np.empty(0, np.int32))
+
+    @classmethod
+    def from_table(cls, table: pa.Table, levels: int) -> Self:
+        codes, paths = to_matrix(table["codes"], levels), to_matrix(table["path"], levels)
+        return cls(table["item_id"].combine_chunks(), codes, paths, table["separator"].to_numpy())
+
+    def to_table(self) -> pa.Table:
+        columns = self.item_ids.cast(pa.string()), to_lists(self.codes), to_lists(self.paths), self.separators
+        return pa.table(columns, ["item_id", "codes", "path", "separator"])
+
+    def take(self, rows: Array) -> Self:
+        return type(self)(self.item_ids.take(rows), self.codes[rows], self.paths[rows], self.separators[rows])
+
+    def joined(self, other: Self) -> Self:
+        if not len(self.codes):
+            return other
+        ids = pa.concat_arrays([self.item_ids, other.item_ids.cast(self.item_ids.type)])
+        return type(self)(ids, *(np.concatenate(pair) for pair in zip(self[1:], other[1:], strict=True)))
+
+
+class NeedsAllItemsError(Exception):
+    """A first-level code has no seat left, and the caller passed the items of only some first-level codes."""
+
+
+def _next_separators(paths: Array, taken: Seats, order: Array) -> Array:
+    """Number the rows of each path in the given order, going on from the last separator taken there."""
+    numbers = group_numbers(np.concatenate([taken.paths, paths]) if len(taken.paths) else paths)
+    old, new = numbers[: len(taken.paths)], numbers[len(taken.paths) :]
+    order = order[np.argsort(new[order], kind="stable")]
+    new = new[order]
+    ranks = np.arange(len(new), dtype=np.int32)
+    ranks -= np.maximum.accumulate(np.where(np.diff(new, prepend=-1) != 0, ranks, 0))
+    if len(old):
+        by_path = np.lexsort((taken.separators, old))
+        last = by_path[np.searchsorted(old[by_path], new, side="right") - 1]
+        ranks += np.where(old[last] == new, taken.separators[last] + 1, 0)
+    separators = np.empty_like(ranks)
+    separators[order] = ranks
+    return separators
+
+
+class _Mover:
+    """Finds seats for the items whose own path is full, giving the shortest moves first."""
+
+    def __init__(self, scheme: Scheme, quantizer: ResidualQuantizer, seated: Seats) -> None:
+        self.scheme, self.quantizer = scheme, quantizer
+        order = np.argsort(seated.separators, kind="stable")
+        self.used = dict(zip(self._keys(seated.paths[order]), (seated.separators[order] + 1).tolist(), strict=True))
+
+    @staticmethod
+    def _keys(paths: Array) -> list[bytes]:
+        return np.ascontiguousarray(paths, np.int32).view(f"V{4 * paths.shape[-1]}").ravel().tolist()  # type: ignore[no-any-return]
+
+    def _offer(self, seats: Seats, rows: Array, vectors: Array, count: int, keep_first: bool) -> None:
+        first = seats.codes[rows, 0] if keep_first else None
+        # Thousands of items can share one vector, and they would each repeat the same search.
+        described = np.column_stack([vectors, seats.codes[rows, 0]])
+        _, sample, twin = np.unique(described, axis=0, return_index=True, return_inverse=True)
+        codes, errors = self.quantizer.alternatives(vectors[sample], count, None if first is None else first[sample])
+        paths, keys = self.scheme.paths(codes), self._keys(self.scheme.paths(codes))
+        waiting: list[list[int]] = [[] for _ in sample]
+        for row, group in zip(rows[::-1].tolist(), twin[::-1].tolist(), strict=True):
+            waiting[group].append(row)
+        for offer in np.argsort((errors - errors[:, :1]).ravel(), kind="stable").tolist():
+            group, place = divmod(offer, errors.shape[1])
+            while waiting[group] and (separator := self.used.get(keys[offer], 0)) < self.scheme.seats:
+                row = waiting[group].pop()
+                seats.paths[row], seats.separators[row] = paths[group, place], separator
+                self.used[keys[offer]] = separator + 1
+
+    def move(self, seats: Seats, rows: Array, vectors: Array, keep_first: bool) -> None:
+        """Widen the search until `rows` are seated, or every path has been offered."""
+        reachable, count = np.prod(self.scheme.sizes[keep_first:], dtype=float), 16
+        while len(waiting := np.flatnonzero(seats.separators[rows] >= self.scheme.seats)):
+            # One first-level code at a time, so that the result does not depend on how codes were grouped.
+            cells = seats.codes[rows[waiting], 0] * keep_first
+            for cell in np.unique(cells):
+                inside = waiting[cells == cell]
+                for part in np.array_split(inside, 1 + len(inside) * count // CANDIDATES_AT_ONCE):
+                    if len(part):
+                        self._offer(seats, rows[part], vectors[part], count, keep_first)
+            if count >= reachable:
+                return
+            count *= 8
+
+
+def issue(
+    item_ids: pa.Array,
+    codes: Array,
+    ledger: Seats,
+    scheme: Scheme,
+    quantizer: ResidualQuantizer,
+    vectors_of: Callable[[Array], Array],
+    partial: bool = False,
+) -> Seats:
+    """Seats for new items, the same whatever their order.
+
+    Items that share a path take its next separators in order of id. Where none is left, the item moves to the
+    nearest path that has one, under the same first code if it can. `partial` says that the arguments hold only
+    some of the first-level codes, though all the items of those.
+    """
+    paths = scheme.paths(codes)
+    order = pc.sort_indices(item_ids).to_numpy().astype(np.int32 if len(codes) < 1 << 31 else np.int64)
+    seats = Seats(item_ids, codes, paths, _next_separators(paths, ledger, order))
+    unseated = order[seats.separators[order] >= scheme.seats]
+    if not len(unseated):
+        return seats
+    wanted, room = len(ledger.codes) + len(codes), scheme.path_count() * scheme.seats
+    too_small = InputError(
+        f"The code space is too small: sizes {scheme.sizes} give {room:,} IDs, and {wanted:,} items need one, "
+        "retired items included. Refit with larger sizes, or with a separating token."
+    )
+    if wanted > room:
+        raise too_small
+    seats = seats._replace(paths=paths.copy())
+    mover = _Mover(scheme, quantizer, ledger.joined(seats.take(np.flatnonzero(seats.separators < scheme.seats))))
+    vectors = vectors_of(unseated) if not scheme.separators else quantizer.decode(codes[unseated])
+    if len(scheme.sizes) > 1:
+        mover.move(seats, unseated, vectors, keep_first=True)
+    if partial and (seats.separators >= scheme.seats).any():
+        raise NeedsAllItemsError
+    mover.move(seats, unseated, vectors, keep_first=False)
+    if (seats.separators >= scheme.seats).any():
+        raise too_small
+    return seats
+
+
+def largest_collision(paths: Array) -> int:
+    return int(np.unique(group_numbers(paths), return_counts=True)[1].max(initial=1))

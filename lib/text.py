@@ -1,0 +1,10 @@
+"""Normalised text, the same in Spark, in training and in the registered models."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+def normalize(texts: pa.Array) -> pa.Array:
+    """NFKC, lower case, and single spaces for everything but letters, marks and digits. Null becomes empty."""
+    lowered = pc.utf8_lower(pc.utf8_normalize(pc.fill_null(texts.cast(pa.string()), ""), "NFKC"))
+    return pc.utf8_trim_whitespace(pc.replace_substring_regex(lowered, r"[^\p{L}\p{M}\p{N}]+", " "))

@@ -1,0 +1,103 @@
+"""What became of a run, or what a release is: as JSON, as lines of text and as Markdown."""
+
+import re
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from sidflow.records import Release
+from sidflow.registry import registered_name
+from sidflow.workspace import Workspace
+
+
+class Outcome(BaseModel):
+    status: Literal["published", "unchanged", "held"]
+    release: Release
+    notes: list[str] = []
+
+
+class HeldError(Exception):
+    """A gate held the release back. The Prefect run fails with the reason, and the command exits with 3."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+        super().__init__(f"Release {outcome.release.number} is held. {' '.join(outcome.release.held)}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return HeldError, (self.outcome,)
+
+
+def describe(workspace: Workspace, release: Release) -> dict[str, Any]:
+    readings = [log.reading for log in release.data.logs]
+    readings += [reading for each in (release.data.catalog, release.data.users) if each for reading in each.readings]
+    return release.model_dump(
+        mode="json", include={"created", "parent", "changes", "drift", "held", "notes", "mlflow_run"}
+    ) | {
+        "release": release.number,
+        "generation": release.generation.number,
+        "as_of": release.data.as_of and release.data.as_of.isoformat(),
+        "items": release.ids.items,
+        "events": release.data.events,
+        "rejected": sum(sum(reading.rejected.values()) for reading in readings),
+        "fingerprint": release.data.fingerprint,
+        "sizes": release.ids.scheme.sizes,
+        "separators": release.ids.scheme.separators,
+        "diagnosis": release.diagnosis.model_dump(),
+        "metrics": release.generation.metrics,
+        "models": {
+            registered_name(name): {
+                "version": model.version,
+                "uri": f"models:/{registered_name(name)}/{model.version}",
+                **model.metrics,
+            }
+            for name, model in release.models.items()
+        },
+        "sids": workspace.at(release.ids.folder, "sids"),
+        "old_to_new": release.mapping and workspace.at(release.mapping, "rows"),
+        "reports": {name: workspace.at(file) for name, file in release.reports.items()},
+    }
+
+
+def release_lines(workspace: Workspace, release: Release) -> list[str]:
+    sizes, levels = " x ".join(map(str, release.ids.scheme.sizes)), release.diagnosis.levels
+    lines = [
+        f"Generation {release.generation.number}: {release.ids.items:,} items, {sizes} codes.",
+        f"{release.diagnosis.verdict} Gini by level: {', '.join(f'{level.gini:.2f}' for level in levels)}.",
+    ]
+    if release.changes:
+        lines.append("IDs: " + ", ".join(f"{count:,} {kind}" for kind, count in release.changes.items()) + ".")
+    if release.mapping:
+        lines.append(f"Old to new IDs: {workspace.at(release.mapping, 'rows')}")
+    if release.drift:
+        lines.append("Drift: " + ", ".join(f"{name} {value:.3f}" for name, value in release.drift.items()) + ".")
+    lines.append(
+        "Models: " + ", ".join(f"{registered_name(n)} version {m.version}" for n, m in release.models.items()) + "."
+    )
+    return lines + [f"{name.capitalize()} report: {workspace.at(file)}" for name, file in release.reports.items()]
+
+
+def outcome_lines(workspace: Workspace, outcome: Outcome) -> list[str]:
+    release = outcome.release
+    way_out = f" Publish it with `sidflow promote {release.number}`." * release.promotable
+    headline = {
+        "published": f"Published release {release.number}.",
+        "unchanged": f"Nothing has changed: release {release.number} stays published.",
+        "held": f"Release {release.number} is held, and not published. {' '.join(release.held)}{way_out}",
+    }[outcome.status]
+    return [
+        headline,
+        *(release.notes if outcome.status != "unchanged" else ()),
+        *outcome.notes,
+        *release_lines(workspace, release),
+    ]
+
+
+def markdown(lines: list[str], release: Release) -> str:
+    """Every sign that Markdown or HTML could act on becomes a character reference, so users' text stays text."""
+    headline, *rest = (re.sub(r"[^\w ,]|_", lambda sign: f"&#{ord(sign[0])};", line) for line in lines)
+    table = ["| level | codes | used | entropy | Gini | std |", "| --- " * 6 + "|"]
+    for number, level in enumerate(release.diagnosis.levels, 1):
+        table.append(
+            f"| {number} | {level.size} | {level.used} | {level.entropy:.2f} | {level.gini:.3f} | {level.std:.1f} |"
+        )
+    return "\n".join([f"**{headline}**", "", *(f"- {line}" for line in rest), "", *table])

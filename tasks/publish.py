@@ -1,0 +1,106 @@
+"""Register a release's models, record it, and publish it unless it is held."""
+
+import logging
+from collections.abc import Callable
+
+from sidflow import registry, releases, store
+from sidflow.lib.errors import InputError
+from sidflow.records import ModelRecord, Release
+from sidflow.run import Run
+from sidflow.tasks.codebooks import FILE
+from sidflow.tasks.outcome import Outcome
+from sidflow.tasks.prune import prune
+
+logger = logging.getLogger(__name__)
+ATTEMPTS = 4
+
+
+def release_metrics(release: Release) -> dict[str, float]:
+    diagnosis = release.diagnosis.model_dump(exclude={"levels", "verdict"})
+    for number, level in enumerate(release.diagnosis.levels, 1):
+        diagnosis |= {f"level_{number}_{name}": value for name, value in level.model_dump(exclude_none=True).items()}
+    groups = {"drift": release.drift, "ids": release.changes} | {
+        name: model.metrics for name, model in release.models.items()
+    }
+    prefixed = {f"{group}_{name}": value for group, figures in groups.items() for name, value in figures.items()}
+    return {name: float(value) for name, value in (diagnosis | prefixed | release.generation.metrics).items()}
+
+
+def model_parts(run: Run, release: Release, model: str) -> dict[str, str]:
+    """A model's files. They include the release's catalog, so no version offers an item that its release lacks."""
+    parts = {"vectors": run.at(release.vectors, "rows")}
+    if release.generation.encoder:
+        parts["encoder"] = run.at(release.generation.encoder, "model")
+    if model != "encoder":
+        parts["sids"] = run.at(release.ids.folder, "sids")
+    if model == "tokenizer":
+        parts["quantizer"] = run.at(release.generation.quantizer, FILE)
+    if folder := release.models[model].folder:
+        parts["weights"] = run.at(folder, "model")
+    return parts
+
+
+def _register(run: Run, release: Release, model: str, tags: dict[str, str]) -> ModelRecord:
+    record, generation = release.models[model], release.generation
+    transformer = bool(generation.encoder) and generation.recipe["encoder.model"] != "dssm"
+    needs = ("torch",) * (transformer or bool(record.folder)) + ("transformers",) * transformer
+    attributes = store.schema(run.at(release.data.catalog.folder, "rows")).names[1:]
+    settings = {"generation": generation.number, "attributes": attributes}
+    tags = tags | ({"trained_until": record.trained_until.isoformat()} if record.trained_until else {})
+    version = registry.register(model, model_parts(run, release, model), settings, tags, needs)
+    return record.model_copy(update={"version": version})
+
+
+def publish(run: Run, draft: Release, promoted: bool = False) -> Release:
+    """Models with no version get one. Raises `OvertakenError` if the draft's parent is no longer published."""
+    workspace = run.workspace
+    tags = {"data_fingerprint": draft.data.fingerprint, "generation": str(draft.generation.number)}
+    with registry.tracked_run(workspace, draft.flow, tags) as mlflow_run:
+        reports = {f"{name}.html": run.at(file) for name, file in draft.reports.items()}
+        registry.log_results(release_metrics(draft), reports)
+        new = {
+            name: _register(run, draft, name, tags) for name, record in draft.models.items() if record.version is None
+        }
+        release = releases.save(
+            workspace, draft.model_copy(update={"models": draft.models | new, "mlflow_run": mlflow_run})
+        )
+        registry.tag_run({"release": str(release.number), "held": " ".join(release.held)})
+    if release.held:
+        registry.mark_challengers(workspace, {name: record.version for name, record in new.items()})
+    else:
+        releases.publish(workspace, release, promoted)
+        registry.follow_manifest(workspace)
+    prune(workspace)
+    return release
+
+
+def decide(run: Run, draft: Release, notes: list[str], held: list[str]) -> Outcome:
+    """Publish the draft, or hold it for its own reasons, for `held`, or for the state of the workspace."""
+    manifest, as_of = releases.read_manifest(run.workspace), draft.data.as_of
+    draft.notes, draft.held = notes + draft.notes, held + draft.held
+    if manifest.frozen:
+        draft.held.append("The workspace was rolled back, and every release is held until one is promoted.")
+    if manifest.release and as_of and (horizon := manifest.release.data.horizon) and as_of < horizon:
+        draft.held = [
+            f"Its --as-of, {as_of:%Y-%m-%d %H:%M}, is before the published release's {horizon:%Y-%m-%d %H:%M}."
+        ]
+        draft.promotable = False
+    same = {"parent", "vectors", "ids", "held"}
+    for earlier in releases.all_releases(run.workspace) if draft.held else ():
+        twins = [
+            (each.model_dump(include=same), each.data.fingerprint, [m.folder for m in each.models.values()])
+            for each in (draft, earlier)
+        ]
+        if twins[0] == twins[1] and releases.state(manifest, earlier) == "held":
+            return Outcome(status="held", release=earlier)
+    return Outcome(status="held" if draft.held else "published", release=publish(run, draft))
+
+
+def until_not_overtaken(attempt: Callable[[], Outcome]) -> Outcome:
+    """When a run on another machine publishes first, build again on its release. Finished steps are reused."""
+    for _ in range(ATTEMPTS):
+        try:
+            return attempt()
+        except releases.OvertakenError:
+            logger.info("Another run published first; building on its release")
+    raise InputError(f"Other runs published first {ATTEMPTS} times in a row. Run again once they have ended.")

@@ -1,0 +1,155 @@
+"""Validate, with Great Expectations: the input before training, and the IDs before publishing."""
+
+from collections.abc import Callable, Mapping
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sidflow.environment import turn_off_telemetry
+from sidflow.lib.arrays import to_matrix
+from sidflow.lib.errors import InputError, some
+from sidflow.lib.idmap import positions
+from sidflow.readers.events import UNKNOWN_TYPE, UNREADABLE_TIME
+from sidflow.records import Data, Ids, Reading, Release, Snapshot
+from sidflow.run import Run
+from sidflow.runners import Source, by_text
+
+ROW_BYTES = 400  # of a SID table, in pandas
+_CURES = {
+    UNKNOWN_TYPE: "Map each name with --set events.types.NAME=click (or impression, cart, purchase, ignore).",
+    UNREADABLE_TIME: "Give the order of day and month, such as --set events.time_format='%d/%m/%Y %H:%M'.",
+}
+
+
+def failures(table: pa.Table, checks: Callable[[Any], Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
+    """The result of each named expectation that the table fails. `checks` is handed GX's expectations module."""
+    turn_off_telemetry()
+    import great_expectations as gx
+
+    context = gx.get_context(mode="ephemeral")
+    context.variables.progress_bars = {"globally": False}
+    asset = context.data_sources.add_pandas("source").add_dataframe_asset("table")
+    batch = asset.add_batch_definition_whole_dataframe("whole").get_batch({"dataframe": table.to_pandas()})
+    results = {name: batch.validate(expectation) for name, expectation in checks(gx.expectations).items()}
+    return {name: result.result or result.exception_info for name, result in results.items() if not result.success}
+
+
+def _at_most(expect: Any, column: str, bound: float) -> Any:
+    return expect.ExpectColumnValuesToBeBetween(column=column, max_value=bound, result_format="COMPLETE")
+
+
+def rejections(reading: Reading) -> str:
+    reasons = list(reading.rejected.items())
+    shown = [f"{reason} ({count:,}; {reading.examples[reason]})" for reason, count in reasons[:6]]
+    return ", ".join(shown + [f"{len(reasons) - 6} more reasons"] * (len(reasons) > 6))
+
+
+def check_readings(run: Run, readings: list[Reading], folders: Mapping[str, str]) -> None:
+    """Ids present, times readable, types known and catalog ids unique, in all but a small share of each file."""
+    bound = run.config.validation.max_rejected
+    rejected = [sum(reading.rejected.values()) for reading in readings]
+    shares = [count / max(1, count + reading.rows) for count, reading in zip(rejected, readings, strict=True)]
+    if readings and (
+        failed := failures(pa.table({"rejected": shares}), lambda e: {"usable": _at_most(e, "rejected", bound)})
+    ):
+        worst = failed["usable"]["unexpected_index_list"][0]
+        reading = readings[worst]
+        cures = [cure for start, cure in _CURES.items() if any(reason.startswith(start) for reason in reading.rejected)]
+        raise InputError(
+            f"{shares[worst]:.1%} of the rows of {reading.source} are unusable, and `validation.max_rejected` allows "
+            f"{bound:.1%}: {rejections(reading)}. {' '.join([*cures, ''])}"
+            f"The rows are listed in {run.at(folders[reading.source], 'rejects')}."
+        )
+
+
+def check_catalog(run: Run, catalog: Snapshot, implied: bool) -> None:
+    if not catalog.rows:
+        before = f" before {run.config.as_of:%Y-%m-%d %H:%M}" if run.config.as_of else ""
+        raise InputError(
+            f"The log is empty: it has no usable event{before}." if implied else "The catalog has no items."
+        )
+
+
+def _id_problems(table: pa.Table, column: str) -> list[str]:
+    def checks(expect: Any) -> dict[str, Any]:
+        return {
+            "missing": expect.ExpectColumnValuesToNotBeNull(column=column),
+            "repeated": expect.ExpectColumnValuesToBeUnique(column=column),
+        }
+
+    failed = failures(table.select([column]), checks) if len(table) else {}
+    return [
+        f"{column} is {name}: {some(result.get('partial_unexpected_list', [result]))}"
+        for name, result in failed.items()
+    ]
+
+
+def validate_input(run: Run, data: Data, parent: Release | None) -> tuple[list[str], list[str]]:
+    """Notes for the summary, and reasons to hold the release. With nothing published, such a reason stops the run."""
+    consumed = {log.content for log in parent.data.logs} if parent else set()
+    logs = [log for log in data.logs if log.content not in consumed] or data.logs[-1:]
+    catalog = Source.of(run.at(data.catalog.folder, "rows"), columns=["item_id"])
+    seen = [Source.of(*(run.at(log.folder, "seen") for log in logs))] if logs else []
+    as_of, runner = data.as_of, run.runner(data.catalog.rows)
+
+    def count(_: int, items: pa.Table, *tables: pa.Table) -> tuple[list[str], int, int, list[str]]:
+        problems = _id_problems(items, "item_id")
+        for table in tables:
+            table = table.filter(pc.field("first").is_null() | (pc.field("first") < as_of)) if as_of else table
+            lacking = table.filter(positions(table["item_id"], items["item_id"]) < 0)
+            return (
+                problems,
+                table["events"].to_numpy().sum(),
+                lacking["events"].to_numpy().sum(),
+                lacking["item_id"][:3].to_pylist(),
+            )
+        return problems, 0, 0, []
+
+    buckets = run.buckets(runner, data.catalog.rows * ROW_BYTES)
+    problems, events, unknown, examples = zip(
+        *runner.grouped(count, by_text("item_id"), [catalog, *seen], buckets, "validate"), strict=True
+    )
+    share, bound = float(sum(unknown) / max(1, sum(events))), run.config.validation.max_unknown
+    finding = (
+        f"{sum(unknown):,} events ({share:.1%}) name items that the catalog lacks, such as {some(chain(*examples), 3)}"
+    )
+    reasons = [f"In the catalog, {problem}." for problem in chain(*problems)]
+    if failures(pa.table({"unknown": [share]}), lambda expect: {"known": _at_most(expect, "unknown", bound)}):
+        reasons.append(
+            f"{finding}; `validation.max_unknown` allows {bound:.0%}. Do both files hold the same kind of id?"
+        )
+    if reasons and parent is None:
+        raise InputError(" ".join(reasons))
+    return [f"{finding}. They are kept until the items appear."] * (share > 0 and not reasons), reasons
+
+
+def validate_ids(run: Run, data: Data, ids: Ids) -> list[str]:
+    """One ID for each item of the catalog, all distinct, with codes in range; read back from the stored table."""
+    runner, table, sizes = run.runner(ids.items), run.at(ids.folder, "sids"), ids.scheme.sizes
+    buckets = run.buckets(runner, ids.items * ROW_BYTES)
+
+    def by_item(_: int, sids: pa.Table, catalog: pa.Table) -> list[str]:
+        columns = {f"level {n}": codes for n, codes in enumerate(to_matrix(sids["codes"], len(sizes)).T, 1)}
+        columns["catalog row"] = positions(sids["item_id"], catalog["item_id"])
+
+        def checks(expect: Any) -> dict[str, Any]:
+            ranges = {
+                f"{name} is out of range": expect.ExpectColumnValuesToBeBetween(
+                    column=name, min_value=0, max_value=size - 1
+                )
+                for name, size in zip(columns, [*sizes, max(1, len(catalog))], strict=True)
+            }
+            return ranges | {"the IDs are not one for each item": expect.ExpectTableRowCountToEqual(value=len(catalog))}
+
+        return [*failures(pa.table(columns), checks), *_id_problems(sids, "item_id")]
+
+    sources = [
+        Source.of(table, columns=["item_id", "codes"]),
+        Source.of(run.at(data.catalog.folder, "rows"), columns=["item_id"]),
+    ]
+    found = runner.grouped(by_item, by_text("item_id"), sources, buckets, "validate")
+    distinct = Source.of(table, columns=["sid"])
+    found += runner.grouped(lambda _, sids: _id_problems(sids, "sid"), by_text("sid"), [distinct], buckets, "validate")
+    return [f"The IDs failed validation: {problem}." for problem in dict.fromkeys(chain(*found))]
