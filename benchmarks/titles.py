@@ -1,6 +1,5 @@
 """The titles vectors: product titles embedded with MiniLM, cached outside the repository."""
 
-import argparse
 import csv
 from pathlib import Path
 
@@ -45,10 +44,3 @@ def titles_vectors(data):
 
 def beauty_vectors(data):
     return cached_vectors(data, "amazon_beauty/items.csv", ["title", "brand", "category"])
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", required=True)
-    data = parser.parse_args().data
-    print(titles_vectors(data).shape, beauty_vectors(data).shape)

@@ -13,7 +13,8 @@ from sidflow.tasks.notify import notify
 from sidflow.tasks.outcome import HeldError, Outcome, describe, markdown, outcome_lines
 from sidflow.workspace import Workspace, default_home
 
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 def _worth_retrying(_task: Any, _run: Any, state: Any) -> bool:
@@ -42,7 +43,7 @@ def step(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
             function.__name__.replace("_", " "),
             {"retries": 1, "retry_delay_seconds": 5, "retry_condition_fn": _worth_retrying},
         )
-        return cast(Result, Task(run, name=name, cache_policy=NO_CACHE, persist_result=False, **cast(Any, retry))())
+        return Task(run, name=name, cache_policy=NO_CACHE, persist_result=False, **cast(Any, retry))()
 
     return call if FlowRunContext.get() else function
 

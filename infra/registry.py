@@ -141,7 +141,8 @@ def follow_manifest(workspace: Workspace) -> None:
     while (manifest := read_manifest(workspace)).release and store.read_bytes(marker) != manifest.revision.encode():
         with workspace.lock("aliases"):
             store.delete(marker)
-            manifest, versions = read_manifest(workspace), {}
+            manifest = read_manifest(workspace)
+            versions: dict[str, int | None] = {}
             assert manifest.release
             for number in set(manifest.rolled_back) - set(
                 manifest.pruned

@@ -85,7 +85,7 @@ def publish(workspace: Workspace, release: Release, promoted: bool = False) -> N
     """
 
     def commit(manifest: Manifest) -> None:
-        if (manifest.history[-1:] or [None])[0] != release.parent or (manifest.frozen and not promoted):
+        if (manifest.release and manifest.release.number) != release.parent or (manifest.frozen and not promoted):
             raise OvertakenError
         manifest.release, manifest.frozen = release, False
         manifest.history.append(release.number)

@@ -13,7 +13,8 @@ from sidflow.lib.encoder.ngrams import bags
 from sidflow.lib.progress import progress
 from sidflow.lib.quantize.team import ALONE, Team
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 Key = Callable[[pa.Table], Array]
 BUCKET_BYTES = 256 << 20
 

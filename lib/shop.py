@@ -45,7 +45,7 @@ class Shop(NamedTuple):
     users: pa.Table
 
 
-def _catalog(count: int, rng: np.random.Generator) -> tuple[pa.Table, Array, list[tuple[str, ...]]]:
+def _catalog(count: int, rng: np.random.Generator) -> tuple[pa.Table, Array, list[tuple[str, str, str, str]]]:
     products = [
         (name, noun, traits.split(", ")) for name, (traits, nouns) in DEPARTMENTS.items() for noun in nouns.split(", ")
     ]
@@ -101,7 +101,7 @@ def generate_shop(items: int = 2000, users: int = 1500, searches: int = 20_000, 
         for step, (shown, event_type) in enumerate(steps):
             rows.append(
                 (
-                    profiles["user_id"][user],
+                    f"U{user:06}",
                     query,
                     f"P{shown:06}",
                     event_type,

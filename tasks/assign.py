@@ -1,7 +1,7 @@
 """Assign every item its ID: the one that the ledger holds for it, or else a new one."""
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 
 import numpy as np
@@ -79,7 +79,7 @@ class _Seating:
             bucket,
         )
 
-    def seat(self, bucket: int, items: pa.Table, ledger: pa.Table, partial: bool) -> tuple[int, int]:
+    def seat(self, partly: bool, bucket: int, items: pa.Table, ledger: pa.Table) -> tuple[int, int]:
         """By first code: seat the rest. Returns the seats that are new to the ledger, and the highest separator."""
         levels, scheme = len(self.scheme.sizes), self.scheme
         new = items.filter(pc.field("separator").is_null())
@@ -94,7 +94,7 @@ class _Seating:
             roomy,
             quantizer,
             lambda rows: to_matrix(new["embedding"].take(rows)),
-            partial,
+            partly,
         )
         everyone = kept.joined(issued)
         everyone = everyone.take(pc.sort_indices(everyone.item_ids).to_numpy())
@@ -140,7 +140,7 @@ def assign(run: Run, generation: Generation, vectors: str, parent: Release | Non
         def seat(buckets: int) -> list[tuple[int, int]]:
             sources = [Source.of(run.at(folder, "coded")), _seats(run, ledger)]
             return runner.grouped(
-                lambda *rows: seating.seat(*rows, buckets > 1), by_first("path", "codes"), sources, buckets, "assign"
+                partial(seating.seat, buckets > 1), by_first("path", "codes"), sources, buckets, "assign"
             )
 
         try:

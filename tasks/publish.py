@@ -1,7 +1,7 @@
 """Register a release's models, record it, and publish it unless it is held."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from sidflow import registry, releases, store
 from sidflow.lib.errors import InputError
@@ -19,7 +19,7 @@ def release_metrics(release: Release) -> dict[str, float]:
     diagnosis = release.diagnosis.model_dump(exclude={"levels", "verdict"})
     for number, level in enumerate(release.diagnosis.levels, 1):
         diagnosis |= {f"level_{number}_{name}": value for name, value in level.model_dump(exclude_none=True).items()}
-    groups = {"drift": release.drift, "ids": release.changes} | {
+    groups: dict[str, Mapping[str, float]] = {"drift": release.drift, "ids": release.changes} | {
         name: model.metrics for name, model in release.models.items()
     }
     prefixed = {f"{group}_{name}": value for group, figures in groups.items() for name, value in figures.items()}

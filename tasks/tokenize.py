@@ -83,7 +83,7 @@ def _rows_of(vectors: Vectors, rows: Array) -> Array:
 
 def _tables(scheme: Scheme, seats: Seats) -> Iterator[pa.Table]:
     for start in range(0, len(seats.codes), ROWS_AT_ONCE):
-        yield scheme.table(*(column[start : start + ROWS_AT_ONCE] for column in seats), generation=1)
+        yield scheme.table(*seats.take(np.arange(start, min(start + ROWS_AT_ONCE, len(seats.codes)))), 1)
 
 
 def tokenize(

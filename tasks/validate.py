@@ -37,7 +37,7 @@ def failures(table: pa.Table, checks: Callable[[Any], Mapping[str, Any]]) -> dic
 
 
 def _at_most(expect: Any, column: str, bound: float) -> Any:
-    return expect.ExpectColumnValuesToBeBetween(column=column, max_value=bound, result_format="COMPLETE")
+    return expect.ExpectColumnValuesToBeBetween(column=column, max_value=bound)
 
 
 def rejections(reading: Reading) -> str:
@@ -51,10 +51,8 @@ def check_readings(run: Run, readings: list[Reading], folders: Mapping[str, str]
     bound = run.config.validation.max_rejected
     rejected = [sum(reading.rejected.values()) for reading in readings]
     shares = [count / max(1, count + reading.rows) for count, reading in zip(rejected, readings, strict=True)]
-    if readings and (
-        failed := failures(pa.table({"rejected": shares}), lambda e: {"usable": _at_most(e, "rejected", bound)})
-    ):
-        worst = failed["usable"]["unexpected_index_list"][0]
+    if readings and failures(pa.table({"rejected": shares}), lambda e: {"usable": _at_most(e, "rejected", bound)}):
+        worst = shares.index(max(shares))
         reading = readings[worst]
         cures = [cure for start, cure in _CURES.items() if any(reason.startswith(start) for reason in reading.rejected)]
         raise InputError(

@@ -44,7 +44,7 @@ class RankingModel(Model):
     @classmethod
     def signature(cls) -> ModelSignature:
         outputs = Schema([ColSpec(ListOf(DataType.string), "item_ids"), ColSpec(ListOf(DataType.double), "scores")])
-        return ModelSignature(inputs=None, outputs=outputs, params=ParamSchema(cls.parameters()))  # type: ignore[arg-type]
+        return ModelSignature(inputs=None, outputs=outputs, params=ParamSchema(cls.parameters()))
 
     @staticmethod
     def k(params: Mapping[str, Any], rows: int) -> int:

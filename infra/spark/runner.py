@@ -39,6 +39,7 @@ class _GlooTeam:
 
 def _as_member(function: Callable[[int, Team], Result]) -> Iterator[Result]:
     from torch import distributed
+    from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
     task = BarrierTaskContext.get()
     rank, members = task.partitionId(), task.getTaskInfos()
@@ -48,9 +49,7 @@ def _as_member(function: Callable[[int, Team], Result]) -> Iterator[Result]:
     listener = socket.create_server((host, 0)) if rank == 0 else None
     port = int(task.allGather(str(listener.getsockname()[1] if listener else 0))[0])
     descriptor = listener.detach() if listener else None
-    meeting = distributed.TCPStore(
-        host, port, len(members), rank == 0, timedelta(minutes=2), master_listen_fd=descriptor
-    )
+    meeting = TCPStore(host, port, len(members), rank == 0, timedelta(minutes=2), master_listen_fd=descriptor)
     distributed.init_process_group("gloo", store=meeting, rank=rank, world_size=len(members), timeout=WAIT_FOR_PEERS)
     try:
         result = function(rank, _GlooTeam(len(members)))

@@ -136,7 +136,7 @@ class Clusters:
         return labels
 
     def move(self, batch: Batch, labels: Array) -> None:
-        moved = np.count_nonzero(labels != batch.labels)
+        moved = int(np.count_nonzero(labels != batch.labels))
         in_parallel(_move, self.active, 60 * moved * self.shard.width, batch, labels, self.local)
         batch.labels[:] = labels
         self.refresh()

@@ -22,7 +22,7 @@ from sidflow.lib.quantize.packing import (
     pack_row,
     round_up,
 )
-from sidflow.lib.quantize.scoring import lane_minima, new_scores, score_block
+from sidflow.lib.quantize.scoring import ZERO, lane_minima, new_scores, score_block
 from sidflow.lib.quantize.simd import LANES, TILE, lanes_not_above, load, smallest, splat, store
 from sidflow.lib.quantize.threads import in_parallel, kernel
 
@@ -131,7 +131,7 @@ def _encode(
                     for i in range(width):
                         vector[i] = (residuals[row, i] - origins[level, i]) * inverse
                     lost[row] = pack_row(vector, rows, row)
-                score_block(rows, np.int64(0), count, book.packed, first, last, scores)
+                score_block(rows, ZERO, count, book.packed, first, last, scores)
             for row in range(count):
                 if level >= known:
                     length = np.float32(np.sqrt(rows.norms[row]) * (1 + width * EPSILON) + 1e-15)

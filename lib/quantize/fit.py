@@ -40,8 +40,9 @@ def growth_steps(size: int) -> list[int]:
 
 
 class _Fit:
-    def __init__(self, clusters: Clusters, seed: int, by_count: bool) -> None:
+    def __init__(self, clusters: Clusters, seed: int, by_count: bool, warm: bool) -> None:
         self.clusters, self.by_count = clusters, by_count
+        self.least_saving = 0.02 * warm  # after a warm start, moving a centroid changes published IDs
         self.seeds = count(seed * 1000 + 1)
 
     def sample(self, rows_per_centroid: int) -> float:
@@ -65,7 +66,7 @@ class _Fit:
         for _ in range(2):
             clusters.sweep(1, 4, RESCORED, EAGERNESS)
         for _ in range(3):
-            if relocate(clusters, 1, next(self.seeds), by_count=False) < 0.03:
+            if relocate(clusters, 1, next(self.seeds), False, self.least_saving) < 0.03:
                 break
             clusters.sweep(1, 8, eagerness=EAGERNESS)
         for steps, places, eagerness in (8, 0, EAGERNESS), *[(4, RESCORED, EAGERNESS)] * 2, (4, RESCORED, 1):
@@ -76,7 +77,7 @@ class _Fit:
     def finish_balanced(self, slack: float) -> None:
         clusters, balancer = self.clusters, Balancer(self.clusters, slack)
         for _ in range(6):
-            if relocate(clusters, 1, next(self.seeds), self.by_count) < 0.02:
+            if relocate(clusters, 1, next(self.seeds), self.by_count, self.least_saving) < 0.02:
                 break
         schedule = (0, RESCORED, RESCORED) * 4
         rates = np.linspace(0.02, 0.008, len(schedule) + 1)
@@ -92,7 +93,12 @@ def fit_level(
 ) -> Level:
     """Fit `size` centroids, from nothing or from `start`. With `slack`, prices even out their sizes."""
     int8 = int8 and int8_suits(vectors.shape[1])
-    fit = _Fit(Clusters(Shard(vectors, int8, seed, team), size, team), seed, slack is not None and slack < 0.5)
+    fit = _Fit(
+        Clusters(Shard(vectors, int8, seed, team), size, team),
+        seed,
+        slack is not None and slack < 0.5,
+        start is not None,
+    )
     clusters, (origin, unit) = fit.clusters, fit.clusters.shard.frame
     if start is None:
         fit.grow()

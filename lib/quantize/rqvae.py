@@ -40,7 +40,7 @@ class RQVAE(ResidualQuantizer):
         scaled = ((piece.astype(np.float64) - self.weights["mean"]) / self.weights["scale"] for piece in pieces)
         return as_block(np.concatenate([self._network("encoder", piece) for piece in scaled]))
 
-    def fit(self, x: Array | Vectors, **_: Any) -> Self:
+    def fit(self, x: Array | Vectors, **unused: Any) -> Self:
         """Fit on (n, d) vectors, in this process and from fresh weights."""
         from sidflow.lib.quantize.rqvae_training import Trainer
 

@@ -24,6 +24,7 @@ from sidflow.lib.quantize.threads import kernel
 
 SHORTLIST = 8
 TILE_ROWS = 6
+ZERO: Any = np.int64(0)  # numba would compile a kernel once more for a literal 0
 
 
 @kernel
@@ -91,9 +92,9 @@ def search(start: int, stop: int, rows: Rows, centroids: Centroids, count: int, 
     one = splat(np.int32(1), LANES)
     for block in range(start, stop, len(scores)):
         end = min(block + len(scores), stop)
-        score_block(rows, block, end, centroids, np.int64(0), last, scores)
+        score_block(rows, block, end, centroids, ZERO, last, scores)
         for row in range(block, end):
-            best, where = lane_minima(scores, row - block, np.int64(0), last)
+            best, where = lane_minima(scores, row - block, ZERO, last)
             key = made_distinct(best)
             store(keys, 0, key)
             store(minima, 0, best)

@@ -202,7 +202,7 @@ def _define(python_operator: Any, on_floats: str, on_integers: str) -> None:
 
         return left(left, right), emit
 
-    @overload(python_operator)  # type: ignore[untyped-decorator]
+    @overload(python_operator)
     def choose(left, right):  # type: ignore[no-untyped-def]  # numba compares this signature with the lambda's
         return (lambda left, right: apply(left, right)) if isinstance(left, Vector) and left == right else None
 

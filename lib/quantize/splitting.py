@@ -169,14 +169,15 @@ def grow(clusters: Clusters, target: int, share: float, seed: int, by_count: boo
     extra = target - clusters.active
     need = clusters.counts if by_count else clusters.errors()
     splits = propose_splits(clusters, np.sort(np.argsort(-need, kind="stable")[: 2 * extra]), share, seed)
-    merit = (splits.gains > 0) * need[splits.clusters] if by_count else splits.gains
+    merit = np.where(splits.gains > 0, need[splits.clusters], 0) if by_count else splits.gains
     split(clusters, splits, np.argsort(-merit, kind="stable")[:extra], np.arange(clusters.active, target), share)
 
 
-def relocate(clusters: Clusters, share: float, seed: int, by_count: bool) -> float:
+def relocate(clusters: Clusters, share: float, seed: int, by_count: bool, least: float = 0) -> float:
     """Merge where that costs little, to split where that gains more. Returns the share of the error saved.
 
     `by_count` judges by the sum of squared cluster sizes instead, which is least when sizes are equal.
+    Nothing moves unless more than the share `least` is saved.
     """
     counts = clusters.counts
     before = (counts**2 if by_count else clusters.errors()).sum()
@@ -187,8 +188,9 @@ def relocate(clusters: Clusters, share: float, seed: int, by_count: bool) -> flo
         half = clusters.team.total(splits.counts)
         gains, costs = 2 * half * (counts - half), 2 * counts * counts[partners]
     picks, leaving, joining = pair_off(gains, splits.clusters, costs, partners, counts == 0)
-    if not len(picks):
+    saved = float((gains[picks] - costs[leaving]).sum() / (before + 1e-30))
+    if saved <= least:
         return 0.0
     merge(clusters, leaving, joining, share)
     split(clusters, splits, picks, leaving, share)
-    return float((gains[picks] - costs[leaving]).sum() / (before + 1e-30))
+    return saved

@@ -1,6 +1,7 @@
 """Making a quantiser from its settings, and keeping one as safetensors."""
 
 import json
+from typing import Any
 
 import numpy as np
 from safetensors.numpy import load, save
@@ -13,7 +14,7 @@ METHODS = {"kmeans": ResidualQuantizer, "rqvae": RQVAE}
 
 
 def new_quantizer(config: QuantizerConfig, items: int, seed: int = 0) -> ResidualQuantizer:
-    options = config.model_dump() | {"sizes": config.sizes or default_sizes(items)}
+    options: dict[str, Any] = config.model_dump() | {"sizes": config.sizes or default_sizes(items)}
     return METHODS[config.method](seed=seed, **options)
 
 

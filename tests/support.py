@@ -1,0 +1,105 @@
+"""What the tests share: a small shop on disk, and ways to run sidflow on it."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from sidflow import registry, releases, store
+from sidflow.config import assignments, merged
+from sidflow.flows.sids import publish_sids
+from sidflow.lib.arrays import to_lists
+from sidflow.run import Run
+from sidflow.workspace import Workspace
+
+ROOT = Path(__file__).parent.parent
+SIDFLOW = str(Path(sys.executable).with_name("sidflow"))
+
+
+def vector_table(numbers, width=16, shift=0.0):
+    """Item `n` always has the same vector, near one of twelve modes."""
+    modes = np.random.default_rng(0).standard_normal((12, width))
+    x = np.array([modes[n % 12] + 0.4 * np.random.default_rng(n).standard_normal(width) + shift for n in numbers])
+    return pa.table({"item_id": [f"i{n}" for n in numbers], "embedding": to_lists(x.astype(np.float32))})
+
+
+class Site:
+    """A workspace, run in this process and without Prefect."""
+
+    def __init__(self, folder):
+        self.folder, self.home = folder, folder / "home"
+
+    def workspace(self, *settings, **inputs):
+        paths = {name: str(path) for name, path in inputs.items()}
+        return Workspace(self.home, merged(assignments(settings), {"inputs": paths}))
+
+    def run(self, *settings, flow=publish_sids, **inputs):
+        with Run(self.workspace(*settings, **inputs)) as run:
+            return flow(run)
+
+    def run_vectors(self, table, *settings, **inputs):
+        """Given vectors need no Spark and no training, so these runs take a second."""
+        pq.write_table(table if isinstance(table, pa.Table) else vector_table(table), self.folder / "vectors.parquet")
+        return self.run("quantizer.sizes=8,8,8", *settings, vectors=self.folder / "vectors.parquet", **inputs)
+
+    def manifest(self):
+        return releases.read_manifest(self.workspace())
+
+    def sids(self, release=None):
+        table = store.read_table(self.workspace().at((release or self.manifest().release).ids.folder, "sids"))
+        return dict(zip(table["item_id"].to_pylist(), table["sid"].to_pylist(), strict=True))
+
+    def model(self, name):
+        import mlflow
+
+        registry.connect(self.workspace())
+        return mlflow.pyfunc.load_model(f"models:/sidflow-{name}@champion")
+
+    def aliases_agree(self):
+        client = registry.connect(self.workspace())
+        aliases = {model.name: model.aliases.get("champion") for model in client.search_registered_models()}
+        champions = {name: int(version) for name, version in aliases.items() if version}
+        return champions == {f"sidflow-{name}": model.version for name, model in self.manifest().release.models.items()}
+
+
+def command(*arguments, status=0, **options):
+    """Run the installed command with --json in a process of its own."""
+    done = subprocess.run([SIDFLOW, *map(str, arguments), "--json"], capture_output=True, text=True, **options)
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    return json.loads(done.stdout)
+
+
+def program(name):
+    """The path of a program that is no Python package. Without it a test is skipped, except in CI."""
+    path = shutil.which(name, path=f"{ROOT / '.cache/services/bin'}{os.pathsep}{os.environ['PATH']}")
+    if path is None:
+        (pytest.fail if os.environ.get("SIDFLOW_TEST_EVERYTHING") else pytest.skip)(f"{name} is not installed")
+    return path
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.1)
+    return result
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
