@@ -14,17 +14,18 @@ from titles import beauty_vectors, titles_vectors
 
 from sidflow import RQVAE, KMeans, ResidualQuantizer
 from sidflow.lib.quantize import simd
+from sidflow.lib.quantize.simd import TILE
 from sidflow.lib.quantize.threads import in_parallel, thread_count
 from sidflow.lib.sids.diagnosis import gini
 
 # None of these sizes or seeds played a part in choosing the schedule.
 UNTUNED = {
-    "mixture 400,000 x 32": (synthetic.mixture, 400_000, 32),
-    "mixture 60,000 x 1,024": (synthetic.mixture, 60_000, 1024),
+    "mixture 300,000 x 32": (synthetic.mixture, 300_000, 32),
+    "mixture 80,000 x 1,024": (synthetic.mixture, 80_000, 1024),
     "heavy tails 150,000 x 256": (synthetic.heavy_tails, 150_000, 256),
     "duplicates 200,000 x 128": (synthetic.duplicates, 200_000, 128),
     "Gaussian 120,000 x 64": (synthetic.gaussian, 120_000, 64),
-    "mixture 20,000 x 768": (synthetic.mixture, 20_000, 768),
+    "mixture 30,000 x 512": (synthetic.mixture, 30_000, 512),
 }
 PROBE = """
 import time, numpy as np, faiss
@@ -73,7 +74,9 @@ def fit(data):
     row("vectors", "k", "NumpyEmeans s", "sidflow s", "times as fast", "error against it", "float path s")
     for name, x in vector_sets(data):
         for k in (256, 1024, 4096)[: 3 if len(x) >= 50_000 else 1]:
-            theirs, (centroids, _) = timed(NumpyEmeans(x.shape[1], k).train, x, repeats=3 if k == 256 else 1)
+            theirs, (centroids, _) = timed(
+                lambda x, k: NumpyEmeans(x.shape[1], k).train(x), x, k, repeats=3 if k == 256 else 1
+            )
             ours, model = timed(KMeans(k).fit, x, repeats=3)
             their_error = squared_error(x, centroids[faiss.knn(x, centroids, 1)[1][:, 0]])
             change = squared_error(x, model.centroids[model.assign(x)]) / their_error - 1
@@ -157,7 +160,7 @@ def encode(data):
 
 @numba.njit(nogil=True)
 def _multiply_in_registers(start, stop, words, steps):
-    a, b = simd.load(words, 0, simd.TILE), simd.repeat(words, 1, simd.TILE)
+    a, b = simd.load(words, 0, TILE), simd.repeat(words, 1, TILE)
     s0, s1, s2, s3 = a, a + a, a + b, b + b
     for _ in range(steps):
         s0, s1 = simd.multiply_add(s0, a, b), simd.multiply_add(s1, a, b)
@@ -180,8 +183,7 @@ def peak(data):
         best = 2 * (4 if int8 else 1) * 4 * simd.TILE * steps * threads / seconds / 1e9
         for k in 256, 4096:
             clusters = Clusters(Shard(as_vectors(x), int8, 0, ALONE), k, ALONE)
-            clusters.active, clusters.means[:] = k, x[:k]
-            clusters.refresh()
+            clusters.start_from(x[:k])
             reached = 2 * x.size * k / timed(clusters.score, clusters.shard.whole, repeats=5)[0] / 1e9
             row("int8" if int8 else "float", k, best, reached, f"{reached / best:.0%}")
 

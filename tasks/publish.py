@@ -19,9 +19,8 @@ def release_metrics(release: Release) -> dict[str, float]:
     diagnosis = release.diagnosis.model_dump(exclude={"levels", "verdict"})
     for number, level in enumerate(release.diagnosis.levels, 1):
         diagnosis |= {f"level_{number}_{name}": value for name, value in level.model_dump(exclude_none=True).items()}
-    groups: dict[str, Mapping[str, float]] = {"drift": release.drift, "ids": release.changes} | {
-        name: model.metrics for name, model in release.models.items()
-    }
+    groups: dict[str, Mapping[str, float]] = {name: model.metrics for name, model in release.models.items()}
+    groups |= {"drift": release.drift, "ids": release.changes}
     prefixed = {f"{group}_{name}": value for group, figures in groups.items() for name, value in figures.items()}
     return {name: float(value) for name, value in (diagnosis | prefixed | release.generation.metrics).items()}
 

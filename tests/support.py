@@ -3,10 +3,8 @@
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -71,11 +69,11 @@ class Site:
         return champions == {f"sidflow-{name}": model.version for name, model in self.manifest().release.models.items()}
 
 
-def command(*arguments, status=0, **options):
+def command(*arguments, status=0, secrets=(), **options):
     """Run the installed command with --json in a process of its own."""
     done = subprocess.run([SIDFLOW, *map(str, arguments), "--json"], capture_output=True, text=True, **options)
     assert done.returncode == status, done.stderr
-    assert "Traceback" not in done.stderr
+    assert not [text for text in ("Traceback", *secrets) if text in done.stderr + done.stdout]
     return json.loads(done.stdout)
 
 
@@ -85,21 +83,3 @@ def program(name):
     if path is None:
         (pytest.fail if os.environ.get("SIDFLOW_TEST_EVERYTHING") else pytest.skip)(f"{name} is not installed")
     return path
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-def wait_until(condition, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.1)
-    return result
-
-
-def listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -1,5 +1,6 @@
 """`sidflow-tokenizer`: the published ID of an item, or the codes that a new one would get."""
 
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,13 @@ from sidflow.lib.idmap import IdMap, positions
 from sidflow.lib.quantize.storage import from_bytes
 from sidflow.models.base import Model, read_part
 from sidflow.models.requests import Request
+
+
+class _TextWithNulls(pd.arrays.ArrowExtensionArray):  # type: ignore[misc]
+    """`mlflow.pyfunc.spark_udf` casts text columns to `numpy.str_`, which would turn a null into the word "None"."""
+
+    def astype(self, dtype: Any, copy: bool = True) -> Any:
+        return self if np.issubdtype(dtype, np.str_) else super().astype(dtype, copy)
 
 
 class TokenizerModel(Model):
@@ -71,4 +79,6 @@ class TokenizerModel(Model):
             for row, codes in zip(unknown, self.quantizer.encode(vectors[unknown]).tolist(), strict=True):
                 answer["codes"][row] = codes
         result = pd.DataFrame(answer, request.frame.index, dtype=object)
+        if "pyspark.worker" in sys.modules:
+            result["sid"] = _TextWithNulls(found["sid"])
         return result.assign(generation=self.generation, embedding=pd.Series(vectors.tolist(), result.index, object))

@@ -1,11 +1,12 @@
 """The update rule: rows move between clusters a mini-batch at a time, and centroids are their exact means."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from sidflow.lib.arrays import Array
-from sidflow.lib.quantize.packing import FAR, Centroids, Rows, finish_centroid, new_centroids, pack_row
+from sidflow.lib.quantize.packing import FAR, Centroids, Rows, fetch_ahead, finish_centroid, new_centroids, pack_row
 from sidflow.lib.quantize.scoring import SHORTLIST, rescore, search
 from sidflow.lib.quantize.shard import Batch, Shard
 from sidflow.lib.quantize.team import Team
@@ -18,6 +19,7 @@ class Totals(NamedTuple):
     sums: Array  # (k, d) float64
     counts: Array  # (k,) float64
     errors: Array  # (k,) squared error, as the last sweep met it
+    stale: Array  # (k,) 1 where the sum has changed since the centroid was set
 
 
 @kernel
@@ -39,31 +41,66 @@ def _choose(start: int, stop: int, batch: Batch, places: int, weights: Array, pr
 @kernel
 def _move(first: int, last: int, batch: Batch, labels: Array, totals: Totals) -> None:
     """Each thread owns a range of clusters, so sums need no locks and do not depend on the thread count."""
-    values, sums = batch.rows.values, totals.sums
+    values, words, scales, sums, olds = (
+        batch.rows.values,
+        batch.rows.words,
+        batch.rows.scales,
+        totals.sums,
+        batch.labels,
+    )
+    movers, count = np.empty(len(labels) + 1, np.int32), 0
     for row in range(len(labels)):
-        old, new = batch.labels[row], labels[row]
-        if first <= new < last:
-            totals.errors[new] += batch.errors[row]
-        if old != new:
-            for cluster, sign in ((old, -1.0), (new, 1.0)):
-                if first <= cluster < last:
-                    totals.counts[cluster] += sign
-                    scale = sign * batch.rows.scales[row]
-                    for i in range(sums.shape[1]):
-                        sums[cluster, i] += scale * values[row, i]
+        old, new = olds[row], labels[row]
+        movers[count] = row
+        count += (old != new) & (((first <= old) & (old < last)) | ((first <= new) & (new < last)))
+    for at in range(count):
+        fetch_ahead(words, movers, at, count)
+        row = movers[at]
+        for cluster, sign in ((olds[row], -1.0), (labels[row], 1.0)):
+            if first <= cluster < last:
+                totals.counts[cluster] += sign
+                totals.stale[cluster] = 1
+                scale = sign * scales[row]
+                for i in range(sums.shape[1]):
+                    sums[cluster, i] += scale * values[row, i]
+
+
+@kernel
+def _add_errors(labels: Array, errors: Array, totals: Array) -> None:
+    for row in range(len(labels)):
+        totals[np.uint32(labels[row])] += errors[row]
 
 
 @kernel
 def _refresh(
-    first: int, last: int, sums: Array, counts: Array, lead: Array, means: Array, rows: Rows, packed: Centroids
+    start: int,
+    stop: int,
+    stale: Array,
+    sums: Array,
+    counts: Array,
+    lead: Array,
+    means: Array,
+    rows: Rows,
+    packed: Centroids,
 ) -> None:
-    for cluster in range(first, last):
+    """`sums` has a row for each of the `stale` clusters, or else for every cluster."""
+    for at in range(start, stop):
+        cluster = stale[at]
         if counts[cluster] > 0:
-            inverse = 1 / counts[cluster]
+            source, inverse = at if len(sums) == len(stale) else cluster, 1 / counts[cluster]
             for i in range(means.shape[1]):
-                means[cluster, i] = sums[cluster, i] * inverse + lead[cluster, i]
+                means[cluster, i] = sums[source, i] * inverse + lead[cluster, i]
         pack_row(means[cluster], rows, cluster)
         finish_centroid(rows, cluster, packed)
+
+
+@kernel
+def _lead(first: int, last: int, means: Array, passed: Array, lead: Array, momentum: float) -> None:
+    for cluster in range(first, last):
+        for i in range(means.shape[1]):
+            mean = means[cluster, i] - lead[cluster, i]
+            lead[cluster, i] = np.float32(momentum) * (mean - passed[cluster, i])
+            passed[cluster, i], means[cluster, i] = mean, mean + lead[cluster, i]
 
 
 class Clusters:
@@ -72,32 +109,46 @@ class Clusters:
     def __init__(self, shard: Shard, size: int, team: Team) -> None:
         self.shard, self.size, self.team = shard, size, team
         self.active = 1
-        self.local = Totals(np.zeros((size, shard.width)), np.zeros(size), np.zeros(size))
-        self.sums, self.counts = self.local.sums, self.local.counts
+        self.local = Totals(np.zeros((size, shard.width)), *np.zeros((3, size)))
         self.means = np.zeros((size, shard.width), np.float32)
-        self._lead = np.zeros_like(self.means)
-        self._passed: Array | None = None
+        self._lead, self._passed = np.zeros((2, size, shard.width), np.float32)
+        self._leading = self._passed_once = False
         self.prices = np.zeros(size, np.float32)
         self.packed, self._packed_rows = new_centroids(size, shard.width, shard.int8)
-        self.refresh()
+        self.refresh(everything=True)
 
-    def refresh(self) -> None:
-        """Move every centroid to the mean of its rows, over the whole team."""
-        active = self.active
-        self.sums, self.counts = self.team.total(self.local.sums[:active]), self.team.total(self.local.counts[:active])
-        arguments = self.sums, self.counts, self._lead, self.means, self._packed_rows, self.packed
-        in_parallel(_refresh, active, 400 * self.sums.size, *arguments)
+    def refresh(self, everything: bool = False) -> None:
+        """Move the centroids whose rows have changed to their means, over the whole team."""
+        local, active = self.local, self.active
+        self.counts, marks = self.team.total(np.stack([local.counts[:active], local.stale[:active]]))
+        stale = np.flatnonzero(marks + everything)
+        local.stale[:] = 0
+        sums = local.sums[:active] if self.team.size == 1 else self.team.total(local.sums[stale])
+        arguments = stale, sums, self.counts, self._lead, self.means, self._packed_rows, self.packed
+        in_parallel(_refresh, len(stale), 200 * len(stale) * self.shard.width, *arguments)
         self.set_prices(self.prices)
+
+    def start_from(self, centroids: Array) -> None:
+        self.active, self.means[:] = self.size, centroids
+        self.refresh(everything=True)
 
     def coast(self, momentum: float) -> None:
         """Set centroids ahead of their means, by a share of the way that the means have come since the last call.
 
         Large clusters creep in one direction for many passes, and this about doubles their pace.
         """
-        means = self.means - self._lead
-        self._lead[:] = 0 if self._passed is None else momentum * (means - self._passed)
-        self._passed, self.means[:] = means, means + self._lead
-        self.refresh()
+        if momentum or self._leading:
+            in_parallel(
+                _lead,
+                self.size,
+                200 * self.means.size,
+                self.means,
+                self._passed,
+                self._lead,
+                momentum * self._passed_once,
+            )
+            self._passed_once, self._leading = True, bool(momentum)
+            self.refresh(everything=True)
 
     def set_prices(self, prices: Array) -> None:
         self.prices[:] = prices
@@ -109,40 +160,50 @@ class Clusters:
     def mean_error(self) -> float:
         return float(self.errors().sum() / self.counts.sum())
 
-    def score(self, batch: Batch, places: int = 0) -> None:
-        """Search all centroids for new shortlists, or with `places`, rescore that many of the old ones."""
+    def score(self, batch: Batch, places: int = 0, then: Callable[[int, int], None] | None = None) -> None:
+        """Search all centroids for new shortlists, or with `places`, rescore that many of the old ones.
+
+        `then` goes on with each thread's rows, while they are in its cache.
+        """
         count, row_bytes = len(batch.labels), 4 * batch.rows.words.shape[1]
-        if places:
-            work = count * places * 16 * row_bytes
-            in_parallel(rescore, count, work, batch.rows, self.packed, places, batch.near, batch.costs)
-        else:
-            work = count * (self.active + 64) * (row_bytes + 32)
-            in_parallel(search, count, work, batch.rows, self.packed, self.active, batch.near, batch.costs)
+
+        def score(start: int, stop: int) -> None:
+            (rescore if places else search)(
+                start, stop, batch.rows, self.packed, places or self.active, batch.near, batch.costs
+            )
+            if then:
+                then(start, stop)
+
+        in_parallel(score, count, count * (16 * places or self.active + 64) * (row_bytes + 64))
 
     def choose(self, batch: Batch, places: int, eagerness: float) -> Array:
         """Score the batch, and pick for each row the cluster on its shortlist where it adds least to the error.
 
         A row pulls its own centroid towards itself, which makes plain k-means stall early. Hartigan's factors,
-        n / (n - 1) to stay and n / (n + 1) to join, undo that; `eagerness` scales them, and 0 is Lloyd's rule.
+        n / (n - 1) to stay and n / (n + 1) to join, undo that. `eagerness` 0 is Lloyd's rule, 1 is Hartigan's,
+        and more overdoes it, though never by so much that a small cluster would draw in rows from afar.
         """
-        self.score(batch, min(places, self.active))
         counts = np.maximum(self.counts, 1)
+        power = np.minimum(eagerness, 1 + counts / 10)
         weights = np.empty((self.active, 2), np.float32)
-        weights[:, 0] = (counts / (counts + 1)) ** eagerness
-        weights[:, 1] = (counts / np.maximum(counts - 1, 1)) ** eagerness
-        labels = np.empty_like(batch.labels)
-        places = min(places or SHORTLIST, self.active)
-        in_parallel(_choose, len(labels), 4000 * len(labels), batch, places, weights, self.prices, labels)
+        weights[:, 0] = (counts / (counts + 1)) ** power
+        weights[:, 1] = (counts / np.maximum(counts - 1, 1)) ** power
+        labels, listed = np.empty_like(batch.labels), min(places or SHORTLIST, self.active)
+        self.score(
+            batch, min(places, self.active), lambda *rows: _choose(*rows, batch, listed, weights, self.prices, labels)
+        )
+        _add_errors(labels, batch.errors, self.local.errors)
         return labels
 
-    def move(self, batch: Batch, labels: Array) -> None:
+    def relabel(self, batch: Batch, labels: Array) -> None:
+        """Move rows between the sums. `refresh` then moves the centroids."""
         moved = int(np.count_nonzero(labels != batch.labels))
-        in_parallel(_move, self.active, 60 * moved * self.shard.width, batch, labels, self.local)
+        in_parallel(_move, self.active, 100 * moved * (self.shard.width + 32), batch, labels, self.local)
         batch.labels[:] = labels
-        self.refresh()
 
     def sweep(self, share: float, steps: int, places: int = 0, eagerness: float = 1) -> None:
         """One pass over a share of the rows, in `steps` mini-batches."""
         self.local.errors[:] = 0
         for batch in self.shard.batches(share, steps):
-            self.move(batch, self.choose(batch, places, eagerness))
+            self.relabel(batch, self.choose(batch, places, eagerness))
+            self.refresh()

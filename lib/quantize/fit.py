@@ -13,14 +13,14 @@ from sidflow.lib.arrays import Array
 from sidflow.lib.quantize.clusters import Clusters
 from sidflow.lib.quantize.packing import int8_suits
 from sidflow.lib.quantize.prices import Balancer
+from sidflow.lib.quantize.scoring import RESCORED
 from sidflow.lib.quantize.shard import Shard
 from sidflow.lib.quantize.splitting import grow, relocate
 from sidflow.lib.quantize.team import Team
 from sidflow.lib.quantize.vectors import Vectors
 
-ROWS_PER_CENTROID = 16  # while the codebook grows
+ROWS_PER_CENTROID = 12  # while the codebook grows
 EAGERNESS = 2  # twice Hartigan's correction shakes rows out of shallow minima
-RESCORED = 4  # places of each shortlist
 MOMENTUM = 0.5
 ROUNDING_SHARE = 0.01  # int8 is given up when its rounding is more than this share of the error
 
@@ -43,6 +43,7 @@ class _Fit:
     def __init__(self, clusters: Clusters, seed: int, by_count: bool, warm: bool) -> None:
         self.clusters, self.by_count = clusters, by_count
         self.least_saving = 0.02 * warm  # after a warm start, moving a centroid changes published IDs
+        self.well_placed = False  # whether a sample showed that moving centroids would gain nothing
         self.seeds = count(seed * 1000 + 1)
 
     def sample(self, rows_per_centroid: int) -> float:
@@ -59,14 +60,21 @@ class _Fit:
         if share < 0.4:
             for places in 0, RESCORED, RESCORED:
                 clusters.sweep(share, 4, places, EAGERNESS)
-            relocate(clusters, share, next(self.seeds), self.by_count)
+            self.well_placed = self.relocate(share, self.by_count) < 0.002
+
+    def relocate(self, share: float, by_count: bool) -> float:
+        """Rounds of merges and splits, which cost far less than a search, while they pay. Returns the share saved."""
+        savings = [np.inf]
+        while savings[-1] > (0.03 if by_count else 0.007) and len(savings) <= 6:
+            savings.append(relocate(self.clusters, share, next(self.seeds), by_count, self.least_saving))
+        return sum(savings[1:])
 
     def finish(self) -> None:
         clusters = self.clusters
         for _ in range(2):
             clusters.sweep(1, 4, RESCORED, EAGERNESS)
-        for _ in range(3):
-            if relocate(clusters, 1, next(self.seeds), False, self.least_saving) < 0.03:
+        for _ in range(0 if self.well_placed else 2):
+            if self.relocate(1, False) < 0.15:
                 break
             clusters.sweep(1, 8, eagerness=EAGERNESS)
         for steps, places, eagerness in (8, 0, EAGERNESS), *[(4, RESCORED, EAGERNESS)] * 2, (4, RESCORED, 1):
@@ -76,10 +84,9 @@ class _Fit:
 
     def finish_balanced(self, slack: float) -> None:
         clusters, balancer = self.clusters, Balancer(self.clusters, slack)
-        for _ in range(6):
-            if relocate(clusters, 1, next(self.seeds), self.by_count, self.least_saving) < 0.02:
-                break
-        schedule = (0, RESCORED, RESCORED) * 4
+        if not self.well_placed:
+            self.relocate(1, self.by_count)
+        schedule = (0, RESCORED, RESCORED) * (3 if balancer.fair >= 400 else 4)
         rates = np.linspace(0.02, 0.008, len(schedule) + 1)
         steps, eagerness = int(np.clip(balancer.fair / 6, 4, 16)), float(np.clip(balancer.fair / 100, 1, 4))
         for number, places in enumerate(schedule):
@@ -103,8 +110,7 @@ def fit_level(
     if start is None:
         fit.grow()
     else:
-        clusters.active, clusters.means[:] = size, (start - origin) / unit
-        clusters.refresh()
+        clusters.start_from((start - origin) / unit)
         clusters.sweep(1, 1, eagerness=0)
     clusters.sweep(1, 8, eagerness=EAGERNESS)
     if int8 and clusters.shard.rounding_error > ROUNDING_SHARE * clusters.mean_error():

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sidflow.lib.arrays import Array
-from sidflow.lib.quantize.simd import HAS_INT8, LANES, TILE, larger
+from sidflow.lib.quantize.simd import HAS_INT8, LANES, TILE, larger, prefetch
 from sidflow.lib.quantize.threads import kernel
 
 FAR = np.float32(1e38)  # the score of the padding after the last centroid
@@ -89,6 +89,14 @@ def pack_row(vector: Array, rows: Rows, row: int) -> float:
             norm += vector[i] * vector[i]
     rows.scales[row], rows.offsets[row], rows.norms[row] = scale, -128 * sum_, norm
     return lost  # type: ignore[return-value]
+
+
+@kernel
+def fetch_ahead(words: Array, rows: Array, at: int, count: int) -> None:
+    """Start loading the row that a walk through `rows[:count]` will reach soon. The hardware cannot guess it."""
+    start = rows[min(at + 6, count - 1)] * words.shape[1]
+    for word in range(0, min(words.shape[1], 8 * LANES), LANES):
+        prefetch(words, start + word)
 
 
 @kernel

@@ -9,7 +9,7 @@ import numpy as np
 from sidflow.lib.arrays import Array
 from sidflow.lib.quantize.clusters import Clusters
 from sidflow.lib.quantize.packing import FAR, Centroids
-from sidflow.lib.quantize.scoring import SHORTLIST, new_scores, score_block
+from sidflow.lib.quantize.scoring import RESCORED, SHORTLIST, new_scores, score_block
 from sidflow.lib.quantize.shard import Batch, Frame
 from sidflow.lib.quantize.simd import LANES, TILE, lanes_not_above, load, splat, store, where_less
 from sidflow.lib.quantize.threads import in_parallel, kernel
@@ -69,16 +69,17 @@ def _precise_costs(
     start: int, stop: int, block: Array, frame: Frame, places: Array, means: Array, prices: Array, whole: Batch
 ) -> None:
     vector = np.empty(block.shape[1], np.float32)
+    origin, inverse, near, costs = frame.origin, 1 / frame.unit, whole.near, whole.costs
     for row in range(start, stop):
         for i in range(len(vector)):
-            vector[i] = (block[row, i] - frame.origin[i]) * (1 / frame.unit)
-        for place in range(SHORTLIST):
-            if whole.costs[places[row], place] < FAR / 2:
-                index = whole.near[places[row], place]
+            vector[i] = (block[row, i] - origin[i]) * inverse
+        for place in range(RESCORED):
+            if costs[places[row], place] < FAR / 2:
+                index = near[places[row], place]
                 distance = np.float32(0)
                 for i in range(len(vector)):
                     distance += (vector[i] - means[index, i]) * (vector[i] - means[index, i])
-                whole.costs[places[row], place] = distance + prices[index]
+                costs[places[row], place] = distance + prices[index]
 
 
 class Balancer:
@@ -116,7 +117,8 @@ class Balancer:
             _hold_back(batch.labels, labels, (clusters.counts - least) / members, (most - clusters.counts) / members)
             excess = np.clip(self._excess(wishes, clusters.prices), -1, 3)
             clusters.prices[:] = self._moved(clusters.prices, np.interp(step, (0, steps), rates) * scale * excess)
-            clusters.move(batch, labels)
+            clusters.relabel(batch, labels)
+            clusters.refresh()
 
     def _sizes(self, changes: Array) -> Array:
         sizes = np.zeros(self.clusters.size)
@@ -164,7 +166,10 @@ class Balancer:
         """Each price has its own rate, which grows while its cluster errs to one side and halves on overshoot."""
         fall, rise = self._reach(excess)
         start = prices = best = self.clusters.prices.copy()
-        rates, least = np.where(excess < 0, np.minimum(fall, 4 * rise), rise) / 2, np.abs(excess).mean()
+        rates, least = (
+            np.where(excess < 0, np.minimum(fall, 4 * rise), rise) / 2,
+            np.abs(excess).mean(),
+        )
         for _ in range(steps):
             prices = self._moved(prices, rates * np.clip(excess, -1, 1))
             prices = np.clip(prices, start - fall, start + rise).astype(np.float32)
@@ -183,7 +188,8 @@ class Balancer:
         precise = clusters.shard.int8 and self.fair < 256  # in small clusters, every misjudged row shows
         best, least, failures = clusters.prices.copy(), np.inf, 0
         for _ in range(rounds):
-            excess = self._search(precise)
+            # The original vectors cost more to read, and help only once the rest of the imbalance is gone.
+            excess = self._search(precise and least < 0.08)
             imbalance = np.abs(excess).mean()
             failures = 0 if imbalance < 0.95 * least else failures + 1
             if imbalance < least:

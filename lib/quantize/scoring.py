@@ -23,6 +23,7 @@ from sidflow.lib.quantize.simd import (
 from sidflow.lib.quantize.threads import kernel
 
 SHORTLIST = 8
+RESCORED = 4  # the places of a shortlist that most passes bring up to date
 TILE_ROWS = 6
 ZERO: Any = np.int64(0)  # numba would compile a kernel once more for a literal 0
 

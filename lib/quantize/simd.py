@@ -79,6 +79,17 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 
 @_operation
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start loading the cache line at a flat offset."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _address(context, builder, signature, arguments, ir.IntType(8))
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(3), _INT(1))
+
+    return types.void(array, types.intp), emit
+
+
+@_operation
 def repeat(_: Any, array: Any, offset: Any, width: Any) -> Any:
     """One value of a contiguous array, in every lane."""
 

@@ -6,19 +6,18 @@ import numpy as np
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.quantize.clusters import Clusters
-from sidflow.lib.quantize.packing import FAR, Rows, new_rows, pack_row
+from sidflow.lib.quantize.packing import FAR, Rows, fetch_ahead, new_rows, pack_row
 from sidflow.lib.quantize.scoring import SHORTLIST, search
 from sidflow.lib.quantize.shard import Batch, scramble
 from sidflow.lib.quantize.threads import in_parallel, kernel
 
 
 class Splits(NamedTuple):
-    """The best cut found for each of some clusters. `sums` and `counts` are this process's part of one half."""
+    """The best cut found for each of some clusters."""
 
     clusters: Array
     gains: Array  # the squared error that each cut would save
-    sums: Array
-    counts: Array
+    counts: Array  # the rows in one half
 
 
 @kernel
@@ -35,13 +34,17 @@ def _sum_half(
 ) -> None:
     """Sum the rows beyond each cluster's plane. With a seed, sum all rows, with random signs and weights that
     favour the far ones (`levels` is then the mean error), to get a first normal."""
-    values, scales = batch.rows.values, batch.rows.scales
-    for row in range(len(scales)):
-        slot = slots[batch.labels[row]]
-        if not first <= slot < last:
-            continue
+    values, words, scales, labels = batch.rows.values, batch.rows.words, batch.rows.scales, batch.labels
+    own, count = np.empty(len(labels) + 1, np.int32), 0
+    for row in range(len(labels)):
+        own[count], slot = row, slots[labels[row]]
+        count += (first <= slot) & (slot < last)
+    for at in range(count):
+        fetch_ahead(words, own, at, count)
+        row = own[at]
+        slot = slots[labels[row]]
         if seed:
-            weight = np.float32((batch.errors[row] / levels[slot]) ** 2 * (2 * (scramble(row + seed) & 1) - 1))
+            weight = np.float32(min(batch.errors[row] / levels[slot], 100) ** 6 * (2 * (scramble(row + seed) & 1) - 1))
         else:
             height = np.float32(0)
             for i in range(normals.shape[1]):
@@ -57,57 +60,66 @@ def _sum_half(
 
 @kernel
 def _next_planes(
-    chosen: Array, means: Array, sizes: Array, sums: Array, counts: Array, seeding: bool, normals: Array, levels: Array
-) -> Array:
+    first: int,
+    last: int,
+    cuts: Splits,
+    means: Array,
+    sizes: Array,
+    sums: Array,
+    seeding: bool,
+    normals: Array,
+    levels: Array,
+) -> None:
     """Put each plane midway between the means of its halves, or when seeding, through the centroid."""
-    gains = np.zeros(len(chosen))
-    for slot in range(len(chosen)):
-        mean, size, half = means[chosen[slot]], sizes[chosen[slot]], counts[slot]
-        length, level = 0.0, 0.0
-        for i in range(len(mean)):
-            pull = sums[slot, i] - half * mean[i]
+    for slot in range(first, last):
+        cluster, half = cuts.clusters[slot], cuts.counts[slot]
+        size, length, level = sizes[cluster], 0.0, 0.0
+        for i in range(means.shape[1]):
+            pull = sums[slot, i] - half * means[cluster, i]
             length += pull * pull
-            level += pull * mean[i]
+            level += pull * means[cluster, i]
         inverse = 1 / np.sqrt(length + 1e-60)
-        for i in range(len(mean)):
-            normals[slot, i] = (sums[slot, i] - half * mean[i]) * inverse
-        levels[slot] = level * inverse
+        for i in range(means.shape[1]):
+            normals[slot, i] = (sums[slot, i] - half * means[cluster, i]) * inverse
+        levels[slot], cuts.gains[slot] = level * inverse, 0
         if not seeding and 0 < half < size:
             levels[slot] += np.sqrt(length) * (1 / half - 1 / (size - half)) / 2
-            gains[slot] = length * size / (half * (size - half))
-    return gains
+            cuts.gains[slot] = length * size / (half * (size - half))
 
 
-def propose_splits(clusters: Clusters, chosen: Array, share: float, seed: int, rounds: int = 2) -> Splits:
-    """A few rounds of 2-means inside each chosen cluster."""
+def propose_splits(clusters: Clusters, chosen: Array, share: float, seed: int) -> Splits:
+    """Two rounds of 2-means inside each chosen cluster."""
     slots = np.full(clusters.size + 1, -1)  # the last entry serves rows labelled -1
     slots[chosen] = np.arange(len(chosen))
-    normals = np.zeros((len(chosen), clusters.shard.width), np.float32)
+    normals, sums = np.zeros((2, len(chosen), clusters.shard.width), np.float32)
     levels = clusters.errors()[chosen] / np.maximum(clusters.counts[chosen], 1) + 1e-30
-    work = 60 * clusters.local.counts[chosen].sum() * clusters.shard.width
-    for salt in [1 + (seed % (1 << 30) << 32)] + [0] * rounds:
-        sums, counts = np.zeros(normals.shape), np.zeros(len(chosen))
+    work = 100 * clusters.local.counts[chosen].sum() * (clusters.shard.width + 32)
+    for salt in 1 + (seed % (1 << 30) << 32), 0, 0:
+        sums[:], counts = 0, np.zeros(len(chosen))
         for batch in clusters.shard.batches(share):
             in_parallel(_sum_half, len(chosen), work, batch, slots, normals, levels, salt, sums, counts)
-        totals = clusters.team.total(sums), clusters.team.total(counts)
-        gains = _next_planes(chosen, clusters.means, clusters.counts, *totals, salt != 0, normals, levels)
-    return Splits(chosen, gains, sums, counts)
+        cuts = Splits(chosen, np.empty(len(chosen)), clusters.team.total(counts))
+        arguments = cuts, clusters.means, clusters.counts, clusters.team.total(sums), salt != 0, normals, levels
+        in_parallel(_next_planes, len(chosen), 100 * sums.size, *arguments)
+    return cuts
 
 
-def split(clusters: Clusters, splits: Splits, picks: Array, into: Array, share: float) -> None:
-    """Carry out the picked splits, giving one half of each to an empty cluster of `into`."""
-    sources, local = splits.clusters[picks], clusters.local
+def _renaming(clusters: Clusters, old: Array, new: Array) -> Array:
+    names = np.append(np.arange(clusters.size, dtype=np.int32), np.int32(-1))
+    names[old] = new
+    return names
+
+
+def split(clusters: Clusters, sources: Array, into: Array, share: float) -> None:
+    """Carry out proposed splits, giving one half of each source to an empty cluster of `into`."""
+    local, names = clusters.local, _renaming(clusters, sources, into)
     clusters.active = max(clusters.active, int(into.max(initial=0)) + 1)
-    for totals, half in (local.sums, splits.sums[picks]), (local.counts, splits.counts[picks]):
-        totals[sources] -= half
-        totals[into] = half
     local.errors[sources] = local.errors[into] = local.errors[sources] / 2
+    local.stale[into] = 1
     for array in clusters.means, clusters.prices:
         array[into] = array[sources]
-    targets = np.append(np.arange(clusters.size, dtype=np.int32), np.int32(-1))
-    targets[sources] = into
     for batch in clusters.shard.batches(share):
-        np.copyto(batch.labels, targets[batch.labels], where=batch.sides)
+        clusters.relabel(batch, np.where(batch.sides, names[batch.labels], batch.labels))
     clusters.refresh()
 
 
@@ -135,10 +147,10 @@ def merge(clusters: Clusters, leaving: Array, joining: Array, share: float) -> N
     for totals in clusters.local:
         totals[joining] += totals[leaving]
         totals[leaving] = 0
-    targets = np.append(np.arange(clusters.size, dtype=np.int32), np.int32(-1))
-    targets[leaving] = joining
+    clusters.local.stale[joining] = 1
+    names = _renaming(clusters, leaving, joining)
     for batch in clusters.shard.batches(share):
-        batch.labels[:] = targets[batch.labels]
+        batch.labels[:] = names[batch.labels]
 
 
 def pair_off(gains: Array, sources: Array, costs: Array, partners: Array, empty: Array) -> tuple[Array, Array, Array]:
@@ -170,7 +182,9 @@ def grow(clusters: Clusters, target: int, share: float, seed: int, by_count: boo
     need = clusters.counts if by_count else clusters.errors()
     splits = propose_splits(clusters, np.sort(np.argsort(-need, kind="stable")[: 2 * extra]), share, seed)
     merit = np.where(splits.gains > 0, need[splits.clusters], 0) if by_count else splits.gains
-    split(clusters, splits, np.argsort(-merit, kind="stable")[:extra], np.arange(clusters.active, target), share)
+    split(
+        clusters, splits.clusters[np.argsort(-merit, kind="stable")[:extra]], np.arange(clusters.active, target), share
+    )
 
 
 def relocate(clusters: Clusters, share: float, seed: int, by_count: bool, least: float = 0) -> float:
@@ -185,12 +199,11 @@ def relocate(clusters: Clusters, share: float, seed: int, by_count: bool, least:
     splits = propose_splits(clusters, np.arange(clusters.active), share, seed)
     gains = splits.gains
     if by_count:
-        half = clusters.team.total(splits.counts)
-        gains, costs = 2 * half * (counts - half), 2 * counts * counts[partners]
+        gains, costs = 2 * splits.counts * (counts - splits.counts), 2 * counts * counts[partners]
     picks, leaving, joining = pair_off(gains, splits.clusters, costs, partners, counts == 0)
     saved = float((gains[picks] - costs[leaving]).sum() / (before + 1e-30))
     if saved <= least:
         return 0.0
     merge(clusters, leaving, joining, share)
-    split(clusters, splits, picks, leaving, share)
+    split(clusters, splits.clusters[picks], leaving, share)
     return saved

@@ -23,6 +23,7 @@ class Node(NamedTuple):
 
 class Ribbon(NamedTuple):
     path: str
+    level: int  # of the end whose colour it takes: the inner one
     band: int
 
 
@@ -66,7 +67,7 @@ def flow_plot(counts: Counts) -> tuple[list[Node], list[Ribbon]]:
                 f"v{width:.1f}C{middle:.0f} {end + width:.1f} {middle:.0f} {start + width:.1f} "
                 f"{left:.0f} {start + width:.1f}z"
             )
-            ribbons.append(Ribbon(path, int(source if level % 2 else target)))
+            ribbons.append(Ribbon(path, level, int(source)) if level % 2 else Ribbon(path, level + 1, int(target)))
     return nodes, sorted(ribbons, key=lambda ribbon: -ribbon.band)
 
 

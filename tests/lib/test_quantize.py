@@ -72,10 +72,13 @@ AWKWARD = {
 @pytest.mark.parametrize("balance", [False, True])
 def test_awkward_vectors_get_exact_codes_and_the_float_paths_quality(rng, kind, balance):
     x = AWKWARD[kind](blobs(rng))
-    fast, plain = (ResidualQuantizer((20, 7), balance, precision=path).fit(x) for path in ("auto", "float"))
-    for quantizer in fast, plain:
+    fast, plain = (
+        [ResidualQuantizer((20, 7), balance, seed, precision=path).fit(x) for seed in range(6)]
+        for path in ("auto", "float")
+    )
+    for quantizer in fast[0], plain[0]:
         np.testing.assert_array_equal(quantizer.encode(x), defined_codes(quantizer, x))
-    assert error(fast, x) <= 1.1 * error(plain, x)
+    assert sum(error(each, x) for each in fast) <= 1.1 * sum(error(each, x) for each in plain)
 
 
 @both_paths

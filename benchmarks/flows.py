@@ -1,0 +1,122 @@
+"""The `sids` flow and the command line on real logs, each from a new workspace."""
+
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from common import BEST_BUY_COLUMNS, SIDFLOW, champion, row, run_parts, sidflow, timed
+from titles import MODEL
+
+from sidflow.lib.evaluation.ranking import mean_by, recall, target_ranks
+
+
+def _read(path):
+    return pd.read_csv(path, dtype=str, keep_default_na=False)
+
+
+def _publish(name, home, *options):
+    seconds, peak, answer = sidflow("run", "sids", "--home", home, *options)
+    sidflow("export", "sids", "--home", home, "--out", f"{home}/sids.csv")
+    exported = _read(f"{home}/sids.csv")
+    served = champion(home, "tokenizer").predict(exported[["item_id"]])
+    ginis = ", ".join(f"{level['gini']:.3f}" for level in answer["diagnosis"]["levels"])
+    row(
+        name,
+        f"{answer['events']:,}",
+        f"{answer['items']:,}",
+        answer["sizes"],
+        ginis,
+        seconds,
+        peak,
+        (served["sid"] == exported["sid"]).all(),
+    )
+    return answer
+
+
+def _header():
+    row("log", "events", "items", "codes", "Gini", "seconds", "driver GiB", "the champion gives the same IDs")
+
+
+def bestbuy(data):
+    _header()
+    with tempfile.TemporaryDirectory() as home:
+        _publish(
+            "Best Buy",
+            home,
+            "--events",
+            data / "bestbuy/clicks.csv",
+            "--items",
+            data / "bestbuy/items.csv",
+            *BEST_BUY_COLUMNS,
+        )
+        row("status", timed(sidflow, "status", "--home", home, repeats=5)[0])
+    row("--help", timed(subprocess.check_output, [SIDFLOW, "--help"], repeats=5)[0])
+
+
+def other_logs(data):
+    _header()
+    for name in "amazon_beauty", "gowalla":
+        items = [f"--items={path}" for path in (data / name).glob("items.csv")]
+        with tempfile.TemporaryDirectory() as home:
+            _publish(name, home, "--events", data / name / "events.csv", *items)
+
+
+def _recalls(ranked, test, queries):
+    numbers = pd.Index(queries).get_indexer(test["query"])
+    ranks = target_ranks(np.array(ranked)[numbers].astype(np.int64), test["item_id"].astype(np.int64).to_numpy())
+    return [float(mean_by(recall(ranks, k), numbers).mean()) for k in (10, 100)]
+
+
+def _homedepot(data, *settings):
+    test = _read(data / "homedepot/test.csv")
+    queries = test["query"].unique()
+    _header()
+    with tempfile.TemporaryDirectory() as home:
+        inputs = "--events", data / "homedepot/events.csv", "--items", data / "homedepot/items.csv"
+        answer = _publish("Home Depot", home, *inputs, *settings)
+        model = champion(home, "encoder")
+        seconds, found = timed(lambda: model.predict(pd.DataFrame({"query": queries}), params={"k": 100}))
+        one = timed(model.predict, pd.DataFrame({"query": queries[:1]}), repeats=9)[0]
+    row("Recall@10", "Recall@100", "training s", "queries a second", "one query ms")
+    row(
+        *_recalls(found["item_ids"].tolist(), test, queries),
+        answer["metrics"]["encoder_seconds"],
+        len(queries) / seconds,
+        1000 * one,
+    )
+
+
+def homedepot(data):
+    _homedepot(data)
+
+
+def homedepot_transformer(data):
+    _homedepot(data, f"--set=encoder.model={MODEL}")
+
+
+def standalone(data):
+    rng = np.random.default_rng(0)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        np.save(folder / "x.npy", rng.standard_normal((10_000, 384), np.float32))
+        row(
+            "tokenize 10,000 x 384",
+            timed(sidflow, "tokenize", folder / "x.npy", "--out", folder / "x.parquet", repeats=3)[0],
+        )
+        codes = rng.integers(256, size=(1_000_000, 3))
+        for label in "uniform", "hourglass":
+            pd.DataFrame({"sid": [f"<a_{a}><b_{b}><c_{c}>" for a, b, c in codes.tolist()]}).to_parquet(
+                folder / "ids.parquet"
+            )
+            seconds, _, answer = sidflow("diagnose", folder / "ids.parquet", "--html", folder / "report.html")
+            row(f"diagnose 1,000,000 {label}", seconds, answer["verdict"])
+            codes[::2, 1] %= 16
+    for table in sorted((data / "peer_sids").iterdir()):
+        answer = sidflow("diagnose", table)[2]
+        row(table.name, answer["items"], answer["distinct_ids"], answer["verdict"])
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, bestbuy, homedepot, homedepot_transformer, other_logs, standalone)

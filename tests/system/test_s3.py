@@ -1,0 +1,158 @@
+"""Inputs, tables and artifacts on SeaweedFS, with MLflow on PostgreSQL."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from servers import background, free_port, listening, wait_until
+from sidflow import registry, releases, store
+from support import command, program
+
+SECRET = "s3-secret-e5b1f0"
+PASSWORD = "database-password-77c2"
+
+
+class Link:
+    """A relay to the S3 server that the test can cut."""
+
+    def __init__(self, port):
+        self.listener, self.target, self.up = socket.create_server(("127.0.0.1", 0)), ("127.0.0.1", port), True
+        self.url = f"http://127.0.0.1:{self.listener.getsockname()[1]}"
+        threading.Thread(target=self.accept, daemon=True).start()
+
+    def accept(self):
+        with suppress(OSError):
+            while True:
+                ends = self.listener.accept()[0], socket.create_connection(self.target)
+                for pair in ends, ends[::-1]:
+                    pair[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    threading.Thread(target=self.relay, args=pair, daemon=True).start()
+
+    def relay(self, source, target):
+        with suppress(OSError):
+            while (data := source.recv(1 << 16)) and self.up:
+                target.sendall(data)
+        for end in source, target:
+            with suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+
+
+@pytest.fixture
+def s3(tmp_path, monkeypatch):
+    identity = {
+        "name": "test",
+        "credentials": [{"accessKey": "test", "secretKey": SECRET}],
+        "actions": ["Admin", "Read", "Write", "List"],
+    }
+    (tmp_path / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    ports = {
+        f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
+    }
+    flags = [f"-{name}={port}" for name, port in ports.items()] + [f"-dir={tmp_path}", f"-s3.config={tmp_path}/s3.json"]
+    flags += [
+        "-ip=127.0.0.1",
+        "-ip.bind=127.0.0.1",
+        "-s3",
+        "-master.telemetry=false",
+        "-master.volumeSizeLimitMB=256",
+        "-volume.max=50",
+    ]
+    with background([program("weed"), "server", *flags], tmp_path / "weed.log", cwd=tmp_path):
+        wait_until(lambda: listening(ports["s3.port"]))
+        link = Link(ports["s3.port"])
+        settings = {"AWS_ENDPOINT_URL": link.url, "AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": SECRET}
+        for name, value in (settings | {"AWS_DEFAULT_REGION": "us-east-1", "AWS_MAX_ATTEMPTS": "2"}).items():
+            monkeypatch.setenv(name, value)
+        store.s3_client().create_bucket(Bucket="shop")
+        yield link
+        link.listener.close()
+    store.s3_client.cache_clear()
+    store._s3.cache_clear()
+
+
+@pytest.fixture
+def postgres(monkeypatch):
+    owner = {"user": "nobody"} if os.geteuid() == 0 else {}  # PostgreSQL refuses to run as root
+    with tempfile.TemporaryDirectory() as name:
+        folder, port = Path(name), free_port()
+        folder.chmod(0o777)
+        (folder / "password").write_text(PASSWORD)
+        create = [
+            program("initdb"),
+            "-D",
+            folder / "data",
+            "-U",
+            "mlflow",
+            "-A",
+            "password",
+            "--pwfile",
+            folder / "password",
+            "--no-sync",
+        ]
+        subprocess.run(create, check=True, capture_output=True, cwd=folder, **owner)
+        serve = [program("postgres"), "-D", folder / "data", "-h", "127.0.0.1", "-p", port, "-k", "", "-F"]
+        with background(serve, folder / "log", cwd=folder, **owner) as server:
+            wait_until(lambda: "ready to accept" in (folder / "log").read_text())
+            monkeypatch.setenv(
+                "MLFLOW_TRACKING_URI", f"postgresql+psycopg2://mlflow:{PASSWORD}@127.0.0.1:{port}/postgres"
+            )
+            yield
+            server.send_signal(signal.SIGQUIT)
+            server.wait()
+
+
+def test_everything_runs_on_s3_and_an_outage_while_publishing_leaves_one_whole_release(
+    s3, postgres, site, shop_files, cli, monkeypatch
+):
+    for name, path in shop_files.items():
+        store.copy(str(path), f"s3://shop/in/{name}/day [1].csv")
+    inputs = "--events=s3://shop/in/ev*/*.csv", "--items=s3://shop/in/items", "--set=storage.tables=s3://shop/tables"
+    first = command("run", "sids", "--home", site.home, *inputs, secrets=(SECRET, PASSWORD))
+    assert first["sids"].startswith("s3://shop/tables/") and not (site.home / "data").exists()
+    assert site.model("tokenizer").predict(pd.DataFrame({"item_id": ["P000007"]}))["sid"][0] == site.sids()["P000007"]
+    run = registry.connect(site.workspace()).get_run(first["mlflow_run"])
+    assert run.info.artifact_uri.startswith("s3://shop/")
+    texts = [
+        file
+        for file in store.children("s3://shop/tables", recursive=True)
+        if not file.endswith((".parquet", ".safetensors"))
+    ]
+    stored = b"".join(
+        [
+            str(run).encode(),
+            *map(store.read_bytes, texts),
+            *(path.read_bytes() for path in site.home.rglob("*.*") if path.is_file()),
+        ]
+    )
+    assert SECRET.encode() not in stored and PASSWORD.encode() not in stored
+
+    assert store.swap("s3://shop/x", None, b"1") and not store.swap("s3://shop/x", None, b"2")
+    assert store.swap("s3://shop/x", b"1", b"3") and not store.swap("s3://shop/x", b"1", b"4")
+
+    catalog = shop_files["items"].read_bytes()
+    for number, (module, name) in enumerate([(releases, "save"), (releases, "change_manifest"), (registry, "_point")]):
+        before, function = site.sids(), getattr(module, name)
+        catalog += f'"new{number}","a new kettle","Acme","Kitchen"\n'.encode()
+        store.write_bytes("s3://shop/in/items/day [1].csv", catalog)
+
+        def cut(*arguments, function=function):
+            s3.up = False
+            return function(*arguments)
+
+        with monkeypatch.context() as patch, pytest.raises(Exception, match=r"(?i)connection|network"):
+            patch.setattr(module, name, cut)
+            site.run()
+        s3.up = True
+        assert cli("status", "--home", site.home)["items"] == len(site.sids()) == len(before) + (name == "_point")
+        assert site.aliases_agree()
+        site.run()
+        assert site.sids().items() > before.items() and site.aliases_agree()

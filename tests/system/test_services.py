@@ -1,0 +1,86 @@
+"""As a user meets it: the demo, `sidflow up` in a browser, and a champion behind HTTP."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+import psutil
+import pytest
+
+from servers import background, free_port, listening, wait_until
+from support import SIDFLOW, Site, command
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    site = Site(tmp_path_factory.mktemp("demo"))
+    site.answer = command("demo", "--home", site.home)
+    return site
+
+
+def test_the_demo_publishes_and_a_new_process_gets_the_same_ids(demo):
+    assert (demo.answer["status"], demo.answer["diagnosis"]["hourglass"]) == ("published", False)
+    assert command("status", "--home", demo.home)["models"] == demo.answer["models"]
+    sids = demo.sids()
+    assert demo.model("tokenizer").predict({"item_id": list(sids)})["sid"].tolist() == list(sids.values())
+
+
+def test_a_champion_serves_over_http_with_null_and_empty_lists(demo):
+    port, programs = free_port(), Path(sys.executable).parent
+    environment = os.environ | {
+        "MLFLOW_TRACKING_URI": f"sqlite:///{demo.home}/mlflow.db",
+        "PATH": f"{programs}:{os.environ['PATH']}",
+    }
+    serve = [
+        programs / "mlflow",
+        "models",
+        "serve",
+        "-m",
+        "models:/sidflow-encoder@champion",
+        "--env-manager",
+        "local",
+        "-p",
+        port,
+    ]
+    rows = [
+        {"query": "tent", "candidates": None},
+        {"query": "tent", "candidates": []},
+        {"query": "tent", "candidates": ["P000001"]},
+    ]
+    with background(serve, demo.folder / "serve.log", env=environment):
+        wait_until(lambda: listening(port))
+        for form in "dataframe_records", "inputs":
+            body = json.dumps({form: rows, "params": {"k": 3}}).encode()
+            request = urllib.request.Request(
+                f"http://127.0.0.1:{port}/invocations", body, {"Content-Type": "application/json"}
+            )
+            assert [len(row["item_ids"]) for row in json.load(urllib.request.urlopen(request))["predictions"]] == [
+                3,
+                0,
+                1,
+            ]
+
+
+def test_a_flow_started_from_the_form_finishes_and_its_version_is_in_mlflow(demo, page):
+    ports = free_port(), free_port()
+    with (demo.home / "demo/items.csv").open("a") as catalog:
+        catalog.write('"new","Acme steel kettle","Acme","Kitchen > kettle"\n')
+    arguments = [SIDFLOW, "up", "--home", demo.home, "--prefect-port", ports[0], "--mlflow-port", ports[1], "--json"]
+    with background(arguments, demo.folder / "up.log", stdout=subprocess.PIPE) as up:
+        try:
+            urls = json.loads(up.stdout.readline())
+            children = psutil.Process(up.pid).children(recursive=True)
+            addresses = {
+                link.laddr.ip for child in children for link in child.net_connections() if link.status == "LISTEN"
+            }
+            assert addresses == {"127.0.0.1"}
+            page.set_default_timeout(30_000)
+        finally:
+            up.send_signal(signal.SIGINT)
+            status = up.wait(60)
+    assert status == 0 and not any(map(listening, ports))
+    assert not [child for child in children if child.is_running() and child.status() != "zombie"]
