@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from sidflow.flows.commands import Answer
-from sidflow.lib.errors import InputError
+from sidflow.lib.errors import InputError, is_from_a_service
 
 FLOWS = ("sids", "daily")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -114,10 +114,13 @@ def _answers(arguments: Sequence[str]) -> Iterator[Answer]:
         module, name = options.handler.split(".")
         result = getattr(import_module(f"sidflow.flows.commands.{module}"), name)(options)
         yield from [result] if isinstance(result, Answer) else result
-    except (InputError, OSError) as error:
+    except Exception as error:
+        if not isinstance(error, InputError | OSError) and not is_from_a_service(error):
+            raise
         users = (InputError, PermissionError, IsADirectoryError, NotADirectoryError, FileExistsError)
-        print(f"sidflow: {printable(str(error))}", file=sys.stderr)
-        yield Answer({"error": str(error)}, [], 2 if isinstance(error, users) else 1)
+        message = " ".join(str(error).splitlines()[:3]) if is_from_a_service(error) else str(error)
+        print(f"sidflow: {printable(message)}", file=sys.stderr)
+        yield Answer({"error": message}, [], 2 if isinstance(error, users) else 1)
     except KeyboardInterrupt:
         yield Answer({"error": "Interrupted."}, [], 130)
 

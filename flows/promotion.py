@@ -5,6 +5,7 @@ from sidflow.flows.sids import update
 from sidflow.lib.errors import InputError
 from sidflow.records import Release
 from sidflow.run import Run
+from sidflow.tasks.drift import misfit
 from sidflow.tasks.gates import accepted_baseline
 from sidflow.tasks.outcome import Outcome
 from sidflow.tasks.publish import publish, until_not_overtaken
@@ -13,8 +14,8 @@ from sidflow.tasks.publish import publish, until_not_overtaken
 def _brought_up_to_date(run: Run, release: Release, parent: Release) -> Release:
     """A held generation, on the catalog that has been published since."""
     overtaken = f"Release {release.number} was overtaken by release {parent.number}"
-    if (release.generation.encoder is None) != (parent.data.vectors is not None):
-        raise InputError(f"{overtaken}, whose vectors come from another source. Run again with --set refit=always.")
+    if reason := misfit(run, parent.data, release.generation):
+        raise InputError(f"{overtaken}, and {reason}. Run again with --set refit=always.")
     draft = update(run, parent.data, release, parent)
     if not draft.promotable:
         raise InputError(f"{overtaken}, and cannot be brought up to date. {' '.join(draft.held)}")

@@ -4,17 +4,16 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple
 
-from sidflow import registry, releases, store
+from sidflow import registry, releases
 from sidflow.flows.steps import step
 from sidflow.lib.errors import InputError
 from sidflow.lib.sids.scheme import check_remedy
-from sidflow.readers.vectors import vector_width
 from sidflow.readers.where import parse_condition
 from sidflow.records import Data, Generation, ModelRecord, Release
 from sidflow.run import Run
 from sidflow.tasks.assign import assign
-from sidflow.tasks.codebooks import fit_codebooks, load_quantizer
-from sidflow.tasks.drift import figures_at_fit, measure_drift, recent_start, refit_reasons
+from sidflow.tasks.codebooks import fit_codebooks
+from sidflow.tasks.drift import figures_at_fit, measure_drift, misfit, recent_start, refit_reasons
 from sidflow.tasks.embed import embed
 from sidflow.tasks.encoder import train_encoder
 from sidflow.tasks.features import build_features
@@ -38,12 +37,6 @@ def _draft(run: Run, data: Data, generation: Generation, vectors: str, parent: R
     ids = step(assign)(run, generation, vectors, parent)
     broken = step(validate_ids)(run, data, ids)
     monitored = step(monitor)(run, ids, generation.number)
-    # Every model gets a new version, on this catalog.
-    models = (
-        {name: model.model_copy(update={"version": None}) for name, model in parent.models.items() if model.folder}
-        if parent
-        else {}
-    )
     own = ModelRecord(trained_until=generation.trained_until)
     draft = Release(
         parent=parent.number if parent else None,
@@ -54,8 +47,8 @@ def _draft(run: Run, data: Data, generation: Generation, vectors: str, parent: R
         vectors=vectors,
         ids=ids,
         diagnosis=monitored.diagnosis,
-        reports=(parent.reports if parent else {}) | {"hourglass": monitored.report},
-        models={"tokenizer": own} | ({"encoder": own} if generation.encoder else {}) | models,
+        reports={"hourglass": monitored.report},
+        models={"tokenizer": own} | ({"encoder": own} if generation.encoder else {}),
         held=broken,
         promotable=not broken,
     )
@@ -85,9 +78,8 @@ def refit(run: Run, data: Data, parent: Release | None) -> Release:
     if data.vectors is None:
         features = step(build_features)(run, data)
         encoder = step(train_encoder)(run, data, features, parent.generation if parent else None)
-    vectors = step(embed)(
-        run, data, encoder.folder if encoder else None, None, partial(build_features, run, data)
-    ).folder
+    model = encoder.folder if encoder else None
+    vectors = step(embed)(run, data, model, None, partial(build_features, run, data)).folder
     codebooks = step(fit_codebooks)(run, vectors, parent)
     generation = step(record_generation)(run, data, features, encoder, vectors, codebooks)
     draft = _draft(run, data, generation, vectors, parent)
@@ -102,71 +94,50 @@ def refit(run: Run, data: Data, parent: Release | None) -> Release:
     return draft
 
 
-def _misfit(run: Run, data: Data, parent: Release) -> str | None:
-    """Why the published generation cannot encode this input at all."""
-    generation = parent.generation
-    if (data.vectors is None) != (generation.encoder is not None):
-        return "the vectors now come from another source"
-    if data.vectors:
-        width, fitted = (
-            vector_width(store.pieces(run.at(data.vectors.folder, "rows"))[0]),
-            load_quantizer(run.at(generation.quantizer)).width,
-        )
-        return f"the vectors have {width} dimensions, and the codebooks {fitted}" if width != fitted else None
-    return None
+def _new_generation_if_due(run: Run, data: Data, today: Outcome, reasons: list[str], findings: Findings) -> Outcome:
+    config, why = run.config, f"A new generation is due: {'; '.join(reasons)}."
+    if not reasons:
+        return today
+    if config.refit == "never":
+        return today.noting(f"{why} `refit=never` keeps the old one.")
+    waiting = releases.waiting_generation(run.workspace, releases.read_manifest(run.workspace))
+    if waiting and waiting.generation.recipe == config.recipe() and not config.drift.promote:
+        if waiting.data.fingerprint == data.fingerprint:
+            return Outcome(status="held", release=waiting)
+        if today.release.data.fingerprint == data.fingerprint:  # so today's items are served in the meantime
+            return today.noting(f"{why} Release {waiting.number} has one, and waits for `sidflow promote`.")
+    if config.drift.promote:
+        findings.notes.append(why)
+    else:
+        findings.held.append(f"{why} Its IDs differ, and models of yours may depend on the old ones.")
+    return step(decide)(run, refit(run, data, today.release), *findings)
 
 
 def _next_release(run: Run, data: Data) -> Outcome:
-    config, manifest = run.config, releases.read_manifest(run.workspace)
-    parent = manifest.release
-    changed = parent is None or parent.data.fingerprint != data.fingerprint
-    findings = Findings([], [])
+    config, parent = run.config, releases.read_manifest(run.workspace).release
+    changed, findings = parent is None or parent.data.fingerprint != data.fingerprint, Findings([], [])
     if changed:
         notes, held = step(validate_input)(run, data, parent)
         findings = Findings(reading_notes(run.workspace, data, parent) + notes, held)
     if parent is None:
         return step(decide)(run, refit(run, data, None), *findings)
-    if config.refit == "always":
-        if (parent.generation.fingerprint, parent.generation.recipe) == (
-            data.fingerprint,
-            config.recipe(),
-        ) and not changed:
-            return Outcome(status="unchanged", release=parent)
-        return step(decide)(run, refit(run, data, parent), *findings)
 
-    outcome = Outcome(status="unchanged", release=parent)
-    if misfit := _misfit(run, data, parent):
-        if config.refit == "never":
-            raise InputError(
-                f"Generation {parent.generation.number} cannot go on: {misfit}. Run with --set refit=always."
-            )
-        reasons = [misfit]
-    else:
-        if changed:
-            outcome = step(decide)(run, update(run, data, parent, parent), *findings)
-            if outcome.status == "held":
-                return outcome
-            parent, findings = (
-                outcome.release,
-                Findings([f"Release {outcome.release.number} was published first, with today's items."], []),
-            )
-        reasons = refit_reasons(parent, config)
-    if not reasons:
-        return outcome
-    why = f"A new generation is due: {'; '.join(reasons)}."
-    if config.refit == "never":
-        return outcome.model_copy(update={"notes": [f"{why} `refit=never` keeps the old one."]})
-    waiting = releases.waiting_generation(run.workspace, manifest)
-    if waiting and waiting.generation.recipe == config.recipe() and not config.drift.promote and not misfit:
-        if not changed and waiting.parent == parent.number:
-            return Outcome(status="held", release=waiting)
-        return outcome.model_copy(
-            update={"notes": [f"{why} Release {waiting.number} has one, and waits for `sidflow promote`."]}
+    today, generation = Outcome(status="unchanged", release=parent), parent.generation
+    if config.refit == "always":
+        just_fitted = (
+            not changed and generation.fingerprint == data.fingerprint and generation.recipe == config.recipe()
         )
-    consent = f"{why} Its IDs differ, and models of yours may depend on the old ones."
-    notes, held = findings
-    draft = refit(run, data, parent)
-    return step(decide)(run, draft, notes + [why] * config.drift.promote, held + [consent] * (not config.drift.promote))
+        return today if just_fitted else step(decide)(run, refit(run, data, parent), *findings)
+    if reason := misfit(run, data, generation):
+        if config.refit == "never":
+            raise InputError(f"Generation {generation.number} cannot go on: {reason}. Run with --set refit=always.")
+        return _new_generation_if_due(run, data, today, [reason], findings)
+    if changed:
+        today = step(decide)(run, update(run, data, parent, parent), *findings)
+        if today.status == "held":
+            return today
+        findings = Findings([f"Release {today.release.number} was published first, with today's items."], [])
+    return _new_generation_if_due(run, data, today, refit_reasons(today.release, config), findings)
 
 
 def publish_sids(run: Run) -> Outcome:
@@ -176,11 +147,10 @@ def publish_sids(run: Run) -> Outcome:
         parse_condition(config.events.where)
     with workspace.lock("release"):
         registry.follow_manifest(workspace)
-        if not config.inputs.vectors and (config.refit == "always" or not releases.read_manifest(workspace).release):
+        first = releases.read_manifest(workspace).release is None
+        if not config.inputs.vectors and (first or config.refit == "always"):
             run.cluster.warm_up()
-        data = step(ingest)(run)
-        if not releases.read_manifest(workspace).release:
-            workspace.remember()  # so that a first run that dies after its commit has left word of where the tables are
+        data = step(ingest)(run, first)
         outcome = until_not_overtaken(lambda: _next_release(run, data))
         workspace.remember()
     return outcome

@@ -94,10 +94,8 @@ class Ids(BaseModel):
 
 class ModelRecord(BaseModel):
     version: int | None = None  # in the registry
-    folder: str | None = None  # of a trained model's own weights
+    run: str | None = None  # that logged it: in another registry, the same number is another model
     trained_until: datetime | None = None
-    fingerprint: str = ""
-    metrics: dict[str, float] = {}
 
 
 class Baseline(BaseModel):

@@ -1,10 +1,11 @@
 """The one path to MLflow: runs, model versions, and the aliases that follow the manifest."""
 
 import json
+import logging
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,11 @@ from sidflow import store
 from sidflow.config import flatten
 from sidflow.environment import turn_off_telemetry
 from sidflow.packaging import SERVING, build_wheel, pinned
-from sidflow.releases import read_manifest, read_release
+from sidflow.records import ModelRecord
+from sidflow.releases import all_releases, read_manifest
 from sidflow.workspace import Workspace
 
+logger = logging.getLogger(__name__)
 EXPERIMENT = "sidflow"
 
 
@@ -24,6 +27,10 @@ def registered_name(model: str) -> str:
 
 def tracking_uri(workspace: Workspace) -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{workspace.home / 'mlflow.db'}"
+
+
+def _artifact_root(workspace: Workspace) -> str:
+    return workspace.config.storage.artifacts or workspace.at("artifacts")
 
 
 def _create_database(path: Path) -> None:
@@ -63,7 +70,7 @@ def tracked_run(workspace: Workspace, name: str, tags: Mapping[str, str]) -> Ite
     with workspace.lock("mlflow"):
         experiment = client.get_experiment_by_name(EXPERIMENT)
         served = tracking_uri(workspace).startswith("http")  # a server knows where its own artifacts go
-        location = workspace.config.storage.artifacts or (None if served else workspace.at("artifacts"))
+        location = None if served and not workspace.config.storage.artifacts else _artifact_root(workspace)
         identifier = experiment.experiment_id if experiment else client.create_experiment(EXPERIMENT, location)
     with mlflow.start_run(experiment_id=identifier, run_name=name, tags=dict(tags)) as run:
         settings = flatten(workspace.config.model_dump(mode="json"))
@@ -123,16 +130,31 @@ def register(
     return int(version.version)
 
 
-def _point(client: Any, alias: str, versions: Mapping[str, int | None]) -> None:
-    for model, version in versions.items():
-        if version is None:
-            client.delete_registered_model_alias(registered_name(model), alias)
-        else:
-            client.set_registered_model_alias(registered_name(model), alias, str(version))
+def _find(client: Any, model: str, record: ModelRecord) -> Any:
+    """The version that a release names, or None if this registry lacks it."""
+    found = client.search_model_versions(f"name = '{registered_name(model)}' and run_id = '{record.run}'")
+    return next((version for version in found if int(version.version) == record.version), None)
 
 
-def mark_challengers(workspace: Workspace, versions: Mapping[str, int | None]) -> None:
-    _point(connect(workspace), "challenger", versions)
+def _point(client: Any, alias: str, models: Mapping[str, ModelRecord | None]) -> bool:
+    """Says whether the registry had them all."""
+    complete = True
+    for model, record in models.items():
+        name = registered_name(model)
+        if record and _find(client, model, record):
+            client.set_registered_model_alias(name, alias, str(record.version))
+        elif record:
+            logger.warning(
+                "The registry lacks %s version %s. Is MLFLOW_TRACKING_URI the one used before?", name, record.version
+            )
+            complete = False
+        elif client.search_registered_models(f"name = '{name}'"):
+            client.delete_registered_model_alias(name, alias)
+    return complete
+
+
+def mark_challengers(workspace: Workspace, models: Mapping[str, ModelRecord]) -> None:
+    _point(connect(workspace), "challenger", models)
 
 
 def follow_manifest(workspace: Workspace) -> None:
@@ -142,28 +164,24 @@ def follow_manifest(workspace: Workspace) -> None:
         with workspace.lock("aliases"):
             store.delete(marker)
             manifest = read_manifest(workspace)
-            versions: dict[str, int | None] = {}
             assert manifest.release
-            for number in set(manifest.rolled_back) - set(
-                manifest.pruned
-            ):  # a model that only they had loses its alias
-                versions |= dict.fromkeys(read_release(workspace, number).models)
-            if manifest.release.parent and manifest.release.parent not in manifest.pruned:
-                versions |= dict.fromkeys(read_release(workspace, manifest.release.parent).models)
-            versions |= {model: record.version for model, record in manifest.release.models.items()}
-            _point(connect(workspace), "champion", versions)
+            # A model that only other releases have must lose its alias, or it would go on offering their items.
+            others = {model: None for release in all_releases(workspace) for model in release.models}
+            if not _point(connect(workspace), "champion", others | manifest.release.models):
+                return
             store.write_bytes(marker, manifest.revision.encode())
 
 
-def delete_version(workspace: Workspace, model: str, version: int) -> None:
+def delete_version(workspace: Workspace, model: str, record: ModelRecord) -> None:
     """With its files, which MLflow would keep."""
     client = connect(workspace)
-    from mlflow.exceptions import MlflowException
     from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-    with suppress(MlflowException):  # already gone
-        source = client.get_model_version(registered_name(model), str(version)).source
-        logged = client.get_logged_model(source.removeprefix("models:/"))
-        get_artifact_repository(logged.artifact_location).delete_artifacts()
-        client.delete_model_version(registered_name(model), str(version))
+    if version := _find(client, model, record):
+        logged = client.get_logged_model(version.source.removeprefix("models:/"))
+        # In a copy of a home, the database still names the files of the original.
+        local = logged.artifact_location.startswith("/")
+        if not local or logged.artifact_location.startswith(f"{_artifact_root(workspace)}/"):
+            get_artifact_repository(logged.artifact_location).delete_artifacts()
+        client.delete_model_version(registered_name(model), version.version)
         client.delete_logged_model(logged.model_id)

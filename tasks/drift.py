@@ -6,10 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sidflow import store
 from sidflow.config import Config
 from sidflow.lib.evaluation.ranking import recall
-from sidflow.records import Data, Release
+from sidflow.readers.vectors import vector_width
+from sidflow.records import Data, Generation, Release
 from sidflow.run import Run
+from sidflow.tasks.codebooks import load_quantizer
 from sidflow.tasks.events import SCHEMA, EventPieces
 from sidflow.tasks.retrieval import search_ranks
 
@@ -52,6 +55,17 @@ def measure_drift(run: Run, release: Release, parent: Release) -> dict[str, floa
         if np.count_nonzero(known := ~np.isnan(ranks)) >= FEWEST_CASES:
             drift["recent_recall_10"] = float(recall(ranks[known], 10).mean())
     return drift
+
+
+def misfit(run: Run, data: Data, generation: Generation) -> str | None:
+    """Why a generation cannot encode this input at all."""
+    if (data.vectors is None) != (generation.encoder is not None):
+        return "the vectors now come from another source"
+    if data.vectors is None:
+        return None
+    width = vector_width(store.pieces(run.at(data.vectors.folder, "rows"))[0])
+    fitted = load_quantizer(run.at(generation.quantizer)).width
+    return f"the vectors have {width} dimensions, and the codebooks {fitted}" if width != fitted else None
 
 
 def refit_reasons(release: Release, config: Config) -> list[str]:

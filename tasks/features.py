@@ -62,6 +62,15 @@ def _chance(*columns: str) -> "Column":
     return f.pmod(f.xxhash64(*columns), f.lit(1 << 40)) / (1 << 40)
 
 
+def _held_out_anyhow(log: Any, split: str, settings: Settings) -> "Column":
+    """The part of the split that needs no history, and so holds for impressions too."""
+    from pyspark.sql import functions as f
+
+    if split == "query":
+        return f.col("query").isNotNull() & (_chance("query") < settings.validation_share)
+    return f.unix_micros("timestamp") >= log.cutoff if split == "time" else f.lit(False)
+
+
 def _marked(events: "DataFrame", log: Any, split: str, settings: Settings) -> "DataFrame":
     """The positive events, with their weight, whether they are held out, and the items before them."""
     from pyspark.sql import Window
@@ -72,12 +81,8 @@ def _marked(events: "DataFrame", log: Any, split: str, settings: Settings) -> "D
     events = events.withColumn("alone", f.when(f.col("user_id").isNull(), f.col("position")))
     history = Window.partitionBy("user_id", "alone").orderBy("timestamp", "position")
     last_of_several = f.lead("position").over(history).isNull() & f.lag("position").over(history).isNotNull()
-    held_out = {
-        "time": micros >= log.cutoff,
-        "user": last_of_several & (_chance("user_id") < share * log.events / max(1, log.users)),
-        "query": f.col("query").isNotNull() & (_chance("query") < share),
-        "none": f.lit(False),
-    }[split]
+    chosen_user = _chance("user_id") < share * log.events / max(1, log.users)
+    held_out = last_of_several & chosen_user if split == "user" else _held_out_anyhow(log, split, settings)
     types = Settings().weights | settings.weights
     weight = f.coalesce(*(f.when(f.col("event_type") == name, float(value)) for name, value in types.items()))
     if log.timed:
@@ -160,7 +165,7 @@ def build_features(run: Run, data: Data, since: datetime | None = None) -> Featu
         ).collect()[0]  # fmt: skip
         split = _choose_split(log, settings)
         marked = _marked(events.where(positive), log, split, settings).persist()
-        shown = events.where(~positive & ((micros < log.cutoff) if split == "time" else f.lit(True)))
+        shown = events.where(~positive & ~_held_out_anyhow(log, split, settings))
         try:
             rows = {
                 name: tables.write(frame, run.at(folder, name))

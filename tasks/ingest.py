@@ -10,73 +10,18 @@ import pyarrow.compute as pc
 from sidflow import store
 from sidflow.lib.arrays import to_lists
 from sidflow.lib.errors import InputError
-from sidflow.lib.progress import progress
 from sidflow.lib.quantize.vectors import check_finite, spans
 from sidflow.readers import files
-from sidflow.readers.events import FIELDS, read_events
+from sidflow.readers.events import FIELDS
 from sidflow.readers.snapshots import read_snapshot
 from sidflow.readers.vectors import open_vectors
-from sidflow.records import Data, LogFile, LogIndex, Reading, Snapshot
+from sidflow.records import Data, LogFile, Reading, Snapshot
 from sidflow.run import Run
+from sidflow.tasks.logs import enter_logs, read_logs
 from sidflow.tasks.validate import check_catalog, check_readings
 from sidflow.workspace import fingerprint
 
 logger = logging.getLogger(__name__)
-INDEX = "logs.json"
-
-
-def _read_log(run: Run, source: str, content: str, settings: str, stamp: str) -> LogFile:
-    def build(folder: str) -> LogFile:
-        reading = read_events(source, run.at(folder), run.config.inputs, run.config.events)
-        ranges = [piece.time_range() for piece in store.pieces(run.at(folder, "events"))]
-        times = [time for pair in ranges if pair for time in pair]
-        first, last = min(times, default=None), max(times, default=None)
-        return LogFile(
-            folder=folder, content=content, settings=settings, stamp=stamp, reading=reading, first=first, last=last
-        )
-
-    return run.workspace.step("events", (source, content, settings), LogFile, build)
-
-
-def _read_logs(run: Run) -> dict[str, LogFile]:
-    """The entries that this run adds to the index or changes in it."""
-    inputs = run.config.inputs
-    known = (run.workspace.read(LogIndex, INDEX) or LogIndex()).files
-    settings = fingerprint({name: inputs.columns.get(name) for name in FIELDS}, inputs.encoding, run.config.events)
-    others = set(files.find_files([*inputs.items, *inputs.users, *filter(None, [inputs.vectors])]))
-    # A log may double as the catalog when it is named, but a folder of logs does not take the catalog for one.
-    sources = files.find_files(inputs.events, optional=bool(known) and not run.workspace.given("inputs", "events"))
-    sources = [source for source in sources if source in inputs.events or source not in others]
-    by_content = {log.content: log for log in known.values() if log.settings == settings}
-    changed = {}
-    for source in progress(sources, "ingest"):
-        stamp, old = files.stamp(source), known.get(source)
-        if old and (old.stamp, old.settings) == (stamp, settings):
-            continue
-        content = files.digest(source)
-        if content not in by_content:
-            by_content[content] = _read_log(run, source, content, settings, stamp)
-        changed[source] = by_content[content].model_copy(update={"stamp": stamp})
-    return changed
-
-
-def _enter(run: Run, changed: dict[str, LogFile]) -> list[LogFile]:
-    def add(index: LogIndex | None) -> LogIndex:
-        entries = dict(index.files if index else {})
-        names = {log.content: source for source, log in changed.items()}
-        renamed = {}
-        for source, log in entries.items():
-            if log.content in names and source not in changed:
-                moved = not store.exists(source)  # its old name must not keep these rows once the file changes
-                source, log = (
-                    names[log.content] if moved else source,
-                    changed[names[log.content]].model_copy(update={"stamp": log.stamp}),
-                )
-            renamed[source] = log
-        return LogIndex(files=renamed | changed)
-
-    index = run.workspace.update(LogIndex, INDEX, add) if changed else add(run.workspace.read(LogIndex, INDEX))
-    return list({log.content: log for log in index.files.values()}.values())
 
 
 def _snapshot(run: Run, locations: list[str], key: str) -> Snapshot | None:
@@ -142,11 +87,12 @@ def _check_mapping(run: Run, readings: list[Reading], logs_read: bool) -> None:
             )
 
 
-def ingest(run: Run) -> Data:
+def ingest(run: Run, first: bool) -> Data:
+    """`first` says that nothing is published yet."""
     inputs, as_of = run.config.inputs, run.config.as_of
     if not (inputs.events or inputs.items or inputs.vectors):
         raise InputError("There is no input, and the workspace has had none. Name a log with --events.")
-    changed = _read_logs(run)
+    changed = read_logs(run, first)
     items, users = _snapshot(run, inputs.items, "item_id"), _snapshot(run, inputs.users, "user_id")
     readings = [log.reading for log in changed.values()]
     readings += [reading for snapshot in (items, users) if snapshot for reading in snapshot.readings]
@@ -155,7 +101,7 @@ def ingest(run: Run) -> Data:
     _check_mapping(run, readings, any(log.reading.mapped for log in changed.values()))
     # Before the index changes: a bad file must not replace the rows of a good one.
     check_readings(run, readings, folders)
-    vectors, logs = _vectors(run), _enter(run, changed)
+    vectors, logs = _vectors(run), enter_logs(run, changed, first)
     catalog = items or _implied_catalog(run, logs, vectors)
     check_catalog(run, catalog, implied=items is None)
     newest = max((log.last for log in logs if log.last), default=None)

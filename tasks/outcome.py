@@ -15,6 +15,9 @@ class Outcome(BaseModel):
     release: Release
     notes: list[str] = []
 
+    def noting(self, note: str) -> "Outcome":
+        return self.model_copy(update={"notes": [*self.notes, note]})
+
 
 class HeldError(Exception):
     """A gate held the release back. The Prefect run fails with the reason, and the command exits with 3."""
@@ -48,7 +51,6 @@ def describe(workspace: Workspace, release: Release) -> dict[str, Any]:
             registered_name(name): {
                 "version": model.version,
                 "uri": f"models:/{registered_name(name)}/{model.version}",
-                **model.metrics,
             }
             for name, model in release.models.items()
         },
@@ -58,18 +60,32 @@ def describe(workspace: Workspace, release: Release) -> dict[str, Any]:
     }
 
 
+def _drift(drift: dict[str, float]) -> str:
+    rise = max(value for name, value in drift.items() if name.startswith("crowding"))
+    parts = [
+        f"{drift['changed_share']:.1%} of items new or changed",
+        f"{drift['fit_loss']:.1%} of the fit lost",
+        f"Gini {rise:+.2f}",
+    ]
+    if "recent_recall_10" in drift:
+        parts.append(f"Recall@10 of {drift['recent_recall_10']:.2f} on recent queries")
+    return f"Drift since the fit: {', '.join(parts)}."
+
+
 def release_lines(workspace: Workspace, release: Release) -> list[str]:
     sizes, levels = " x ".join(map(str, release.ids.scheme.sizes)), release.diagnosis.levels
     lines = [
         f"Generation {release.generation.number}: {release.ids.items:,} items, {sizes} codes.",
         f"{release.diagnosis.verdict} Gini by level: {', '.join(f'{level.gini:.2f}' for level in levels)}.",
     ]
+    if newest := max((log.last for log in release.data.logs if log.last), default=None):
+        lines.append(f"The log has {release.data.events:,} events, the newest from {newest:%Y-%m-%d %H:%M} UTC.")
     if release.changes:
         lines.append("IDs: " + ", ".join(f"{count:,} {kind}" for kind, count in release.changes.items()) + ".")
     if release.mapping:
         lines.append(f"Old to new IDs: {workspace.at(release.mapping, 'rows')}")
     if release.drift:
-        lines.append("Drift: " + ", ".join(f"{name} {value:.3f}" for name, value in release.drift.items()) + ".")
+        lines.append(_drift(release.drift))
     lines.append(
         "Models: " + ", ".join(f"{registered_name(n)} version {m.version}" for n, m in release.models.items()) + "."
     )

@@ -8,15 +8,17 @@ from pydantic import BaseModel
 
 from sidflow import registry, releases, store
 from sidflow.records import LogIndex, Manifest, Release
+from sidflow.tasks.logs import INDEX
 from sidflow.workspace import DONE, Workspace
 
 # A folder that no record names may belong to a run in progress, or let a failed one resume.
 GRACE_SECONDS = 3 * 86_400
-_FOLDER = re.compile(r'"(data/\d+-[\w-]+)')
+_FOLDER = re.compile(r"data/(\d{10})-[a-z-]+-[0-9a-f]{8}")  # only ours: the root may hold the user's files too
+_POINTER = re.compile(r"[a-z-]+-[0-9a-f]{24}")
 
 
 def _folders(*records: BaseModel | None) -> set[str]:
-    return {folder for record in records if record for folder in _FOLDER.findall(record.model_dump_json())}
+    return {found[0] for record in records if record for found in _FOLDER.finditer(record.model_dump_json())}
 
 
 def kept_releases(manifest: Manifest, every: list[Release], keep: int) -> set[int]:
@@ -38,27 +40,27 @@ def prune(workspace: Workspace) -> None:
             gone = {release.number for release in dropped}
             releases.change_manifest(workspace, lambda m: setattr(m, "pruned", sorted(gone | set(m.pruned))))
             registry.follow_manifest(workspace)
-        in_use = {(name, record.version) for release in kept for name, record in release.models.items()}
+        in_use = {(name, record.run) for release in kept for name, record in release.models.items()}
         for release in dropped:
             for name, record in release.models.items():
-                if record.version and (name, record.version) not in in_use:
-                    registry.delete_version(workspace, name, record.version)
+                if (name, record.run) not in in_use:
+                    registry.delete_version(workspace, name, record)
             store.delete(workspace.at(f"releases/{release.number}.json"))
 
         ledgers = [
             entry for number in workspace.numbers("generations") for entry in releases.read_ledger(workspace, number)
         ]
-        live, outdated = _folders(*kept, *ledgers, workspace.read(LogIndex, "logs.json")), _folders(*dropped)
+        live, outdated = _folders(*kept, *ledgers, workspace.read(LogIndex, INDEX)), _folders(*dropped)
         present = {f"data/{PurePosixPath(entry).name}" for entry in store.children(workspace.at("data"))}
         for folder in present - live:
-            made = re.match(r"data/(\d+)-", folder)
+            made = _FOLDER.fullmatch(folder)
             if made and (folder in outdated or time.time() - int(made[1]) > GRACE_SECONDS):
                 store.delete(workspace.at(folder, DONE))  # first, so that no run takes half a folder for a result
                 store.delete(workspace.at(folder))
                 present.remove(folder)
         for pointer in store.children(workspace.at("steps")) if dropped else ():
             if (
-                not PurePosixPath(pointer).name.startswith(".")
+                _POINTER.fullmatch(PurePosixPath(pointer).name)
                 and (store.read_bytes(pointer) or b"").decode() not in present
             ):
                 store.delete(pointer)

@@ -19,8 +19,7 @@ def release_metrics(release: Release) -> dict[str, float]:
     diagnosis = release.diagnosis.model_dump(exclude={"levels", "verdict"})
     for number, level in enumerate(release.diagnosis.levels, 1):
         diagnosis |= {f"level_{number}_{name}": value for name, value in level.model_dump(exclude_none=True).items()}
-    groups: dict[str, Mapping[str, float]] = {name: model.metrics for name, model in release.models.items()}
-    groups |= {"drift": release.drift, "ids": release.changes}
+    groups: dict[str, Mapping[str, float]] = {"drift": release.drift, "ids": release.changes}
     prefixed = {f"{group}_{name}": value for group, figures in groups.items() for name, value in figures.items()}
     return {name: float(value) for name, value in (diagnosis | prefixed | release.generation.metrics).items()}
 
@@ -30,47 +29,43 @@ def model_parts(run: Run, release: Release, model: str) -> dict[str, str]:
     parts = {"vectors": run.at(release.vectors, "rows")}
     if release.generation.encoder:
         parts["encoder"] = run.at(release.generation.encoder, "model")
-    if model != "encoder":
-        parts["sids"] = run.at(release.ids.folder, "sids")
     if model == "tokenizer":
-        parts["quantizer"] = run.at(release.generation.quantizer, FILE)
-    if folder := release.models[model].folder:
-        parts["weights"] = run.at(folder, "model")
+        parts |= {"sids": run.at(release.ids.folder, "sids"), "quantizer": run.at(release.generation.quantizer, FILE)}
     return parts
 
 
-def _register(run: Run, release: Release, model: str, tags: dict[str, str]) -> ModelRecord:
+def _register(run: Run, release: Release, model: str, tags: dict[str, str], mlflow_run: str) -> ModelRecord:
     record, generation = release.models[model], release.generation
     transformer = bool(generation.encoder) and generation.recipe["encoder.model"] != "dssm"
-    needs = ("torch",) * (transformer or bool(record.folder)) + ("transformers",) * transformer
+    needs = ("torch", "transformers") if transformer else ()
     attributes = store.schema(run.at(release.data.catalog.folder, "rows")).names[1:]
     settings = {"generation": generation.number, "attributes": attributes}
     tags = tags | ({"trained_until": record.trained_until.isoformat()} if record.trained_until else {})
     version = registry.register(model, model_parts(run, release, model), settings, tags, needs)
-    return record.model_copy(update={"version": version})
+    return record.model_copy(update={"version": version, "run": mlflow_run})
 
 
 def publish(run: Run, draft: Release, promoted: bool = False) -> Release:
-    """Models with no version get one. Raises `OvertakenError` if the draft's parent is no longer published."""
+    """Raises `OvertakenError` if the draft's parent is no longer published."""
     workspace = run.workspace
     tags = {"data_fingerprint": draft.data.fingerprint, "generation": str(draft.generation.number)}
     with registry.tracked_run(workspace, draft.flow, tags) as mlflow_run:
         reports = {f"{name}.html": run.at(file) for name, file in draft.reports.items()}
         registry.log_results(release_metrics(draft), reports)
-        new = {
-            name: _register(run, draft, name, tags) for name, record in draft.models.items() if record.version is None
-        }
-        release = releases.save(
-            workspace, draft.model_copy(update={"models": draft.models | new, "mlflow_run": mlflow_run})
-        )
+        new = {name: _register(run, draft, name, tags, mlflow_run) for name in draft.models}
+        release = releases.save(workspace, draft.model_copy(update={"models": new, "mlflow_run": mlflow_run}))
         registry.tag_run({"release": str(release.number), "held": " ".join(release.held)})
     if release.held:
-        registry.mark_challengers(workspace, {name: record.version for name, record in new.items()})
+        registry.mark_challengers(workspace, new)
     else:
         releases.publish(workspace, release, promoted)
         registry.follow_manifest(workspace)
     prune(workspace)
     return release
+
+
+def _substance(release: Release) -> tuple[object, ...]:
+    return release.parent, release.data.fingerprint, release.ids, release.held
 
 
 def decide(run: Run, draft: Release, notes: list[str], held: list[str]) -> Outcome:
@@ -84,13 +79,9 @@ def decide(run: Run, draft: Release, notes: list[str], held: list[str]) -> Outco
             f"Its --as-of, {as_of:%Y-%m-%d %H:%M}, is before the published release's {horizon:%Y-%m-%d %H:%M}."
         ]
         draft.promotable = False
-    same = {"parent", "vectors", "ids", "held"}
+    run.workspace.remember()  # before the commit: a run that dies just after it has left word of its inputs and tables
     for earlier in releases.all_releases(run.workspace) if draft.held else ():
-        twins = [
-            (each.model_dump(include=same), each.data.fingerprint, [m.folder for m in each.models.values()])
-            for each in (draft, earlier)
-        ]
-        if twins[0] == twins[1] and releases.state(manifest, earlier) == "held":
+        if _substance(earlier) == _substance(draft) and releases.state(manifest, earlier) == "held":
             return Outcome(status="held", release=earlier)
     return Outcome(status="held" if draft.held else "published", release=publish(run, draft))
 

@@ -20,6 +20,7 @@ from sidflow.lib.encoder.ngrams import bags, random_vectors
 
 DETAILS_WEIGHT = 0.5  # of an item's other attributes, against its title
 ID_WEIGHT = 0.3  # of the vector that an item learns from its events
+UNKNOWN_WEIGHT = 0.25  # a feature with no learned vector still matches itself, but is mostly noise
 CHUNK = 4096
 
 
@@ -70,7 +71,9 @@ def new_vocabulary(documents: Documents, learned_ids: pa.Array, most: int) -> Vo
     counted = counted[: most - len(ids)]
     keys, first = np.unique(np.concatenate([counted["key"].to_numpy(), ids]), return_index=True)
     texts = np.append(np.concatenate([counted["texts_sum"].to_numpy(), np.ones(len(ids))])[first], 1)
-    return Vocabulary(keys, (np.log((len(documents.ids) + 1) / (texts + 1)) + 0.5).astype(np.float32))
+    idf = (np.log((len(documents.ids) + 1) / (texts + 1)) + 0.5).astype(np.float32)
+    idf[-1] *= UNKNOWN_WEIGHT
+    return Vocabulary(keys, idf)
 
 
 @dataclass

@@ -110,8 +110,10 @@ def _validator(
 
 
 def _default_width(documents: Documents, items: int) -> int:
-    """Matching words through random vectors takes more dimensions the more items there are to tell apart."""
-    return 128 if not documents.has_text()[:items].any() else 256 if items < 5000 else 512
+    """Matching words takes more dimensions the more items there are to tell apart, until memory counts for more."""
+    if not documents.has_text()[:items].any():
+        return 128
+    return 256 if items < 5000 else 768 if 20_000 <= items < 100_000 else 512
 
 
 def fit_encoder(
@@ -128,7 +130,7 @@ def fit_encoder(
     torch.manual_seed(seed)
     dssm, items, ids = config.model == "dssm", examples.item_count, examples.documents.ids[: examples.item_count]
     size, extra = (1024, 256) if dssm else (64, 0)
-    epochs = (5 if dssm else 1) if config.epochs is None else config.epochs
+    epochs = (4 if dssm else 1) if config.epochs is None else config.epochs
     pairs = 2 * max(len(examples.left), items) if dssm else len(examples.left)
     steps = -(-min(config.max_steps, -(-epochs * pairs // size)) // processes)
     if dssm:
@@ -150,7 +152,7 @@ def fit_encoder(
         bags = _BagTower(vocabulary, vectors, documents).to(best_device())
         model = _TwoTowers(bags, bags.forward)
         # With no text to keep matching, ids can move as far as they need.
-        rate = (config.learning_rate or (0.15 if documents.has_text()[:items].any() else 1.0)) / (3 if warm else 1)
+        rate = (config.learning_rate or (0.2 if documents.has_text()[:items].any() else 1.0)) / (3 if warm else 1)
         groups = [{"params": [bags.vectors.weight], "lr": rate}, {"params": [bags.gains.weight], "lr": rate / 3}]
         optimizer = RowAdagrad(groups)
     else:
@@ -164,7 +166,7 @@ def fit_encoder(
 
     history = History()
     if steps and len(examples.left):
-        rounds = min(steps, 5 if dssm else 3)
+        rounds = min(steps, 4 if dssm else 3)
         batches = examples.batches(size, extra, np.random.default_rng([seed, rank]))
         validate = _validator(model, left[usable], targets[usable], items, 100_000 if dssm else 5000)
         schedule = Schedule(rounds, -(-steps // rounds))

@@ -19,10 +19,6 @@ def ndcg(ranks: Array, k: int) -> Array:
     return np.where(ranks <= k, 1 / np.log2(ranks + 1), 0)
 
 
-def mrr(ranks: Array, k: int) -> Array:
-    return np.where(ranks <= k, 1 / ranks, 0)
-
-
 def mean_by(values: Array, groups: Array) -> Array:
     """One mean for each group, such as a query with several relevant items."""
     _, numbers = np.unique(groups, return_inverse=True)

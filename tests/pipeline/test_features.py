@@ -14,7 +14,7 @@ TRAINING = ("pairs", "neighbours", "item_stats", "histories")
 def features(site, events, *settings, **inputs):
     pd.DataFrame(events).to_csv(site.folder / "events.csv", index=False)
     made = site.run(
-        *settings, flow=lambda run: build_features(run, ingest(run)), events=site.folder / "events.csv", **inputs
+        *settings, flow=lambda run: build_features(run, ingest(run, True)), events=site.folder / "events.csv", **inputs
     )
     return made, {
         name: store.read_table(site.workspace().at(made.folder, name)).to_pylist() for name in (*TRAINING, "validation")

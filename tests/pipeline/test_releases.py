@@ -6,6 +6,7 @@ import threading
 from datetime import datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import mlflow
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -168,7 +169,9 @@ def test_input_that_does_not_fit_stops_the_first_run(site):
     with pytest.raises(InputError, match=r"100.0%.*catalog lacks"):
         site.run_vectors(range(20), events=site.folder / "log.csv")
     with pytest.raises(InputError, match="timestamp=wen"):
-        site.run("inputs.columns.timestamp=wen")
+        site.run("inputs.columns.timestamp=wen", events=site.folder / "log.csv")
+    write_log(site.folder / "right.csv", [20])
+    assert site.run_vectors(range(20), events=site.folder / "right.csv").release.data.events == 20
 
 
 def test_a_loss_of_traffic_is_held_and_an_earlier_as_of_never_replaces(site, cli):
@@ -187,6 +190,7 @@ def test_traffic_that_ebbs_over_weeks_counts_and_a_spike_does_not():
 
 def test_pruning_spares_the_last_two_the_pinned_and_the_ledger(site, cli):
     site.run_vectors(range(100), "storage.keep_releases=2")
+    (own := site.home / "data/2024-01-01-users-own").mkdir()
     cli("pin", 1, "--home", site.home)
     site.run_vectors(range(101), "refit=always")
     gone = site.sids()["i100"]
@@ -202,6 +206,7 @@ def test_pruning_spares_the_last_two_the_pinned_and_the_ledger(site, cli):
     )
     site.run_vectors(range(101))
     assert site.sids()["i100"] == gone
+    assert own.exists()
 
 
 def test_export_gives_the_changes_since_a_release(site, cli):
@@ -256,6 +261,9 @@ def test_a_workspace_of_format_1_opens_whole_and_goes_on(site, cli):
     expected = json.loads((ROOT / "tests/fixtures/format-1.json").read_text())
     assert [release.number for release in releases.all_releases(site.workspace())] == [1, 2]
     assert site.sids() == expected
+    stored = {name: mlflow.pyfunc.load_model(str(site.home / "models" / name)) for name in ("tokenizer", "encoder")}
+    assert stored["tokenizer"].predict({"item_id": list(expected)})["sid"].tolist() == list(expected.values())
+    assert len(stored["encoder"].predict({"query": ["kettle"]})["item_ids"][0]) == 10
     (site.folder / "items.csv").write_text(
         (site.home / "inputs/items.csv").read_text() + '"new","Vorke steel kettle 5, red","Vorke","Kitchen > kettle"\n'
     )

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from playwright.sync_api import expect
 
 from servers import background, free_port, listening, wait_until
 from support import SIDFLOW, Site, command
@@ -58,11 +59,31 @@ def test_a_champion_serves_over_http_with_null_and_empty_lists(demo):
             request = urllib.request.Request(
                 f"http://127.0.0.1:{port}/invocations", body, {"Content-Type": "application/json"}
             )
-            assert [len(row["item_ids"]) for row in json.load(urllib.request.urlopen(request))["predictions"]] == [
-                3,
-                0,
-                1,
-            ]
+            answers = json.load(urllib.request.urlopen(request))["predictions"]
+            assert [len(row["item_ids"]) for row in answers] == [3, 0, 1]
+
+
+def start_from_the_form(page, prefect):
+    page.goto(f"{prefect}/deployments")
+    expect(page.get_by_role("row").filter(has_text="daily")).to_contain_text("03:00", timeout=30_000)
+    page.get_by_role("row").filter(has_text="sids").get_by_role("button", name="Open menu").click()
+    page.get_by_role("menuitem", name="Custom Run").click()
+    page.get_by_label("Run Name").fill("from-the-form")
+    page.get_by_label("Max Changed").fill("0.9")
+    page.get_by_role("button", name="Submit").click()
+
+    def finished():
+        query = urllib.request.Request(f"{prefect}/api/flow_runs/filter", b"{}", {"Content-Type": "application/json"})
+        runs = json.load(urllib.request.urlopen(query))
+        return next((run for run in runs if run["name"] == "from-the-form" and run["end_time"]), None)
+
+    run = wait_until(finished)
+    assert (run["state_name"], run["parameters"]["config"]["drift"]["max_changed"]) == ("Completed", 0.9)
+    page.goto(f"{prefect}/runs/flow-run/{run['id']}")
+    page.get_by_role("tab", name="Artifacts").click()
+    page.get_by_text("sidflow-summary").first.click()
+    expect(page.locator("main")).to_contain_text("Published release 2.", timeout=30_000)
+    expect(page.locator("main")).to_contain_text("No hourglass")
 
 
 def test_a_flow_started_from_the_form_finishes_and_its_version_is_in_mlflow(demo, page):
@@ -78,7 +99,9 @@ def test_a_flow_started_from_the_form_finishes_and_its_version_is_in_mlflow(demo
                 link.laddr.ip for child in children for link in child.net_connections() if link.status == "LISTEN"
             }
             assert addresses == {"127.0.0.1"}
-            page.set_default_timeout(30_000)
+            start_from_the_form(page, urls["prefect"])
+            page.goto(f"{urls['mlflow']}/#/models/sidflow-tokenizer")
+            expect(page.get_by_role("row").filter(has_text="Version 2")).to_contain_text("champion", timeout=30_000)
         finally:
             up.send_signal(signal.SIGINT)
             status = up.wait(60)

@@ -1,0 +1,31 @@
+import re
+import runpy
+import shlex
+
+import pytest
+
+from sidflow.config import Config, assignments
+from sidflow.flows.cli import parser
+from sidflow.lib.settings import validated
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_configuration_page_is_current():
+    assert (ROOT / "docs/configuration.md").read_text() == runpy.run_path(str(ROOT / "docs/generate.py"))["page"]()
+
+
+def test_every_command_in_the_docs_parses_with_its_settings():
+    text = "\n".join(page.read_text() for page in PAGES).replace("\\\n", " ")
+    commands = re.findall(r"^sidflow (.*)$", text, re.MULTILINE)
+    assert len(commands) > 15
+    for line in commands:
+        options = parser().parse_args(shlex.split(line, comments=True))
+        validated(Config, assignments(getattr(options, "set", [])))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"]\((?!http)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
