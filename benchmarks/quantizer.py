@@ -203,6 +203,8 @@ def options(data):
             ("beam of 8", ResidualQuantizer, {"beam": 8}),
             ("RQ-VAE", RQVAE, {}),
         ):
+            if balance and more:
+                continue  # a beam turns balance off
             seconds, model = timed(kind(sizes, balance, **more).fit, x)
             results = {name: model.encode(x)}
             if name == "k-means":

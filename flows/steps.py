@@ -1,5 +1,6 @@
 """What every flow does with Prefect: make tasks of its steps, open the workspace, and report."""
 
+import errno
 import logging
 import os
 from collections.abc import Callable
@@ -7,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 from sidflow.config import Config
 from sidflow.environment import turn_off_telemetry
-from sidflow.lib.errors import InputError
+from sidflow.lib.errors import InputError, is_from_a_service
 from sidflow.run import Run
 from sidflow.tasks.notify import notify
 from sidflow.tasks.outcome import HeldError, Outcome, describe, markdown, outcome_lines
@@ -20,9 +21,9 @@ Result = TypeVar("Result")
 def _worth_retrying(_task: Any, _run: Any, state: Any) -> bool:
     """A lost connection may come back; bad input and a full disk will not mend themselves in seconds."""
     error = state.data
-    return (
-        isinstance(error, OSError) and not isinstance(error, FileNotFoundError | PermissionError) and error.errno != 28
-    )
+    if isinstance(error, OSError):
+        return error.errno not in (errno.ENOENT, errno.EACCES, errno.ENOSPC)
+    return is_from_a_service(error)
 
 
 def step(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

@@ -25,3 +25,5 @@ def turn_off_telemetry() -> None:
         os.environ.setdefault(name, value)
     # Tables cross into Spark as Arrow, never as pandas.
     warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
+    # The models check their own input, so there is no schema for an example to try.
+    warnings.filterwarnings("ignore", ".*An input example was not provided")

@@ -103,8 +103,10 @@ def fetch(location: str, target: Path, encoding: str | None = None, text: bool =
         with _open(location) as stream:
             head = stream.read(DETECTION_BYTES)
         likely = ["utf_8", "utf_16", "cp1252", "latin_1"]
-        match = from_bytes(head if len(head) < DETECTION_BYTES else b"", cp_isolation=likely).best()
-        if match is None:
+        matches = from_bytes(head if len(head) < DETECTION_BYTES else b"", threshold=100, cp_isolation=likely)
+        # Bytes are hardly ever valid UTF-8 by chance, however odd the text looks.
+        match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
+        if match is None or (match.encoding not in ("utf_8", "utf_16") and match.chaos > 0.2):
             raise InputError(f"Cannot tell the encoding of {location}. {cure}")
         encoding = match.encoding
     try:

@@ -61,6 +61,8 @@ class Records:
 
     def required(self, name: str, mapping: Mapping[str, str]) -> str:
         sql = self.identifier(name, mapping)
+        if not self.columns:
+            raise InputError(f"{self.source} is empty, or is not {self.format.upper()}.")
         if sql is None:
             raise InputError(
                 f"{self.source} has no column {mapping.get(name, name)!r}. Its columns are "

@@ -69,7 +69,7 @@ class _BagTower(nn.Module):
         # Looking each feature up once keeps its gradient to one row.
         features = torch.from_numpy(np.flatnonzero(used)).to(device)
         places = torch.from_numpy((used.cumsum() - 1)[bags.indices]).to(device)
-        weights = torch.from_numpy(bags.data).to(device) * self.gains(features)[:, 0].exp()[places]
+        weights = torch.from_numpy(bags.data).to(device) * self.gains(features)[:, 0].exp().index_select(0, places)
         starts = torch.from_numpy(bags.indptr[:-1]).to(device, torch.long)
         sums = functional.embedding_bag(places, self.vectors(features), starts, mode="sum", per_sample_weights=weights)
         return functional.normalize(sums)

@@ -190,7 +190,7 @@ class Clusters:
         weights[:, 1] = (counts / np.maximum(counts - 1, 1)) ** power
         labels, listed = np.empty_like(batch.labels), min(places or SHORTLIST, self.active)
         self.score(
-            batch, min(places, self.active), lambda *rows: _choose(*rows, batch, listed, weights, self.prices, labels)
+            batch, min(places, self.active), lambda a, b: _choose(a, b, batch, listed, weights, self.prices, labels)
         )
         _add_errors(labels, batch.errors, self.local.errors)
         return labels

@@ -23,7 +23,9 @@ class QuantizerConfig(Settings):
     balance: bool = Field(True, description="Put a price on each code, so that all hold about as many items.")
     slack: float = Field(0, ge=0, description="How far a balanced code's size may be from the mean, as a share of it.")
     normalize: bool = Field(False, description="Scale each residual to unit length before the next level.")
-    beam: int = Field(1, ge=1, le=64, description="Paths kept at each level when encoding. 1 is greedy.")
+    beam: int = Field(
+        1, ge=1, le=64, description="Paths kept at each level when encoding. More than 1 turns balance off."
+    )
     precision: Literal["auto", "float"] = Field(
         "auto", description="`auto` multiplies in int8 where the processor can. Codes are exact either way."
     )

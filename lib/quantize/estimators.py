@@ -78,7 +78,7 @@ class ResidualQuantizer:
         vectors, config = as_vectors(x), self.config
         if not team.total(np.array([vectors.shape[0]]))[0]:
             raise InputError("There are no vectors to fit on.")
-        slack = config.slack if config.balance else None
+        slack = config.slack if config.balance and config.beam == 1 else None
         levels: list[Level] = []
         residuals = None
         for number, size in enumerate(progress(self.sizes, "codebooks") if len(self.sizes) > 1 else self.sizes):
@@ -106,7 +106,7 @@ class ResidualQuantizer:
         codes, known = np.empty((len(block), len(self.sizes)), np.int32), len(self.sizes)
         if config.beam > 1:
             check_finite(block, first_row)
-            codes[:] = beam_search(block, self.levels, config.beam)[0][:, 0]
+            codes[:] = beam_search(block, self.centroids, config.beam)[0][:, 0]
         elif config.device != "cpu":
             from sidflow.lib.quantize import cuda
 
@@ -147,14 +147,11 @@ class ResidualQuantizer:
 
         With `first`, only paths that begin with each row's given code.
         """
-        levels = [
-            Level(level.centroids * np.float32(gain), np.zeros_like(level.prices))
-            for level, gain in zip(self.levels, self.gains, strict=True)
-        ]
+        levels = [centroids * np.float32(gain) for centroids, gain in zip(self.centroids, self.gains, strict=True)]
         width = max(4, count // 8) if count < np.prod(self.sizes[first is not None :], dtype=float) else count
         if first is None:
             return beam_search(x, levels, width, count)
-        rest, errors = beam_search(x.astype(np.float64) - levels[0].centroids[first], levels[1:], width, count)
+        rest, errors = beam_search(x.astype(np.float64) - levels[0][first], levels[1:], width, count)
         return np.concatenate([np.broadcast_to(first[:, None, None], (*rest.shape[:2], 1)), rest], axis=2), errors
 
     def _partial_sums(self, codes: Array) -> Iterator[Array]:

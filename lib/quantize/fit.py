@@ -69,6 +69,10 @@ class _Fit:
             savings.append(relocate(self.clusters, share, next(self.seeds), by_count, self.least_saving))
         return sum(savings[1:])
 
+    def rounding_matters(self) -> bool:
+        shard = self.clusters.shard
+        return bool(shard.int8 and shard.rounding_error > ROUNDING_SHARE * self.clusters.mean_error())
+
     def finish(self) -> None:
         clusters = self.clusters
         for _ in range(2):
@@ -95,17 +99,8 @@ class _Fit:
         balancer.settle()
 
 
-def fit_level(
-    vectors: Vectors, size: int, slack: float | None, seed: int, int8: bool, team: Team, start: Array | None = None
-) -> Level:
-    """Fit `size` centroids, from nothing or from `start`. With `slack`, prices even out their sizes."""
-    int8 = int8 and int8_suits(vectors.shape[1])
-    fit = _Fit(
-        Clusters(Shard(vectors, int8, seed, team), size, team),
-        seed,
-        slack is not None and slack < 0.5,
-        start is not None,
-    )
+def _fit_shard(fit: _Fit, slack: float | None, start: Array | None) -> Level | None:
+    """None as soon as int8's rounding proves to matter."""
     clusters, (origin, unit) = fit.clusters, fit.clusters.shard.frame
     if start is None:
         fit.grow()
@@ -113,12 +108,25 @@ def fit_level(
         clusters.start_from((start - origin) / unit)
         clusters.sweep(1, 1, eagerness=0)
     clusters.sweep(1, 8, eagerness=EAGERNESS)
-    if int8 and clusters.shard.rounding_error > ROUNDING_SHARE * clusters.mean_error():
-        del fit, clusters
-        return fit_level(vectors, size, slack, seed, False, team, start)
-    if slack is None or size == 1:
+    if fit.rounding_matters():
+        return None
+    errors = clusters.errors()
+    fit.well_placed &= errors.max() < 8 * errors.mean()  # the sample may have missed an outlier
+    if slack is None or clusters.size == 1:
         fit.finish()
     else:
         fit.finish_balanced(slack)
+    if fit.rounding_matters():
+        return None
     centroids = clusters.means.astype(np.float64) * unit + origin
     return Level(centroids.astype(np.float32), clusters.prices.astype(np.float64) * unit**2)
+
+
+def fit_level(
+    vectors: Vectors, size: int, slack: float | None, seed: int, int8: bool, team: Team, start: Array | None = None
+) -> Level:
+    """Fit `size` centroids, from nothing or from `start`. With `slack`, prices even out their sizes."""
+    clusters = Clusters(Shard(vectors, int8 and int8_suits(vectors.shape[1]), seed, team), size, team)
+    level = _fit_shard(_Fit(clusters, seed, slack is not None and slack < 0.5, start is not None), slack, start)
+    del clusters
+    return level or fit_level(vectors, size, slack, seed, False, team, start)

@@ -95,6 +95,10 @@ class Balancer:
         allowed = np.where(prices == 0, np.clip(relative, -self.slack, self.slack), np.sign(prices) * self.slack)
         return np.asarray(relative - allowed)
 
+    def _imbalance(self, excess: Array) -> float:
+        """Within a band most clusters have no excess, and a plain mean would hide the few that do."""
+        return float(np.sqrt(np.mean(excess**2)) if self.slack else np.abs(excess).mean())
+
     def _moved(self, prices: Array, changes: Array) -> Array:
         moved = (prices + changes).astype(np.float32)
         return np.where((moved * prices < 0) & (self.slack > 0), np.float32(0), moved)
@@ -149,7 +153,7 @@ class Balancer:
         in_parallel(_least_gaps, len(clusters.packed.panels), work, batch, sample, clusters.packed, gaps)
         ranks = np.clip(-excess / 2 * sample / clusters.size - 1, 0, GAPS - 1).astype(int)
         near, costs = batch.near[:sample], batch.costs[:sample]
-        leads = costs[:, min(2, clusters.size - 1)] - costs[:, 0]
+        leads = costs[:, 1] - costs[:, 0]
         return self._mean_by_cluster(everyone, gaps[ranks, everyone]), self._mean_by_cluster(near[:, 0], leads)
 
     def _search(self, precise: bool) -> Array:
@@ -162,20 +166,21 @@ class Balancer:
             in_parallel(_precise_costs, len(block), 400 * block.size, *arguments)
         return self._excess(self._sizes(np.zeros_like(clusters.prices)), clusters.prices)
 
-    def _tune(self, excess: Array, steps: int, tolerance: float) -> None:
+    def _tune(self, excess: Array, steps: int, tolerance: float, trust: float) -> None:
         """Each price has its own rate, which grows while its cluster errs to one side and halves on overshoot."""
         fall, rise = self._reach(excess)
+        rise *= trust
         start = prices = best = self.clusters.prices.copy()
         rates, least = (
             np.where(excess < 0, np.minimum(fall, 4 * rise), rise) / 2,
-            np.abs(excess).mean(),
+            self._imbalance(excess),
         )
         for _ in range(steps):
             prices = self._moved(prices, rates * np.clip(excess, -1, 1))
             prices = np.clip(prices, start - fall, start + rise).astype(np.float32)
             previous, excess = excess, self._excess(self._sizes(prices - start), prices)
-            if np.abs(excess).mean() <= 1.02 * least:
-                best, least = prices, min(least, np.abs(excess).mean())
+            if self._imbalance(excess) <= 1.02 * least:
+                best, least = prices, min(least, self._imbalance(excess))
             if least <= tolerance:
                 break
             rates *= np.where(excess * previous < 0, 0.5, np.where(excess * previous > 0, 1.5, 1))
@@ -190,13 +195,13 @@ class Balancer:
         for _ in range(rounds):
             # The original vectors cost more to read, and help only once the rest of the imbalance is gone.
             excess = self._search(precise and least < 0.08)
-            imbalance = np.abs(excess).mean()
+            imbalance = self._imbalance(excess)
             failures = 0 if imbalance < 0.95 * least else failures + 1
             if imbalance < least:
                 best, least = clusters.prices.copy(), imbalance
             if imbalance <= tolerance or failures == 3:
                 break
-            self._tune(excess, 12, tolerance)
+            self._tune(excess, 12, tolerance, 0.5**failures)
             if imbalance <= 2 * tolerance:  # the step was short, so the shortlists told the truth
                 return
         clusters.set_prices(best)

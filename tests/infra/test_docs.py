@@ -18,11 +18,22 @@ def test_the_configuration_page_is_current():
 
 def test_every_command_in_the_docs_parses_with_its_settings():
     text = "\n".join(page.read_text() for page in PAGES).replace("\\\n", " ")
-    commands = re.findall(r"^sidflow (.*)$", text, re.MULTILINE)
+    commands = re.findall(r"^sidflow (.*)$", "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)), re.MULTILINE)
     assert len(commands) > 15
     for line in commands:
         options = parser().parse_args(shlex.split(line, comments=True))
         validated(Config, assignments(getattr(options, "set", [])))
+
+
+def python_examples(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def test_the_quantiser_examples_run():
+    for example in python_examples("docs/quantizers.md"):
+        names = {}
+        exec(example, names)
+        assert names["rq"].encode(names["x"]).shape == (len(names["x"]), 3)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

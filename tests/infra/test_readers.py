@@ -60,6 +60,11 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(read, variant):
     assert (rows, reading.rejected) == (EXPECTED, {})
 
 
+def test_odd_text_does_not_make_utf_8_pass_for_another_encoding(read):
+    query = "\x1b[32mKöln\x1b[0m"
+    assert read(f"item_id,query\n1,{query}\n", show=["query"])[0] == [(query,)]
+
+
 def test_gzip_and_awkward_names_and_quoted_line_breaks(read):
     assert read(gzip.compress(CLEAN.encode()), "day [1] it's *.CSV.gz")[0] == EXPECTED
     assert read('item_id,query\n1,"a\nb"\n2,c\n', show=("query", "row"))[0] == [("a\nb", 1), ("c", 2)]

@@ -67,6 +67,13 @@ def test_a_vector_depends_neither_on_its_batch_nor_on_saving(items, tmp_path):
     np.testing.assert_array_equal(Encoder.load(tmp_path).items(items[3:4]), encoder.items(items)[3:4])
 
 
+def test_training_twice_gives_the_same_vectors():
+    from sidflow.lib.shop import generate_shop
+
+    items = generate_shop(items=1500, searches=10).items
+    np.testing.assert_array_equal(trained(items).items(items), trained(items).items(items))
+
+
 def test_prices_links_and_ids_are_not_read_as_text():
     row = {
         "item_id": "a",
