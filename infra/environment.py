@@ -5,6 +5,7 @@ import warnings
 
 QUIET = {
     "DO_NOT_TRACK": "1",
+    "GIT_PYTHON_REFRESH": "quiet",  # MLflow looks for git, and needs none
     "GX_ANALYTICS_ENABLED": "false",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_DISABLE_UPDATE_CHECK": "1",

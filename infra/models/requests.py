@@ -45,7 +45,9 @@ class Request:
         return len(self.frame)
 
     def _values(self, column: str) -> list[Any]:
-        return self.frame[column].tolist() if column in self.frame else [None] * len(self)
+        values = self.frame[column].tolist() if column in self.frame else [None] * len(self)
+        # MLflow's server wraps each value of an `inputs` row in an array.
+        return [value.item() if isinstance(value, np.ndarray) and not value.ndim else value for value in values]
 
     def texts(self, column: str) -> list[str | None]:
         """A whole number reads the same whether pandas held it as an integer or, beside a gap, as a float."""

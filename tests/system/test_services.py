@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import sysconfig
 import urllib.request
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import pytest
 from playwright.sync_api import expect
 
 from servers import background, free_port, listening, wait_until
-from support import SIDFLOW, Site, command
+from support import ROOT, SIDFLOW, Site, command
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +29,24 @@ def test_the_demo_publishes_and_a_new_process_gets_the_same_ids(demo):
     assert command("status", "--home", demo.home)["models"] == demo.answer["models"]
     sids = demo.sids()
     assert demo.model("tokenizer").predict({"item_id": list(sids)})["sid"].tolist() == list(sids.values())
+
+
+def test_a_champion_loads_from_its_own_wheel_where_sidflow_is_not_installed(demo):
+    (demo.folder / "sidflow").mkdir()  # as where the repository was cloned
+    script = f"""
+import sys
+import sysconfig
+sys.path.append({sysconfig.get_path("purelib")!r})  # the libraries, without the hook that installs sidflow
+import mlflow
+mlflow.set_tracking_uri("sqlite:///{demo.home}/mlflow.db")
+print(mlflow.pyfunc.load_model("models:/sidflow-tokenizer@champion").predict({{"item_id": ["P000001"]}})["sid"][0])
+assert not sys.modules["sidflow"].__file__.startswith({str(ROOT)!r})
+assert not {{"prefect", "torch"}} & set(sys.modules)
+"""
+    assert (
+        subprocess.check_output([sys.executable, "-Sc", script], cwd=demo.folder, text=True).strip()
+        == demo.sids()["P000001"]
+    )
 
 
 def test_a_champion_serves_over_http_with_null_and_empty_lists(demo):
@@ -52,15 +71,18 @@ def test_a_champion_serves_over_http_with_null_and_empty_lists(demo):
         {"query": "tent", "candidates": []},
         {"query": "tent", "candidates": ["P000001"]},
     ]
+
+    def post(body):
+        url, kind = f"http://127.0.0.1:{port}/invocations", {"Content-Type": "application/json"}
+        return json.load(urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), kind)))
+
     with background(serve, demo.folder / "serve.log", env=environment):
         wait_until(lambda: listening(port))
         for form in "dataframe_records", "inputs":
-            body = json.dumps({form: rows, "params": {"k": 3}}).encode()
-            request = urllib.request.Request(
-                f"http://127.0.0.1:{port}/invocations", body, {"Content-Type": "application/json"}
-            )
-            answers = json.load(urllib.request.urlopen(request))["predictions"]
-            assert [len(row["item_ids"]) for row in answers] == [3, 0, 1]
+            assert [len(row["item_ids"]) for row in post({form: rows, "params": {"k": 3}})["predictions"]] == [3, 0, 1]
+        with pytest.raises(urllib.error.HTTPError, match="400") as refusal:
+            post({"dataframe_records": [{"qery": "tent"}]})
+        assert "Did you mean `query`?" in refusal.value.read().decode()
 
 
 def start_from_the_form(page, prefect):
