@@ -6,10 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from common import BEST_BUY_COLUMNS, SIDFLOW, champion, row, run_parts, sidflow, timed
+from sklearn.feature_extraction.text import CountVectorizer
 from titles import MODEL
 
 from sidflow.lib.evaluation.ranking import mean_by, recall, target_ranks
+from sidflow.lib.text import normalize
 
 
 def _read(path):
@@ -96,6 +99,32 @@ def homedepot_transformer(data):
     _homedepot(data, f"--set=encoder.model={MODEL}")
 
 
+def homedepot_bm25(data):
+    """Over the same normalised words, with k1 and b chosen on the training queries."""
+    items, texts = _read(data / "homedepot/items.csv"), CountVectorizer(token_pattern=r"[^\W\d]+|\d+")
+    counts = texts.fit_transform(normalize(pa.array(items["title"])).to_pylist()).astype(np.float32).tocoo()
+    lengths, holders = np.asarray(counts.sum(1))[:, 0], np.bincount(counts.col)
+    idf = np.log(1 + (len(items) - holders + 0.5) / (holders + 0.5))
+
+    def recalls(pairs, k1, b):
+        weights, queries = counts.copy(), pairs["query"].unique()
+        weights.data = (
+            idf[counts.col] * counts.data / (counts.data + k1 * (1 - b + b * lengths[counts.row] / lengths.mean()))
+        )
+        scores = (texts.transform(normalize(pa.array(queries)).to_pylist()) @ weights.T).astype(np.float32).toarray()
+        best = np.argpartition(-scores, 100, axis=1)[:, :100]
+        best = np.take_along_axis(best, np.argsort(-np.take_along_axis(scores, best, 1), axis=1), 1)
+        return _recalls(items["item_id"].to_numpy()[best], pairs, queries)
+
+    training = _read(data / "homedepot/events.csv")
+    training = training[training["query"].isin(training["query"].unique()[::10])]
+    settings = max(
+        ((k1, b) for k1 in (0.6, 1.2) for b in (0.3, 0.75, 1)), key=lambda pair: sum(recalls(training, *pair))
+    )
+    row("Recall@10", "Recall@100", "k1, b")
+    row(*recalls(_read(data / "homedepot/test.csv"), *settings), settings)
+
+
 def standalone(data):
     rng = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as name:
@@ -119,4 +148,4 @@ def standalone(data):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, bestbuy, homedepot, homedepot_transformer, other_logs, standalone)
+    run_parts(__doc__, bestbuy, homedepot, homedepot_transformer, homedepot_bm25, other_logs, standalone)

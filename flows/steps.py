@@ -1,6 +1,7 @@
 """What every flow does with Prefect: make tasks of its steps, open the workspace, and report."""
 
 import errno
+import json
 import logging
 import os
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from sidflow.tasks.notify import notify
 from sidflow.tasks.outcome import HeldError, Outcome, describe, markdown, outcome_lines
 from sidflow.workspace import Workspace, default_home
 
+WORKER_SETTINGS = "SIDFLOW_WORKER_SETTINGS"  # what `sidflow up` was given with --config and --set
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
@@ -61,7 +63,7 @@ def run_flow(home: str, config: Config, work: Callable[[Run], Outcome]) -> dict[
         )
     # The UI's form sends every default, and those must not override what the workspace remembers.
     stated = config.model_dump(exclude_defaults=True) if deployment.id else config.model_dump(exclude_unset=True)
-    with Run(Workspace(home, stated)) as run:
+    with Run(Workspace(home, json.loads(os.environ.get(WORKER_SETTINGS, "{}")), stated)) as run:
         outcome = work(run)
     lines = outcome_lines(run.workspace, outcome)
     create_markdown_artifact(markdown(lines, outcome.release), key="sidflow-summary", description="What the run did")

@@ -71,7 +71,7 @@ def _substance(release: Release) -> tuple[object, ...]:
 def decide(run: Run, draft: Release, notes: list[str], held: list[str]) -> Outcome:
     """Publish the draft, or hold it for its own reasons, for `held`, or for the state of the workspace."""
     manifest, as_of = releases.read_manifest(run.workspace), draft.data.as_of
-    draft.notes, draft.held = notes + draft.notes, held + draft.held
+    draft = draft.model_copy(update={"notes": notes + draft.notes, "held": held + draft.held})
     if manifest.frozen:
         draft.held.append("The workspace was rolled back, and every release is held until one is promoted.")
     if manifest.release and as_of and (horizon := manifest.release.data.horizon) and as_of < horizon:

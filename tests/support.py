@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -83,3 +84,7 @@ def program(name):
     if path is None:
         (pytest.fail if os.environ.get("SIDFLOW_TEST_EVERYTHING") else pytest.skip)(f"{name} is not installed")
     return path
+
+
+def python_examples(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

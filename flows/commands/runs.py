@@ -12,7 +12,8 @@ from contextlib import suppress
 from sidflow import registry, releases, services
 from sidflow.config import Config
 from sidflow.flows.commands import Answer
-from sidflow.flows.commands.options import open_workspace, stated_columns
+from sidflow.flows.commands.options import open_workspace, stated_columns, stated_settings
+from sidflow.flows.steps import WORKER_SETTINGS
 from sidflow.lib.errors import InputError
 from sidflow.readers.files import find_files
 from sidflow.tasks.outcome import HeldError, describe, outcome_lines
@@ -64,8 +65,7 @@ def demo(options: Namespace) -> Answer:
     workspace = open_workspace(options)
     folder, remembered = workspace.home / "demo", workspace.config.inputs
     files = {name: str(folder / f"{name}.csv") for name in ("events", "items", "users")}
-    index = releases.read_manifest(workspace).release
-    if index and remembered.events != [files["events"]]:
+    if releases.read_manifest(workspace).release and remembered.events != [files["events"]]:
         raise InputError(f"{workspace.home} holds your own data. Give the demo another workspace with --home DIR.")
     folder.mkdir(parents=True, exist_ok=True)
     for name, table in generate_shop()._asdict().items():
@@ -83,8 +83,8 @@ def demo(options: Namespace) -> Answer:
 
 def up(options: Namespace) -> Iterator[Answer]:
     workspace = open_workspace(options)
-    if options.config or options.set:
-        raise InputError(f"Scheduled runs take their settings from {workspace.home / 'config.yaml'}. Put these there.")
+    # For every run that the worker starts. Validating here makes the paths absolute.
+    os.environ[WORKER_SETTINGS] = Config.model_validate(stated_settings(options)).model_dump_json(exclude_unset=True)
     for stop in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         signal.signal(stop, signal.default_int_handler)
     logger.info("starting Prefect and MLflow; their logs are in %s", workspace.home / "logs")

@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from sidflow import store
 from sidflow.config import Events, EventType, Inputs
+from sidflow.readers import ubi
 from sidflow.readers.rejects import IGNORED, id_problem, sift
 from sidflow.readers.tables import Records, literal, open_records
 from sidflow.readers.where import condition_sql
@@ -25,8 +26,6 @@ _FLAGS = {
     "cart": ("is_cart", "is_carted", "added_to_cart"),
     "click": ("is_clicked", "is_click", "clicked", "click", "was_clicked"),
 }
-_UBI_COLUMNS = {"item_id": "event_attributes.object.object_id", "event_type": "action_name"}
-_UBI_TYPES = {"item_click": "click", "add_to_cart": "cart"}
 _TIME_FORMATS = [
     *(f"%Y-%m-%d{gap}%H:%M:%S{fraction} %z" for gap in " T" for fraction in ("", ".%f")),
     *(
@@ -72,35 +71,27 @@ def _type_from_flags(records: Records) -> str | None:
     return f"CASE {tests} ELSE '{otherwise}' END"
 
 
-def _fields(records: Records, mapping: dict[str, str]) -> tuple[dict[str, str | None], str]:
-    """The SQL for each of our columns, and for the rows that are no events."""
-    ubi = all(records.find(name) for name in _UBI_COLUMNS.values())
-    mapping = _UBI_COLUMNS | mapping if ubi else mapping
+def _fields(records: Records, mapping: dict[str, str]) -> dict[str, str | None]:
+    """The SQL for each of our columns."""
     fields = {name: records.mapped(name, mapping) for name in FIELDS}
     fields["item_id"], fields["user_id"] = records.required("item_id", mapping), records.identifier("user_id", mapping)
     fields["event_type"] = fields["event_type"] or _type_from_flags(records)
-    if not ubi:
-        return fields, "false"
-    records.notes.append("is a User Behavior Insights log; its lines that name no item are not events")
-    fields["user_id"] = f"coalesce({fields['user_id'] or 'NULL'}, {records.find('client_id') or 'NULL'})"
-    query, query_id = records.find("user_query"), records.find("query_id")
-    if query and query_id and not fields["query"]:
-        records.database.execute(
-            f"CREATE TABLE asked AS SELECT {query_id} AS id, min({query}) AS text FROM records GROUP BY id"
-        )
-        fields["query"] = f"coalesce({query}, (SELECT text FROM asked WHERE id = {query_id}))"
-    return fields, f"{fields['item_id']} IS NULL"
+    return fields
 
 
 def _select(records: Records, reading: Reading, inputs: Inputs, settings: Events) -> str:
-    fields, no_event = _fields(records, inputs.columns)
+    insights = ubi.recognises(records)
+    fields = _fields(records, ubi.COLUMNS | inputs.columns if insights else inputs.columns)
+    types: dict[str, str] = {name: name for name in get_args(EventType)}
+    types |= {name.strip().lower(): kind for name, kind in settings.types.items()}
+    if insights:
+        fields, types = ubi.completed(records, fields, types)
+    no_event = f"{fields['item_id']} IS NULL" if insights else "false"
     reading.mapped = [name for name, sql in fields.items() if sql]
     if not fields["event_type"]:
         reading.notes.append("has no event_type column, so every row counted as a click")
     if lacking := [name for name in ("user_id", "query", "timestamp") if not fields[name]]:
         reading.notes.append(f"has no {' or '.join(lacking)} column")
-    types = {name: name for name in get_args(EventType)} | (_UBI_TYPES if no_event != "false" else {})
-    types |= {name.strip().lower(): kind for name, kind in settings.types.items()}
     kinds = " ".join(f"WHEN {literal(name)} THEN '{kind}'" for name, kind in types.items())
     kept = condition_sql(settings.where, records) if settings.where else "true"
     timed = (
@@ -130,7 +121,7 @@ def _select(records: Records, reading: Reading, inputs: Inputs, settings: Events
                     coalesce(lower(trim(({fields["event_type"] or "NULL"})::VARCHAR)), 'click') AS named_type
                 FROM records
             )
-        ) {"ORDER BY row" if no_event != "false" else ""}"""
+        ) {"ORDER BY row" if insights else ""}"""
 
 
 def read_events(source: str, folder: str, inputs: Inputs, settings: Events) -> Reading:

@@ -7,7 +7,7 @@ import pytest
 from sidflow.config import Config, assignments
 from sidflow.flows.cli import parser
 from sidflow.lib.settings import validated
-from support import ROOT
+from support import ROOT, python_examples
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -23,10 +23,6 @@ def test_every_command_in_the_docs_parses_with_its_settings():
     for line in commands:
         options = parser().parse_args(shlex.split(line, comments=True))
         validated(Config, assignments(getattr(options, "set", [])))
-
-
-def python_examples(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 def test_the_quantiser_examples_run():

@@ -133,10 +133,12 @@ def test_user_behavior_insights_logs_are_read_as_they_are(read):
             "client_id": "c",
             "event_attributes": {"object": {"object_id": "B1"}},
         },
-        {"action_name": "page_exit", "query_id": "q"},
+        {"action_name": "page_exit", "query_id": "q", "query": None},
+        {"action_name": "hover", "event_attributes": {"object": {"object_id": "B2"}}},
     ]
     rows, reading = read("\n".join(map(json.dumps, lines)), "ubi.ndjson", ("item_id", "user_id", "query", "event_type"))
     assert (rows, reading.rejected) == ([("B1", "c", "lamp", "cart")], {})
+    assert "'hover' were ignored" in reading.notes[-1]
 
 
 def test_where_compares_numbers_as_numbers_and_runs_nothing_else(read):

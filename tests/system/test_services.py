@@ -14,7 +14,7 @@ import pytest
 from playwright.sync_api import expect
 
 from servers import background, free_port, listening, wait_until
-from support import ROOT, SIDFLOW, Site, command
+from support import ROOT, SIDFLOW, Site, command, python_examples
 
 
 @pytest.fixture(scope="module")
@@ -29,6 +29,12 @@ def test_the_demo_publishes_and_a_new_process_gets_the_same_ids(demo):
     assert command("status", "--home", demo.home)["models"] == demo.answer["models"]
     sids = demo.sids()
     assert demo.model("tokenizer").predict({"item_id": list(sids)})["sid"].tolist() == list(sids.values())
+
+
+def test_the_example_in_the_docs_loads_both_champions(demo):
+    (example,) = python_examples("docs/models.md")
+    script = example.replace(".sidflow", str(demo.home)) + "print(encoder.predict({'query': ['tent']}).shape)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "(1, 2)\n"
 
 
 def test_a_champion_loads_from_its_own_wheel_where_sidflow_is_not_installed(demo):
@@ -85,6 +91,11 @@ def test_a_champion_serves_over_http_with_null_and_empty_lists(demo):
         assert "Did you mean `query`?" in refusal.value.read().decode()
 
 
+def flow_runs(prefect):
+    query = urllib.request.Request(f"{prefect}/api/flow_runs/filter", b"{}", {"Content-Type": "application/json"})
+    return json.load(urllib.request.urlopen(query))
+
+
 def start_from_the_form(page, prefect):
     page.goto(f"{prefect}/deployments")
     expect(page.get_by_role("row").filter(has_text="daily")).to_contain_text("03:00", timeout=30_000)
@@ -95,9 +106,7 @@ def start_from_the_form(page, prefect):
     page.get_by_role("button", name="Submit").click()
 
     def finished():
-        query = urllib.request.Request(f"{prefect}/api/flow_runs/filter", b"{}", {"Content-Type": "application/json"})
-        runs = json.load(urllib.request.urlopen(query))
-        return next((run for run in runs if run["name"] == "from-the-form" and run["end_time"]), None)
+        return next((run for run in flow_runs(prefect) if run["name"] == "from-the-form" and run["end_time"]), None)
 
     run = wait_until(finished)
     assert (run["state_name"], run["parameters"]["config"]["drift"]["max_changed"]) == ("Completed", 0.9)
@@ -108,11 +117,24 @@ def start_from_the_form(page, prefect):
     expect(page.locator("main")).to_contain_text("No hourglass")
 
 
+def commands_use_the_running_server(demo, prefect):
+    deploy = [sys.executable, "-m", "prefect", "deploy", "--all", "--no-prompt"]
+    own_server = os.environ | {"PREFECT_API_URL": f"{prefect}/api", "PREFECT_HOME": str(demo.folder / "client")}
+    assert subprocess.check_output(deploy, cwd=ROOT, env=own_server, text=True).count("successfully created") == 2
+
+    (demo.folder / "bad.csv").write_text("sku\n1\n")
+    refusal = command("run", "sids", "--home", demo.home, "--events", demo.folder / "bad.csv", status=2)
+    assert "--column item_id=" in refusal["error"]
+    reason = command("run", "sids", "--home", demo.home, "--as-of", "2026-03-20", status=3)["held"][0]
+    assert any(reason in (run["state"]["message"] or "") for run in flow_runs(prefect))
+
+
 def test_a_flow_started_from_the_form_finishes_and_its_version_is_in_mlflow(demo, page):
     ports = free_port(), free_port()
     with (demo.home / "demo/items.csv").open("a") as catalog:
         catalog.write('"new","Acme steel kettle","Acme","Kitchen > kettle"\n')
     arguments = [SIDFLOW, "up", "--home", demo.home, "--prefect-port", ports[0], "--mlflow-port", ports[1], "--json"]
+    arguments += ["--set", "storage.keep_releases=7"]
     with background(arguments, demo.folder / "up.log", stdout=subprocess.PIPE) as up:
         try:
             urls = json.loads(up.stdout.readline())
@@ -124,6 +146,8 @@ def test_a_flow_started_from_the_form_finishes_and_its_version_is_in_mlflow(demo
             start_from_the_form(page, urls["prefect"])
             page.goto(f"{urls['mlflow']}/#/models/sidflow-tokenizer")
             expect(page.get_by_role("row").filter(has_text="Version 2")).to_contain_text("champion", timeout=30_000)
+            assert demo.workspace().config.storage.keep_releases == 7
+            commands_use_the_running_server(demo, urls["prefect"])
         finally:
             up.send_signal(signal.SIGINT)
             status = up.wait(60)
