@@ -7,9 +7,10 @@ from typing import TypeVar
 Step = TypeVar("Step")
 
 
-def progress(steps: Iterable[Step], label: str, total: int | None = None) -> Iterable[Step]:
+def progress(steps: Iterable[Step], label: str) -> Iterable[Step]:
     from tqdm import tqdm
 
-    terminal = sys.stderr.isatty()
-    interval = 0.2 if terminal else 30
-    return tqdm(steps, label, total, leave=False, delay=2 if terminal else 30, mininterval=interval, maxinterval=60)
+    if sys.stderr.isatty():
+        return tqdm(steps, label, leave=False, delay=2)
+    line = "{desc}: {n_fmt} of {total_fmt}, after {elapsed}\n"
+    return tqdm(steps, label, leave=False, delay=30, mininterval=30, maxinterval=60, bar_format=line)
