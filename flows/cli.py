@@ -13,7 +13,8 @@ from typing import Any, NoReturn
 from sidflow.flows.commands import Answer
 from sidflow.lib.errors import InputError, is_from_a_service
 
-FLOWS = ("sids", "daily")
+MODELS = ("retriever", "dhe", "ciess", "automlp")
+FLOWS = ("sids", "daily", *MODELS, "study")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -77,13 +78,24 @@ def parser() -> argparse.ArgumentParser:
     command("rollback", "workspace.rollback", "go back to the release before")
     for name, text in {"pin": "keep a generation from being pruned", "unpin": "let a generation be pruned"}.items():
         command(name, f"workspace.{name}", text).add_argument("generation", type=int)
-    exports = commands.add_parser("export", help="write the IDs to a file").add_subparsers(
+    exports = commands.add_parser("export", help="write the IDs, or fine-tuning data, to files").add_subparsers(
         metavar="WHAT", required=True
     )
     sids = command("sids", "workspace.export_sids", "write the published IDs", exports)
     sids.add_argument("--out", metavar="FILE", required=True, help="ending in .parquet, .csv or .index.json")
     sids.add_argument("--release", metavar="R", type=int, help="the IDs of this release")
     sids.add_argument("--since", metavar="R", type=int, help="only the changes since this release")
+    sft = command("sft", "workspace.export_sft", "write fine-tuning data for a language model", exports)
+    sft.add_argument("--out", metavar="DIR", required=True, help="for train.jsonl, validation.jsonl and tokens.json")
+    sft.add_argument("--release", metavar="R", type=int, help="with the IDs of this release")
+    search = command("search", "asking.search", "find items for a query")
+    search.add_argument("query")
+    search.add_argument("--user", help="for this user")
+    recommend = command("recommend", "asking.recommend", "recommend items to a user")
+    recommend.add_argument("user")
+    recommend.add_argument("--model", choices=MODELS, help="default: the retriever, or else any that is published")
+    for asking in search, recommend:
+        asking.add_argument("-k", "--k", type=int, default=10, help="the number of items (default: 10)")
 
     tokenize = command("tokenize", "standalone.tokenize", "give IDs to vectors that you already have", home=False)
     tokenize.add_argument("vectors", help=".npy, or Parquet with item_id and embedding")
@@ -91,6 +103,7 @@ def parser() -> argparse.ArgumentParser:
     tokenize.add_argument("--ids", metavar="FILE", help="one id a line, or a table with item_id (default: row numbers)")
     tokenize.add_argument("--sizes", type=_sizes, help="codes at each level, such as 256,256,256")
     tokenize.add_argument("--state", metavar="DIR", help="keep codebooks and IDs, so that a later call moves none")
+    tokenize.add_argument("--events", metavar="PATH", nargs="+", action="extend", default=[], help="a log, for ids.behaviour, ids.popularity and ids.recency")
     diagnose = command("diagnose", "standalone.diagnose", "check any table of IDs for an hourglass", home=False)
     diagnose.add_argument("sids", help="Parquet, CSV, JSON Lines, .index.json or .npy")
     diagnose.add_argument("--html", metavar="FILE", help="write the report")

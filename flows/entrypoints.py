@@ -1,37 +1,43 @@
 """The Prefect flows. `prefect.yaml` deploys them, and `sidflow run` calls them."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from sidflow.environment import turn_off_telemetry
 
 turn_off_telemetry()
 
-from prefect import flow  # noqa: E402
+from prefect import Flow  # noqa: E402
 
 from sidflow.config import Config  # noqa: E402
-from sidflow.flows.sids import publish_sids  # noqa: E402
+from sidflow.flows.publishing import publish  # noqa: E402
 from sidflow.flows.steps import run_flow  # noqa: E402
+from sidflow.flows.study import run_study  # noqa: E402
+from sidflow.run import Run  # noqa: E402
+from sidflow.tasks.outcome import Outcome  # noqa: E402
 
 DEFAULTS = Config()
 
 
-@flow(persist_result=False)
-def sids(home: str = "", config: Config = DEFAULTS) -> dict[str, Any]:
-    """Give every item a semantic ID, and publish the IDs with their models.
+def _flow(name: str, description: str, work: Callable[[Run], Outcome] | None = None) -> Flow[..., dict[str, Any]]:
+    def run(home: str = "", config: Config = DEFAULTS) -> dict[str, Any]:
+        """Run the flow.
 
-    Args:
-        home: The workspace, as an absolute path. By default, the worker's SIDFLOW_HOME.
-        config: Whatever is left at its default comes from the workspace.
-    """
-    return run_flow(home, config, publish_sids)
+        Args:
+            home: The workspace, as an absolute path. By default, the worker's SIDFLOW_HOME.
+            config: Whatever is left at its default comes from the workspace.
+        """
+        return run_flow(home, config, work or partial(publish, flow=name))
+
+    run.__name__ = run.__qualname__ = name
+    return Flow(run, name=name, description=description, persist_result=False)
 
 
-@flow(persist_result=False)
-def daily(home: str = "", config: Config = DEFAULTS) -> dict[str, Any]:
-    """Update the semantic IDs, then retrain the models.
-
-    Args:
-        home: The workspace, as an absolute path. By default, the worker's SIDFLOW_HOME.
-        config: Whatever is left at its default comes from the workspace.
-    """
-    return run_flow(home, config, publish_sids)
+sids = _flow("sids", "Give every item a semantic ID, and publish the IDs with their models.")
+daily = _flow("daily", "Update the semantic IDs, then retrain the models of `daily.models`.")
+retriever = _flow("retriever", "Retrain the generative retriever.")
+dhe = _flow("dhe", "Retrain DHE, the recommender with no embedding table.")
+ciess = _flow("ciess", "Retrain CIESS, the recommender with a size for every user and item.")
+automlp = _flow("automlp", "Retrain AutoMLP, the recommender of long- and short-term interest.")
+study = _flow("study", "Compare kinds of ID, and the hourglass's remedies, on your own log.", run_study)

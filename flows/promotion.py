@@ -1,6 +1,7 @@
 """Publishing a held release on purpose."""
 
 from sidflow import registry, releases
+from sidflow.flows.models import add_retriever, carry_models, restated
 from sidflow.flows.sids import update
 from sidflow.lib.errors import InputError
 from sidflow.records import Release
@@ -11,17 +12,24 @@ from sidflow.tasks.outcome import Outcome
 from sidflow.tasks.publish import publish, until_not_overtaken
 
 
+def _promoted(run: Run, draft: Release, parent: Release, note: str) -> Release:
+    draft.notes, draft.held, draft.baseline = [note], [], accepted_baseline(draft)
+    if "retriever" in parent.models and "retriever" not in draft.models:  # the workspace has gained one since
+        add_retriever(run, draft, parent)
+    return publish(run, draft, promoted=True)
+
+
 def _brought_up_to_date(run: Run, release: Release, parent: Release) -> Release:
     """A held generation, on the catalog that has been published since."""
     overtaken = f"Release {release.number} was overtaken by release {parent.number}"
     if reason := misfit(run, parent.data, release.generation):
         raise InputError(f"{overtaken}, and {reason}. Run again with --set refit=always.")
     draft = update(run, parent.data, release, parent)
+    if "retriever" in release.models:
+        carry_models(draft, release, ["retriever"])
     if not draft.promotable:
         raise InputError(f"{overtaken}, and cannot be brought up to date. {' '.join(draft.held)}")
-    draft.notes, draft.held = [f"{overtaken}, so its generation was brought up to date."], []
-    draft.baseline = accepted_baseline(draft)
-    return publish(run, draft, promoted=True)
+    return _promoted(run, draft, parent, f"{overtaken}, so its generation was brought up to date.")
 
 
 def _promote(run: Run, number: int) -> Outcome:
@@ -45,6 +53,11 @@ def _promote(run: Run, number: int) -> Outcome:
         releases.publish(workspace, release, promoted=True)
         workspace.write(f"releases/{number}.json", release)
         return Outcome(status="published", release=release)
+    if parent and release.generation.number == parent.generation.number and release.retrained:
+        draft = restated(parent)
+        carry_models(draft, release, release.retrained)
+        note = f"The models of release {number} were brought up to the catalog of release {parent.number}."
+        return Outcome(status="published", release=_promoted(run, draft, parent, note))
     if parent is None or release.generation.number == parent.generation.number:
         raise InputError(f"A later release has overtaken release {number}. Run the flow again to get a current one.")
     return Outcome(status="published", release=_brought_up_to_date(run, release, parent))

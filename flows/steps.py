@@ -28,7 +28,7 @@ def _worth_retrying(_task: Any, _run: Any, state: Any) -> bool:
     return is_from_a_service(error)
 
 
-def step(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def step(function: Callable[Arguments, Result], name: str = "") -> Callable[Arguments, Result]:
     """Inside a flow run, the function as a Prefect task; outside one, the function itself.
 
     Prefect's cache is off: `Workspace.step` reuses results by the content of their inputs.
@@ -42,11 +42,8 @@ def step(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         def run() -> Result:  # a closure, since Prefect would walk and copy every argument
             return function(*arguments, **options)
 
-        name, retry = (
-            function.__name__.replace("_", " "),
-            {"retries": 1, "retry_delay_seconds": 5, "retry_condition_fn": _worth_retrying},
-        )
-        return Task(run, name=name, cache_policy=NO_CACHE, persist_result=False, **cast(Any, retry))()
+        retry = {"retries": 1, "retry_delay_seconds": 5, "retry_condition_fn": _worth_retrying}
+        return Task(run, name=name or function.__name__.replace("_", " "), cache_policy=NO_CACHE, persist_result=False, **cast(Any, retry))()
 
     return call if FlowRunContext.get() else function
 
@@ -70,4 +67,4 @@ def run_flow(home: str, config: Config, work: Callable[[Run], Outcome]) -> dict[
     if outcome.status == "held":
         notify(outcome.release, lines[0])
         raise HeldError(outcome)
-    return {"status": outcome.status, **describe(run.workspace, outcome.release), "summary": lines}
+    return {"status": outcome.status, **describe(run.workspace, outcome.release), **outcome.details, "summary": lines}

@@ -13,8 +13,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 from sidflow.lib.encoder.config import EncoderConfig
 from sidflow.lib.errors import InputError
 from sidflow.lib.quantize.config import QuantizerConfig
+from sidflow.lib.recommenders.config import AutoMlpConfig, CiessConfig, DheConfig
+from sidflow.lib.retriever.config import RetrieverConfig
 from sidflow.lib.settings import Settings
 from sidflow.lib.sids.config import IdConfig
+from sidflow.lib.study.config import StudyConfig
 
 EventType = Literal["impression", "click", "cart", "purchase"]
 _SECRET = re.compile(r"(?i)secret|password|token|credential|access[._]?key|://[^/]*@")
@@ -80,6 +83,7 @@ class Features(Settings):
     )
     validation_share: float = Field(0.05, gt=0, lt=1, description="About this share of events is held out.")
     neighbours: int = Field(3, ge=1, le=50, description="Items co-occur when within this many steps in a history.")
+    max_events: int = Field(5_000_000, ge=1, description="The latest events that a model's training holds in memory.")
     max_history: int = Field(1000, ge=1, description="The latest events kept in each user's history.")
 
 
@@ -141,6 +145,14 @@ class Storage(Settings):
     keep_releases: int = Field(10, ge=2, description="Older releases, and their model versions, are pruned.")
 
 
+class Daily(Settings):
+    """What the daily flow does after the IDs."""
+
+    models: list[Literal["retriever", "dhe", "ciess", "automlp"]] = Field(
+        ["retriever", "dhe", "ciess", "automlp"], description="The models to retrain."
+    )
+
+
 class Config(Settings):
     inputs: Inputs = Inputs()
     as_of: datetime | None = Field(None, description="Ignore events from this moment on. With no zone, it is UTC.")
@@ -154,6 +166,12 @@ class Config(Settings):
     encoder: EncoderConfig = EncoderConfig()
     quantizer: QuantizerConfig = QuantizerConfig()
     ids: IdConfig = IdConfig()
+    daily: Daily = Daily()
+    retriever: RetrieverConfig = RetrieverConfig()
+    dhe: DheConfig = DheConfig()
+    ciess: CiessConfig = CiessConfig()
+    automlp: AutoMlpConfig = AutoMlpConfig()
+    study: StudyConfig = StudyConfig()
     drift: Drift = Drift()
     gates: Gates = Gates()
     spark: Spark = Spark()
@@ -171,8 +189,17 @@ class Config(Settings):
         recipe = self.model_dump(mode="json", include={"seed", "features", "encoder", "quantizer", "ids"})
         return {key: value for key, value in flatten(recipe).items() if key not in _SAME_CODES}
 
+    def changes_from(self, recipe: dict[str, Any]) -> list[str]:
+        """The settings that differ from a generation's. Those that it predates count as at their defaults."""
+        now, then = self.recipe(), Config().recipe() | recipe
+        return sorted(key for key, value in then.items() if now.get(key, value) != value)
 
-_SAME_CODES = {"quantizer.device", "quantizer.precision", "features.max_history"}
+    def model_settings(self, model: str) -> dict[str, Any]:
+        """Those that shape a model. When to search is not one."""
+        return getattr(self, model).model_dump(mode="json", exclude={"search"})  # type: ignore[no-any-return]
+
+
+_SAME_CODES = {"quantizer.device", "quantizer.precision", "features.max_history", "features.max_events"}
 
 
 def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -226,4 +253,4 @@ def assignments(texts: Iterable[str]) -> dict[str, Any]:
     return merged(*layers)
 
 
-_LISTS = {"quantizer.sizes", "encoder.text_columns", "daily.models"}
+_LISTS = {"quantizer.sizes", "encoder.text_columns", "daily.models", "ciess.sparsity", "automlp.lengths", "study.top_shares"}

@@ -16,3 +16,28 @@ deployments:
   - <<: *common
     name: sids
     entrypoint: sidflow.flows.entrypoints.sids
+  - <<: *common
+    name: ciess-search
+    entrypoint: sidflow.flows.entrypoints.ciess
+    parameters: {config: {ciess: {search: always}}}
+    schedules: [{cron: "0 6 * * 6", timezone: UTC}]
+  - <<: *common
+    name: automlp-search
+    entrypoint: sidflow.flows.entrypoints.automlp
+    parameters: {config: {automlp: {search: always}}}
+    schedules: [{cron: "0 6 * * 0", timezone: UTC}]
+  - <<: *common
+    name: retriever
+    entrypoint: sidflow.flows.entrypoints.retriever
+  - <<: *common
+    name: dhe
+    entrypoint: sidflow.flows.entrypoints.dhe
+  - <<: *common
+    name: ciess
+    entrypoint: sidflow.flows.entrypoints.ciess
+  - <<: *common
+    name: automlp
+    entrypoint: sidflow.flows.entrypoints.automlp
+  - <<: *common
+    name: study
+    entrypoint: sidflow.flows.entrypoints.study

@@ -5,10 +5,15 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from sidflow.lib.evaluation.paired import Comparison
 from sidflow.lib.sids.diagnosis import Diagnosis
 from sidflow.lib.sids.scheme import Scheme
 
-FORMAT = 1
+FORMAT = 2
+
+
+class Folder(BaseModel):
+    folder: str
 
 
 class Reading(BaseModel):
@@ -68,6 +73,7 @@ class Generation(BaseModel):
     recipe: dict[str, Any]
     encoder: str | None  # folders; users who bring vectors have no encoder
     quantizer: str
+    behaviour: str | None = None
     split: str
     trained_until: datetime | None  # the encoder saw no later event
     metrics: dict[str, float]
@@ -92,10 +98,30 @@ class Ids(BaseModel):
     changed_error: float | None
 
 
+class Search(BaseModel):
+    folder: str
+    purpose: str  # fingerprints: of the settings that its result is for
+    inputs: str  # and of all that it read
+    seconds: float
+    found: bool  # the log had enough events to search on
+
+
 class ModelRecord(BaseModel):
     version: int | None = None  # in the registry
     run: str | None = None  # that logged it: in another registry, the same number is another model
     trained_until: datetime | None = None
+    folder: str | None = None  # of a model with a flow of its own, as are the rest
+    inputs: str | None = None  # fingerprint of its data and settings
+    search: Search | None = None
+    metrics: dict[str, float] = {}
+
+
+class Challenger(BaseModel):
+    record: ModelRecord | None = None
+    unable: str | None = None  # why there is none
+    report: str = ""
+    summary: str = ""
+    comparison: Comparison | None = None  # with the champion, if there is one
 
 
 class Baseline(BaseModel):
@@ -122,6 +148,7 @@ class Release(BaseModel):
     at_fit: dict[str, float] = {}  # the figures of the generation's first release, from which drift is measured
     drift: dict[str, float] = {}
     models: dict[str, ModelRecord] = {}
+    retrained: list[str] = []  # the models that are new in it
     baseline: Baseline = Baseline()
     notes: list[str] = []
     held: list[str] = []  # the reasons

@@ -136,6 +136,12 @@ def _find(client: Any, model: str, record: ModelRecord) -> Any:
     return next((version for version in found if int(version.version) == record.version), None)
 
 
+def holds(model: str, record: ModelRecord) -> bool:
+    import mlflow
+
+    return _find(mlflow.MlflowClient(), model, record) is not None
+
+
 def _point(client: Any, alias: str, models: Mapping[str, ModelRecord | None]) -> bool:
     """Says whether the registry had them all."""
     complete = True

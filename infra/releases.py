@@ -72,7 +72,7 @@ def change_manifest(workspace: Workspace, change: Callable[[Manifest], None]) ->
     def changed(manifest: Manifest | None) -> Manifest:
         manifest = manifest or Manifest()
         change(manifest)
-        manifest.revision = uuid.uuid4().hex
+        manifest.revision, manifest.format = uuid.uuid4().hex, FORMAT
         return manifest
 
     return workspace.update(Manifest, MANIFEST, changed)

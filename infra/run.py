@@ -23,6 +23,12 @@ class Run:
     ) -> None:
         self.cluster.stop()
 
+    def leave_inputs_to_others(self) -> None:
+        """Another run has published since this one began. Take up its inputs and settings, so as not to undo them."""
+        own = {key: value for key, value in self.workspace.stated.items() if key not in ("inputs", "events", "as_of")}
+        self.workspace = Workspace(self.workspace.home, own)
+        self.config = self.workspace.config
+
     def runner(self, items: int, width: int = 512) -> Runner:
         """Executors, for a catalog too large for one process to be quick. A local master has no more cores to give."""
         choice = self.config.spark.distribute

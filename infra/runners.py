@@ -17,6 +17,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 Key = Callable[[pa.Table], Array]
 BUCKET_BYTES = 256 << 20
+ROW_BYTES = 600  # of a SID table, while a step works on it
 
 
 class Source(NamedTuple):

@@ -30,6 +30,8 @@ Record = TypeVar("Record", bound=BaseModel)
 
 # What the next run takes over from the last, unless told otherwise. One-off choices such as `refit` are not.
 REMEMBERED = {"inputs", "events", "seed", "features", "encoder", "quantizer", "ids", "storage"}
+REMEMBERED |= {"retriever", "dhe", "ciess", "automlp"}
+ONE_OFF = {"ciess": {"search"}, "automlp": {"search"}}
 DONE = "done.json"
 
 
@@ -70,7 +72,7 @@ class Workspace:
         return key[-1] in values
 
     def remember(self) -> None:
-        settings = self.config.model_dump_json(include=REMEMBERED, exclude_defaults=True, indent=1)
+        settings = self.config.model_dump_json(include=REMEMBERED, exclude=ONE_OFF, exclude_defaults=True, indent=1)
         store.write_bytes(str(self.home / "last-run.json"), settings.encode())
 
     def at(self, *parts: str) -> str:

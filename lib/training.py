@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -12,6 +13,11 @@ from sidflow.lib.errors import InputError
 from sidflow.lib.progress import progress
 
 logger = logging.getLogger(__name__)
+
+
+def seeded(seed: int) -> np.random.Generator:
+    torch.manual_seed(seed)
+    return np.random.default_rng(seed)
 
 
 def best_device() -> torch.device:
@@ -35,6 +41,11 @@ class Schedule:
     steps: int
     patience: int = 2
     warmup: float = 0.03
+
+    @classmethod
+    def of(cls, steps: float, rounds: int = 5) -> Self:
+        rounds = max(1, min(rounds, int(steps) // 25))
+        return cls(rounds, max(1, round(steps / rounds)), patience=3)
 
     def rate(self, step: int) -> float:
         done = (step + 1) / (self.rounds * self.steps + 1)

@@ -17,10 +17,10 @@ from sidflow.lib.sids.scheme import Scheme
 from sidflow.records import Generation, Ids, LedgerEntry, Release
 from sidflow.releases import read_ledger
 from sidflow.run import Run
-from sidflow.runners import Runner, Source, by_first, by_text
+from sidflow.runners import ROW_BYTES, Runner, Source, by_first, by_text
+from sidflow.tasks.behaviour import load_behaviour
 from sidflow.tasks.codebooks import load_quantizer
 
-ROW_BYTES = 600
 UNLIMITED = 1 << 30
 
 
@@ -59,6 +59,7 @@ class _Seating:
     folder: str
     seats_folder: str
     codebooks: str
+    behaviour: str | None
     scheme: Scheme
     generation: int
     first: bool  # the ledger is empty; any that is passed is the previous generation's
@@ -100,7 +101,8 @@ class _Seating:
         everyone = everyone.take(pc.sort_indices(everyone.item_ids).to_numpy())
         highest = int(everyone.separators.max(initial=0))
         vocabulary = scheme.with_room_for(highest + 1) if self.first else scheme
-        store.write_table(f"{self.folder}/sids", vocabulary.table(*everyone, self.generation), bucket)
+        behaviour = load_behaviour(self.behaviour) if self.behaviour else None
+        store.write_table(f"{self.folder}/sids", vocabulary.table(*everyone, self.generation, behaviour), bucket)
         entered = everyone if self.first else issued
         store.write_table(f"{self.seats_folder}/rows", entered.to_table(), bucket)
         return len(entered.codes), highest
@@ -130,7 +132,8 @@ def assign(run: Run, generation: Generation, vectors: str, parent: Release | Non
         earlier = read_ledger(run.workspace, parent.generation.number) if inherits and parent else ledger
 
         seats_folder = run.workspace.new_folder("seats")
-        seating = _Seating(run.at(folder), run.at(seats_folder), codebooks, scheme, generation.number, not ledger)
+        behaviour = generation.behaviour and run.at(generation.behaviour)
+        seating = _Seating(run.at(folder), run.at(seats_folder), codebooks, behaviour, scheme, generation.number, not ledger)
         buckets = run.buckets(runner, items * (ROW_BYTES + 4 * quantizer.width * (not config.separator)))
         runner.grouped(
             seating.look_up, by_text("item_id"), [Source.of(fresh), _seats(run, earlier)], buckets, "look up"

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from sidflow import store
 from sidflow.config import Config
 from sidflow.lib.evaluation.ranking import recall
+from sidflow.lib.sids.behaviour import WIDTH
 from sidflow.readers.vectors import vector_width
 from sidflow.records import Data, Generation, Release
 from sidflow.run import Run
@@ -64,14 +65,14 @@ def misfit(run: Run, data: Data, generation: Generation) -> str | None:
     if data.vectors is None:
         return None
     width = vector_width(store.pieces(run.at(data.vectors.folder, "rows"))[0])
-    fitted = load_quantizer(run.at(generation.quantizer)).width
+    fitted = load_quantizer(run.at(generation.quantizer)).width - WIDTH * bool(generation.recipe.get("ids.behaviour"))
     return f"the vectors have {width} dimensions, and the codebooks {fitted}" if width != fitted else None
 
 
 def refit_reasons(release: Release, config: Config) -> list[str]:
-    bounds, drift, recipe = config.drift, release.drift, config.recipe()
+    bounds, drift = config.drift, release.drift
     reasons = []
-    if changed := sorted(key for key, value in release.generation.recipe.items() if recipe.get(key, value) != value):
+    if changed := config.changes_from(release.generation.recipe):
         reasons.append(f"the settings {', '.join(changed)} changed")
     if drift and release.ids.changed >= FEWEST_CHANGED:
         if drift["changed_share"] > bounds.max_changed:

@@ -5,12 +5,14 @@
 | pairs | query, item_id, weight, events |
 | neighbours | item_id, other_id, weight |
 | item_stats | item_id, impressions, clicks, carts, purchases, weight, first, last |
-| histories | user_id, events (oldest first), profile |
+| histories | user_id, events (oldest first). An event with no user is a history of its own. |
 | validation | the held-out events, each with the item before it (`previous_id`) and a fixed random `draw` |
 """
 
 import logging
+from collections.abc import Iterator
 from datetime import UTC, datetime
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -97,7 +99,7 @@ def _marked(events: "DataFrame", log: Any, split: str, settings: Settings) -> "D
 
 
 def _tables(
-    marked: "DataFrame", shown: "DataFrame", users: "DataFrame | None", settings: Settings
+    marked: "DataFrame", shown: "DataFrame", settings: Settings
 ) -> dict[str, "DataFrame"]:
     from pyspark.sql import functions as f
 
@@ -108,10 +110,8 @@ def _tables(
     steps = steps.where(f.col("other_id") != f.col("item_id")).withColumn(
         "weight", f.col("weight") / (f.col("gap") + 1)
     )
-    event = f.struct("timestamp", "position", "item_id", "query", "event_type")
-    recent = training.where(f.col("user_id").isNotNull() & (f.col("later") < settings.max_history))
-    histories = recent.groupBy("user_id").agg(f.sort_array(f.collect_list(event)).alias("events"))
-    no_profile = f.lit(None).cast("map<string, string>")
+    event = f.struct("timestamp", "position", "item_id", "query", "event_type", "weight")
+    recent = training.where(f.col("later") < settings.max_history).groupBy("user_id", "alone")
     counts = [
         f.count_if(f.col("event_type") == name).alias(f"{name}s")
         for name in ("impression", "click", "cart", "purchase")
@@ -125,8 +125,8 @@ def _tables(
         "item_stats": training.unionByName(shown, allowMissingColumns=True)
         .groupBy("item_id")
         .agg(*counts, weight, *times),
-        "histories": histories.join(users, "user_id", "left") if users else histories.withColumn("profile", no_profile),
-        "validation": marked.where("held_out").select(*SCHEMA.names, "previous_id", _chance("position").alias("draw")),
+        "histories": recent.agg(f.sort_array(f.collect_list(event)).alias("events")).drop("alone"),
+        "validation": marked.where("held_out").select(*SCHEMA.names, "weight", "previous_id", _chance("position").alias("draw")),
     }
 
 
@@ -145,7 +145,6 @@ def build_features(run: Run, data: Data, since: datetime | None = None) -> Featu
             "spark.sql.shuffle.partitions", run.config.spark.conf.get("spark.sql.shuffle.partitions", partitions)
         )
         catalog = tables.read_table(session, run.at(data.catalog.folder, "rows"), ["item_id"])
-        users = data.users and tables.read_table(session, run.at(data.users.folder, "rows"), ["user_id", "profile"])
         catalog = f.broadcast(catalog) if data.catalog.rows < 2_000_000 else catalog
         events = (
             tables.read(session, len(pieces.pieces), SCHEMA, pieces.load)
@@ -169,7 +168,7 @@ def build_features(run: Run, data: Data, since: datetime | None = None) -> Featu
         try:
             rows = {
                 name: tables.write(frame, run.at(folder, name))
-                for name, frame in _tables(marked, shown, users or None, settings).items()
+                for name, frame in _tables(marked, shown, settings).items()
             }
         finally:
             marked.unpersist()
@@ -189,10 +188,14 @@ def build_features(run: Run, data: Data, since: datetime | None = None) -> Featu
     return run.workspace.step("features", (data.fingerprint, settings, since), Features, build)
 
 
-def top_rows(table: str, order: list[tuple[str, str]], most: int) -> pa.Table:
-    """The first rows of a table in some order, holding little more than those in memory."""
-    kept = store.schema(table).empty_table()
-    for piece in store.pieces(table):
-        kept = pa.concat_tables([kept, piece.read()])
+def first_rows(parts: Iterator[pa.Table], order: list[tuple[str, str]], most: int) -> pa.Table:
+    """The first rows in some order, holding little more than those in memory."""
+    kept = next(parts)
+    for part in parts:
+        kept = pa.concat_tables([kept, part])
         kept = kept.sort_by(order)[:most] if len(kept) > 2 * most else kept
     return kept.sort_by(order)[:most].combine_chunks()
+
+
+def top_rows(table: str, order: list[tuple[str, str]], most: int) -> pa.Table:
+    return first_rows(chain([store.schema(table).empty_table()], (piece.read() for piece in store.pieces(table))), order, most)

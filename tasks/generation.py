@@ -16,7 +16,7 @@ from sidflow.tasks.retrieval import search_ranks
 
 
 def record_generation(
-    run: Run, data: Data, features: Features | None, encoder: TrainedEncoder | None, vectors: str, codebooks: Codebooks
+    run: Run, data: Data, features: Features | None, encoder: TrainedEncoder | None, vectors: str, codebooks: Codebooks, behaviour: str | None
 ) -> Generation:
     def build(_: str) -> Generation:
         metrics = {"codebook_seconds": codebooks.seconds} | (encoder.metrics if encoder else {})
@@ -34,6 +34,7 @@ def record_generation(
                 recipe=run.config.recipe(),
                 encoder=encoder.folder if encoder else None,
                 quantizer=codebooks.folder,
+                behaviour=behaviour,
                 split=features.split if features else "none",
                 trained_until=(features.validation_from or features.newest) if features else None,
                 metrics=metrics,
@@ -41,7 +42,7 @@ def record_generation(
         )
 
     return run.workspace.step(
-        "generation", (data.fingerprint, codebooks.folder, run.config.recipe()), Generation, build
+        "generation", (data.fingerprint, codebooks.folder, behaviour, run.config.recipe()), Generation, build
     )
 
 

@@ -100,7 +100,7 @@ def ingest(run: Run, first: bool) -> Data:
     folders |= {each.source: snapshot.folder for snapshot in (items, users) if snapshot for each in snapshot.readings}
     _check_mapping(run, readings, any(log.reading.mapped for log in changed.values()))
     # Before the index changes: a bad file must not replace the rows of a good one.
-    check_readings(run, readings, folders)
+    check_readings(readings, run.config.validation.max_rejected, {name: run.at(each) for name, each in folders.items()})
     vectors, logs = _vectors(run), enter_logs(run, changed, first)
     catalog = items or _implied_catalog(run, logs, vectors)
     check_catalog(run, catalog, implied=items is None)

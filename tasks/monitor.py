@@ -16,9 +16,7 @@ from sidflow.lib.sids.diagnosis import Diagnosis, diagnose
 from sidflow.lib.sids.report import hourglass_report
 from sidflow.records import Ids
 from sidflow.run import Run
-from sidflow.runners import Source, by_first, by_text
-
-ROW_BYTES = 600
+from sidflow.runners import ROW_BYTES, Source, by_first, by_text
 
 
 class Monitored(BaseModel):

@@ -14,6 +14,7 @@ class Outcome(BaseModel):
     status: Literal["published", "unchanged", "held"]
     release: Release
     notes: list[str] = []
+    details: dict[str, Any] = {}  # more for --json
 
     def noting(self, note: str) -> "Outcome":
         return self.model_copy(update={"notes": [*self.notes, note]})
@@ -34,7 +35,7 @@ def describe(workspace: Workspace, release: Release) -> dict[str, Any]:
     readings = [log.reading for log in release.data.logs]
     readings += [reading for each in (release.data.catalog, release.data.users) if each for reading in each.readings]
     return release.model_dump(
-        mode="json", include={"created", "parent", "changes", "drift", "held", "notes", "mlflow_run"}
+        mode="json", include={"created", "parent", "changes", "drift", "held", "notes", "retrained", "mlflow_run"}
     ) | {
         "release": release.number,
         "generation": release.generation.number,
@@ -51,7 +52,7 @@ def describe(workspace: Workspace, release: Release) -> dict[str, Any]:
             registered_name(name): {
                 "version": model.version,
                 "uri": f"models:/{registered_name(name)}/{model.version}",
-            }
+            } | ({"metrics": model.metrics} if model.metrics else {})
             for name, model in release.models.items()
         },
         "sids": workspace.at(release.ids.folder, "sids"),
@@ -89,7 +90,7 @@ def release_lines(workspace: Workspace, release: Release) -> list[str]:
     lines.append(
         "Models: " + ", ".join(f"{registered_name(n)} version {m.version}" for n, m in release.models.items()) + "."
     )
-    return lines + [f"{name.capitalize()} report: {workspace.at(file)}" for name, file in release.reports.items()]
+    return lines + [f"Report, {name}: {workspace.at(file)}" for name, file in release.reports.items()]
 
 
 def outcome_lines(workspace: Workspace, outcome: Outcome) -> list[str]:

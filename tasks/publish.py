@@ -7,8 +7,8 @@ from sidflow import registry, releases, store
 from sidflow.lib.errors import InputError
 from sidflow.records import ModelRecord, Release
 from sidflow.run import Run
-from sidflow.tasks.codebooks import FILE
 from sidflow.tasks.outcome import Outcome
+from sidflow.tasks.parts import model_parts
 from sidflow.tasks.prune import prune
 
 logger = logging.getLogger(__name__)
@@ -20,28 +20,22 @@ def release_metrics(release: Release) -> dict[str, float]:
     for number, level in enumerate(release.diagnosis.levels, 1):
         diagnosis |= {f"level_{number}_{name}": value for name, value in level.model_dump(exclude_none=True).items()}
     groups: dict[str, Mapping[str, float]] = {"drift": release.drift, "ids": release.changes}
+    groups |= {name: release.models[name].metrics for name in release.retrained}
     prefixed = {f"{group}_{name}": value for group, figures in groups.items() for name, value in figures.items()}
     return {name: float(value) for name, value in (diagnosis | prefixed | release.generation.metrics).items()}
 
 
-def model_parts(run: Run, release: Release, model: str) -> dict[str, str]:
-    """A model's files. They include the release's catalog, so no version offers an item that its release lacks."""
-    parts = {"vectors": run.at(release.vectors, "rows")}
-    if release.generation.encoder:
-        parts["encoder"] = run.at(release.generation.encoder, "model")
-    if model == "tokenizer":
-        parts |= {"sids": run.at(release.ids.folder, "sids"), "quantizer": run.at(release.generation.quantizer, FILE)}
-    return parts
-
-
 def _register(run: Run, release: Release, model: str, tags: dict[str, str], mlflow_run: str) -> ModelRecord:
     record, generation = release.models[model], release.generation
-    transformer = bool(generation.encoder) and generation.recipe["encoder.model"] != "dssm"
-    needs = ("torch", "transformers") if transformer else ()
+    if record.version and registry.holds(model, record):
+        return record
+    parts = model_parts(run, release, model)
+    transformer = "encoder" in parts and generation.recipe["encoder.model"] != "dssm"
+    needs = ("torch", "transformers") if transformer else ("torch",) if record.folder else ()
     attributes = store.schema(run.at(release.data.catalog.folder, "rows")).names[1:]
     settings = {"generation": generation.number, "attributes": attributes}
     tags = tags | ({"trained_until": record.trained_until.isoformat()} if record.trained_until else {})
-    version = registry.register(model, model_parts(run, release, model), settings, tags, needs)
+    version = registry.register(model, parts, settings, tags, needs)
     return record.model_copy(update={"version": version, "run": mlflow_run})
 
 
@@ -65,7 +59,7 @@ def publish(run: Run, draft: Release, promoted: bool = False) -> Release:
 
 
 def _substance(release: Release) -> tuple[object, ...]:
-    return release.parent, release.data.fingerprint, release.ids, release.held
+    return release.parent, release.data.fingerprint, release.ids, release.held, [model.folder for model in release.models.values()]
 
 
 def decide(run: Run, draft: Release, notes: list[str], held: list[str]) -> Outcome:

@@ -11,6 +11,7 @@ from filelock import FileLock
 from pydantic import Field
 
 from sidflow import store
+from sidflow.config import Events, Inputs
 from sidflow.lib.arrays import Array
 from sidflow.lib.errors import InputError
 from sidflow.lib.idmap import positions
@@ -20,13 +21,14 @@ from sidflow.lib.quantize.config import QuantizerConfig
 from sidflow.lib.quantize.estimators import ResidualQuantizer
 from sidflow.lib.quantize.vectors import Vectors, spans
 from sidflow.lib.settings import Settings
+from sidflow.lib.sids.behaviour import SAMPLE, Behaviour, JoinedVectors
 from sidflow.lib.sids.config import IdConfig
-from sidflow.lib.sids.ledger import Seats, issue, largest_collision
+from sidflow.lib.sids.ledger import Seats, first_seats, issue
 from sidflow.lib.sids.scheme import Scheme, check_remedy
 from sidflow.readers.vectors import open_vectors
 from sidflow.tasks.export import sid_writer
 
-CODEBOOKS, LEDGER = "quantizer.safetensors", "ledger.parquet"
+CODEBOOKS, LEDGER, BEHAVIOUR = "quantizer.safetensors", "ledger.parquet", "behaviour.safetensors"
 ROWS_AT_ONCE = 250_000
 
 
@@ -34,6 +36,7 @@ class TokenizeConfig(Settings):
     seed: int = Field(0, ge=0, lt=1 << 31, description="Of every random choice.")
     quantizer: QuantizerConfig = QuantizerConfig()
     ids: IdConfig = IdConfig()
+    events: Events = Events()
 
 
 def _load(state: Path, config: TokenizeConfig) -> tuple[ResidualQuantizer, Scheme, Seats]:
@@ -81,26 +84,44 @@ def _rows_of(vectors: Vectors, rows: Array) -> Array:
     return taken
 
 
-def _tables(scheme: Scheme, seats: Seats) -> Iterator[pa.Table]:
+def _fit_behaviour(ids: pa.Array, vectors: Vectors, inputs: Inputs, config: TokenizeConfig) -> Behaviour | None:
+    if config.ids.needs_events != bool(inputs.events):
+        raise InputError("--events goes together with one of `ids.behaviour`, `ids.popularity` and `ids.recency`.")
+    if not inputs.events:
+        return None
+    from sidflow.tasks.loose_events import read_loose_events
+
+    rows = np.arange(0, len(ids), 1 + len(ids) // SAMPLE)
+    sample = np.nan_to_num(_rows_of(vectors, rows), posinf=0, neginf=0)  # the fit will name such rows
+    return Behaviour.fit(ids, (ids.take(rows), sample), read_loose_events(inputs, config.events), config.ids, config.seed)
+
+
+def _joined(vectors: Vectors, ids: pa.Array, behaviour: Behaviour | None) -> Vectors:
+    return JoinedVectors(vectors, ids, behaviour) if behaviour and behaviour.vectors.shape[1] else vectors
+
+
+def _tables(scheme: Scheme, seats: Seats, behaviour: Behaviour | None) -> Iterator[pa.Table]:
     for start in range(0, len(seats.codes), ROWS_AT_ONCE):
-        yield scheme.table(*seats.take(np.arange(start, min(start + ROWS_AT_ONCE, len(seats.codes)))), 1)
+        yield scheme.table(*seats.take(np.arange(start, min(start + ROWS_AT_ONCE, len(seats.codes)))), 1, behaviour)
 
 
 def tokenize(
-    source: str, out: str, id_source: str | None, columns: dict[str, str], state: Path | None, config: TokenizeConfig
+    source: str, out: str, id_source: str | None, inputs: Inputs, state: Path | None, config: TokenizeConfig
 ) -> dict[str, Any]:
     """Write the IDs of the items in `source`, in its order. Items that `state` knows keep theirs."""
     write = sid_writer(out)
-    if out in (source, id_source):
+    if out in (source, id_source, *inputs.events):
         raise InputError(f"--out would overwrite the input, {out}. Name another file.")
     check_remedy(len(config.quantizer.sizes or range(3)), config.ids)
     with (
-        open_vectors(source, id_source, columns) as (vectors, ids),
+        open_vectors(source, id_source, inputs.columns) as (vectors, ids),
         FileLock(state / ".lock") if state else nullcontext(),
     ):
         resumed = state is not None and (state / LEDGER).exists()
         if state and resumed:
             quantizer, scheme, ledger = _load(state, config)
+            behaviour = Behaviour.from_bytes((state / BEHAVIOUR).read_bytes()) if config.ids.needs_events else None
+            vectors = _joined(vectors, ids, behaviour)
             codes, error = _encode(quantizer, vectors)
             rows = positions(ids, ledger.item_ids)
             new, changed = (
@@ -119,18 +140,20 @@ def tokenize(
             ledger = ledger.joined(added)
             seats = ledger.take(rows)
         else:
+            behaviour = _fit_behaviour(ids, vectors, inputs, config)
+            vectors = _joined(vectors, ids, behaviour)
             quantizer = storage.new_quantizer(config.quantizer, len(ids), config.seed).fit(vectors)
             (codes, error), changed, sizes = _encode(quantizer, vectors), 0, list(quantizer.sizes)
             scheme = Scheme.design(sizes, Scheme.second_level(codes, sizes), config.ids)
-            scheme = scheme.with_room_for(largest_collision(scheme.paths(codes)))
-            seats = ledger = added = issue(
-                ids, codes, Seats.none(len(sizes)), scheme, quantizer, lambda rows: _rows_of(vectors, rows)
-            )
+            scheme, seats = first_seats(ids, codes, scheme, quantizer, lambda rows: _rows_of(vectors, rows))
+            ledger = added = seats
         if state and not resumed:
             store.write_bytes(str(state / CODEBOOKS), storage.to_bytes(quantizer))
+            if behaviour:
+                store.write_bytes(str(state / BEHAVIOUR), behaviour.to_bytes())
         if state and len(added.codes):
             _save_ledger(state, ledger, scheme, config.ids)
-    write(out, next(_tables(scheme, seats.take(np.arange(1)))).schema, _tables(scheme, seats))
+    write(out, next(_tables(scheme, seats.take(np.arange(1)), behaviour)).schema, _tables(scheme, seats, behaviour))
     moved = int((seats.paths != scheme.paths(seats.codes)).any(1).sum())
     counts = {"items": len(ids), "added": len(added.codes), "changed": changed, "displaced": moved}
     return {"out": out, **counts, "sizes": scheme.sizes, "separators": scheme.separators, "error": error}

@@ -14,9 +14,8 @@ from sidflow.lib.idmap import positions
 from sidflow.readers.events import UNKNOWN_TYPE, UNREADABLE_TIME
 from sidflow.records import Data, Ids, Reading, Release, Snapshot
 from sidflow.run import Run
-from sidflow.runners import Source, by_text
+from sidflow.runners import ROW_BYTES, Source, by_text
 
-ROW_BYTES = 400  # of a SID table, in pandas
 _CURES = {
     UNKNOWN_TYPE: "Map each name with --set events.types.NAME=click (or impression, cart, purchase, ignore).",
     UNREADABLE_TIME: "Give the order of day and month, such as --set events.time_format='%d/%m/%Y %H:%M'.",
@@ -46,9 +45,8 @@ def rejections(reading: Reading) -> str:
     return ", ".join(shown + [f"{len(reasons) - 6} more reasons"] * (len(reasons) > 6))
 
 
-def check_readings(run: Run, readings: list[Reading], folders: Mapping[str, str]) -> None:
+def check_readings(readings: list[Reading], bound: float, folders: Mapping[str, str]) -> None:
     """Ids present, times readable, types known and catalog ids unique, in all but a small share of each file."""
-    bound = run.config.validation.max_rejected
     rejected = [sum(reading.rejected.values()) for reading in readings]
     shares = [count / max(1, count + reading.rows) for count, reading in zip(rejected, readings, strict=True)]
     if readings and failures(pa.table({"rejected": shares}), lambda e: {"usable": _at_most(e, "rejected", bound)}):
@@ -58,7 +56,7 @@ def check_readings(run: Run, readings: list[Reading], folders: Mapping[str, str]
         raise InputError(
             f"{shares[worst]:.1%} of the rows of {reading.source} are unusable, and `validation.max_rejected` allows "
             f"{bound:.1%}: {rejections(reading)}. {' '.join([*cures, ''])}"
-            f"The rows are listed in {run.at(folders[reading.source], 'rejects')}."
+            + (f"The rows are listed in {folders[reading.source]}/rejects." if folders else "")
         )
 
 

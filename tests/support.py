@@ -15,7 +15,7 @@ import pytest
 
 from sidflow import registry, releases, store
 from sidflow.config import assignments, merged
-from sidflow.flows.sids import publish_sids
+from sidflow.flows.publishing import publish
 from sidflow.lib.arrays import to_lists
 from sidflow.run import Run
 from sidflow.workspace import Workspace
@@ -41,7 +41,7 @@ class Site:
         paths = {name: str(path) for name, path in inputs.items()}
         return Workspace(self.home, merged(assignments(settings), {"inputs": paths}))
 
-    def run(self, *settings, flow=publish_sids, **inputs):
+    def run(self, *settings, flow=publish, **inputs):
         with Run(self.workspace(*settings, **inputs)) as run:
             return flow(run)
 

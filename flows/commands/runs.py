@@ -20,6 +20,13 @@ from sidflow.tasks.outcome import HeldError, describe, outcome_lines
 from sidflow.workspace import Workspace
 
 logger = logging.getLogger(__name__)
+# Shorter training than the defaults, so that the demo is quick.
+DEMO_SETTINGS = {
+    "retriever": {"max_steps": 200},
+    "dhe": {"epochs": 10, "distil": 20},
+    "ciess": {"epochs": 10, "episodes": 2, "iterations": 3, "finalists": 1},
+    "automlp": {"max_steps": 200},
+}
 
 
 def _run(flow: str, workspace: Workspace) -> Answer:
@@ -70,11 +77,13 @@ def demo(options: Namespace) -> Answer:
     folder.mkdir(parents=True, exist_ok=True)
     for name, table in generate_shop()._asdict().items():
         csv.write_csv(table, files[name])
-    answer = _run("daily", open_workspace(options, {"inputs": files}))
+    answer = _run("daily", Workspace(workspace.home, DEMO_SETTINGS, stated_settings(options), {"inputs": files}))
     home = f" --home {shlex.quote(options.home)}" if options.home else ""
     next_steps = [
         "",
-        f"The sample shop is in {folder}. Open the report above in a browser, then try:",
+        f"The sample shop is in {folder}. Open the reports above in a browser, then try:",
+        f"  sidflow search 'steel ketle'{home}",
+        f"  sidflow recommend U000001{home}",
         f"  sidflow export sids --out sids.csv{home}",
         f"  sidflow up{home}    (the Prefect and MLflow UIs)",
     ]

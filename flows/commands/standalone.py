@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from sidflow import store
-from sidflow.config import absolute, merged
+from sidflow.config import Inputs, absolute, merged
 from sidflow.flows.commands import Answer
 from sidflow.flows.commands.options import stated_columns, stated_settings
 from sidflow.lib.errors import InputError
@@ -21,7 +21,8 @@ def tokenize(options: Namespace) -> Answer:
     if options.state and "://" in options.state:
         raise InputError("--state is a local folder.")
     ids, state = options.ids and absolute(options.ids), Path(absolute(options.state)) if options.state else None
-    result = tokenize(absolute(options.vectors), absolute(options.out), ids, stated_columns(options), state, config)
+    inputs = validated(Inputs, {"events": options.events, "columns": stated_columns(options)})
+    result = tokenize(absolute(options.vectors), absolute(options.out), ids, inputs, state, config)
     sizes = " x ".join(map(str, result["sizes"]))
     lines = [
         f"Wrote {result['items']:,} IDs to {options.out}: {sizes} codes, mean squared error {result['error']:.4g}."

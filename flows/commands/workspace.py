@@ -7,7 +7,7 @@ from sidflow.config import absolute
 from sidflow.flows.commands import Answer
 from sidflow.flows.commands.options import open_workspace
 from sidflow.lib.errors import InputError
-from sidflow.records import Manifest
+from sidflow.records import Manifest, Release
 from sidflow.tasks.outcome import describe, outcome_lines, release_lines
 from sidflow.workspace import Workspace
 
@@ -99,13 +99,26 @@ def unpin(options: Namespace) -> Answer:
     return _set_pin(options, False)
 
 
+def _chosen(workspace: Workspace, options: Namespace) -> Release:
+    return releases.published(workspace) if options.release is None else releases.read_release(workspace, options.release)
+
+
+def export_sft(options: Namespace) -> Answer:
+    from sidflow.run import Run
+    from sidflow.tasks.sft import export_sft
+
+    with Run(repaired(options)) as run:
+        release = _chosen(run.workspace, options)
+        counts = export_sft(run, release, absolute(options.out))
+    line = f"Wrote {counts['train']:,} training and {counts['validation']:,} validation conversations, and {counts['tokens']:,} tokens, to {options.out}."
+    return Answer({"out": absolute(options.out), "release": release.number, "generation": release.generation.number} | counts, [line])
+
+
 def export_sids(options: Namespace) -> Answer:
     from sidflow.tasks.export import export_sids
 
     workspace = repaired(options)
-    release = (
-        releases.published(workspace) if options.release is None else releases.read_release(workspace, options.release)
-    )
+    release = _chosen(workspace, options)
     since = None if options.since is None else releases.read_release(workspace, options.since)
     rows = export_sids(workspace, release, absolute(options.out), since)
     what = f"changes from release {since.number} to" if since else "IDs of release"

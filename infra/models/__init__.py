@@ -13,8 +13,9 @@ from sidflow.lib.errors import InputError
 from sidflow.models.base import Model
 from sidflow.models.search import SearchModel
 from sidflow.models.tokenizer import TokenizerModel
+from sidflow.models.trained import HistoryModel, RetrieverModel, UserModel
 
-MODELS: dict[str, type[Model]] = {"tokenizer": TokenizerModel, "encoder": SearchModel}
+MODELS: dict[str, type[Model]] = {"tokenizer": TokenizerModel, "encoder": SearchModel, "retriever": RetrieverModel, "dhe": UserModel, "ciess": UserModel, "automlp": HistoryModel}
 
 
 class RequestError(MlflowException, InputError):

@@ -17,6 +17,8 @@ from sidflow.lib.encoder.encoder import Encoder
 from sidflow.lib.errors import InputError
 from sidflow.lib.idmap import IdMap, positions
 from sidflow.lib.quantize.storage import from_bytes
+from sidflow.lib.quantize.vectors import check_width
+from sidflow.lib.sids.behaviour import Behaviour
 from sidflow.models.base import Model, read_part
 from sidflow.models.requests import Request
 
@@ -33,6 +35,7 @@ class TokenizerModel(Model):
         self.attributes, self.generation = list(settings["attributes"]), settings["generation"]
         self.encoder = Encoder.load(parts["encoder"]) if "encoder" in parts else None
         self.quantizer = from_bytes(parts["quantizer"].read_bytes())
+        self.behaviour = Behaviour.from_bytes(parts["behaviour"].read_bytes()) if "behaviour" in parts else None
         self.sids, vectors = (
             read_part(parts["sids"]).combine_chunks(),
             read_part(parts["vectors"], ["item_id", "embedding"]),
@@ -64,7 +67,7 @@ class TokenizerModel(Model):
                 raise InputError(
                     f"Row {row} is an unknown item, and needs an `embedding`: these IDs are of your own vectors."
                 )
-            self.quantizer.check_width(len(given[row]))
+            check_width(len(given[row]), self.vectors.shape[1])
         return np.array([given[row] for row in rows], np.float32)
 
     def predict(self, frame: Any, params: Mapping[str, Any]) -> pd.DataFrame:
@@ -76,7 +79,9 @@ class TokenizerModel(Model):
         vectors = self.vectors[self.vector_rows[rows]]
         if len(unknown := np.flatnonzero(rows < 0)):
             vectors[unknown] = self._embed(request, unknown)
-            for row, codes in zip(unknown, self.quantizer.encode(vectors[unknown]).tolist(), strict=True):
+            ids = pa.array(request.ids("item_id"), pa.string()).take(unknown)
+            joined = self.behaviour.joined(ids, vectors[unknown]) if self.behaviour else vectors[unknown]
+            for row, codes in zip(unknown, self.quantizer.encode(joined).tolist(), strict=True):
                 answer["codes"][row] = codes
         result = pd.DataFrame(answer, request.frame.index, dtype=object)
         if "pyspark.worker" in sys.modules:

@@ -54,15 +54,18 @@ class Vocabulary:
         return total, keys
 
 
+BLANK = Vocabulary(np.empty(0, np.uint64), np.ones(1, np.float32))
+
+
 def chunks(documents: Documents) -> list[Documents]:
     return [Documents(*(field[at : at + CHUNK] for field in documents)) for at in range(0, len(documents.ids), CHUNK)]
 
 
 def new_vocabulary(documents: Documents, learned_ids: pa.Array, most: int) -> Vocabulary:
     """The features that at least three texts share, and the ids of items with events (most active first)."""
-    blank, seen = Vocabulary(np.empty(0, np.uint64), np.ones(1, np.float32)), []
+    seen = []
     for chunk in chunks(documents._replace(ids=pa.repeat("", len(documents.ids)))):
-        weights, keys = blank.weigh(chunk)
+        weights, keys = BLANK.weigh(chunk)
         seen.append(pa.table({"key": keys, "texts": np.bincount(weights.indices, minlength=len(keys))}))
     counted = pa.concat_tables(seen).group_by("key").aggregate([("texts", "sum")])
     counted = counted.filter(pc.field("texts_sum") >= min(3, 1 + len(documents.ids) // 5000))
@@ -104,3 +107,8 @@ class Dssm:
     def load(cls, folder: Path) -> Self:
         tensors = load_file(folder / "dssm.safetensors")
         return cls(Vocabulary(tensors["keys"], tensors["idf"]), tensors["vectors"])
+
+
+def sketch(documents: Documents, width: int) -> Array:
+    """(n, width) vectors that match words, from no training at all."""
+    return Dssm(BLANK, np.empty((0, width), np.float16)).encode(documents)

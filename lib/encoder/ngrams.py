@@ -84,6 +84,14 @@ def bags(texts: pa.Array, whole: bool = False) -> Bags:
     return Bags(*_features(points, np.cumsum([0, *map(len, strings)]), whole))
 
 
+def digests(ids: pa.Array) -> Array:
+    """A uint64 for each id, the same in every process."""
+    found = bags(ids, whole=True)
+    keys = np.zeros(len(ids), np.uint64)
+    keys[np.diff(found.starts) > 0] = found.keys
+    return keys
+
+
 @kernel
 def random_vectors(keys: Array, width: int) -> Array:
     """A vector of signs and unit length for each key. Two are nearly orthogonal, so sums of them match words."""

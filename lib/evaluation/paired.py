@@ -8,6 +8,7 @@ from sidflow.lib.arrays import Array
 
 ONE_SIDED_95 = 1.645
 FEWEST_CASES = 50
+RESAMPLES = 1000
 
 
 class Comparison(NamedTuple):
@@ -16,6 +17,14 @@ class Comparison(NamedTuple):
     challenger: float
     champion: float
     margin: float  # of the difference, at 95% on one side
+
+
+def margin(values: Array) -> float:
+    """Half the width of the 95% bootstrap interval of the mean."""
+    rng = np.random.default_rng(0)
+    distinct, counts = np.unique(values, return_counts=True)  # ranking metrics take few values
+    means = rng.multinomial(len(values), counts / len(values), RESAMPLES) @ distinct / len(values)
+    return float(np.ptp(np.quantile(means, [0.025, 0.975])) / 2)
 
 
 def compare(challenger: Array, champion: Array, tolerance: float) -> Comparison:

@@ -14,7 +14,7 @@ from sidflow.lib.quantize.config import QuantizerConfig
 from sidflow.lib.quantize.exact import Codebooks, encode_block, pack_codebooks
 from sidflow.lib.quantize.fit import Level, fit_level
 from sidflow.lib.quantize.team import ALONE, Team
-from sidflow.lib.quantize.vectors import Vectors, as_block, as_vectors, check_finite, spans
+from sidflow.lib.quantize.vectors import Vectors, as_block, as_vectors, check_finite, check_width, spans
 from sidflow.lib.settings import validated
 
 
@@ -122,14 +122,10 @@ class ResidualQuantizer:
             check_finite(block, first_row)
         return codes, errors
 
-    def check_width(self, width: int) -> None:
-        if width != self.width:
-            raise InputError(f"These vectors have {width} dimensions, but the codebooks were fitted on {self.width}.")
-
     def encode_blocks(self, x: Array | Vectors) -> Iterator[tuple[slice, Array, Array]]:
         """A block at a time: its rows, their (n, levels) codes, and the squared error left after each level."""
         vectors = as_vectors(x)
-        self.check_width(vectors.shape[1])
+        check_width(vectors.shape[1], self.width)
         for span, block in spans(vectors):
             codes, errors = self._encode(block, span.start)
             yield span, codes, self._errors(block, codes) if self.config.normalize else errors

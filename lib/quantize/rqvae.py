@@ -8,7 +8,7 @@ import numpy as np
 from sidflow.lib.arrays import Array
 from sidflow.lib.errors import InputError
 from sidflow.lib.quantize.estimators import ResidualQuantizer
-from sidflow.lib.quantize.vectors import Vectors, as_block, as_vectors, check_finite, spans
+from sidflow.lib.quantize.vectors import Vectors, as_block, as_vectors, check_finite, check_width, spans
 
 TRAINING_VALUES = 1 << 26  # the networks train on an even sample of about this many numbers
 
@@ -65,7 +65,7 @@ class RQVAE(ResidualQuantizer):
 
     def encode_blocks(self, x: Array | Vectors) -> Iterator[tuple[slice, Array, Array]]:
         vectors = as_vectors(x)
-        self.check_width(vectors.shape[1])
+        check_width(vectors.shape[1], self.width)
         for span, block in spans(vectors):
             check_finite(block, span.start)
             codes = self._encode(self._latent(block))[0]

@@ -76,3 +76,8 @@ def spans(vectors: Vectors) -> Iterator[tuple[slice, Array]]:
         if len(block):
             yield slice(start, start + len(block)), block
         start += len(block)
+
+
+def check_width(width: int, fitted: int) -> None:
+    if width != fitted:
+        raise InputError(f"These vectors have {width} dimensions, but the codebooks were fitted on {fitted}.")

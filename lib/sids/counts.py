@@ -55,8 +55,7 @@ class Counts:
             keys = (upper.astype(np.int64) * sizes[level] + lower)[(upper >= 0) & (lower >= 0)]
             links.append(Links(*np.unique(keys, return_counts=True)))
         groups = np.unique(np.unique(group_numbers(codes), return_counts=True)[1], return_counts=True)
-        depths = range(1, min(2, len(sizes)) + 1) if titles is not None else ()
-        prefixes = [_prefixes(codes[:, :depth], titles) for depth in depths if titles is not None]
+        prefixes = [] if titles is None else [_prefixes(codes[:, :depth], titles) for depth in (1, 2)[: len(sizes)]]
         return cls(levels, links, Counter(dict(zip(*(array.tolist() for array in groups), strict=True))), prefixes)
 
     def __add__(self, other: Self) -> Self:

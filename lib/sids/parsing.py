@@ -27,6 +27,10 @@ def code_matrix(ids: pa.Array) -> Array:
         raise InputError("Every item needs an ID that is text or a list, but some are missing or of another kind.")
     lengths, encoded = pc.list_value_length(ids).to_numpy(), pc.list_flatten(ids).dictionary_encode("encode")
     names = encoded.dictionary.cast(pa.string())
+    if pc.any(tags := pc.match_substring_regex(names, r"^<?(pop|rec)_\d+>?$")).as_py():  # ours, and no levels
+        kept = ~np.asarray(tags)[encoded.indices]
+        offsets = np.append(0, kept.cumsum())[np.append(0, lengths.cumsum())].astype(np.int32)
+        return code_matrix(pa.ListArray.from_arrays(offsets, encoded.filter(kept).cast(pa.string())))
     parts = pc.extract_regex(names, r"^<?\|?(?:(?P<level>\w*?\pL\w*?_|\pL+))?(?P<code>\d{1,7})\|?>?$")
     if parts.null_count or not lengths.all():
         wrong = some(names.filter(parts.is_null()).to_pylist() or [""])

@@ -12,6 +12,7 @@ from pydantic import Field
 from sidflow.lib.arrays import Array, to_lists
 from sidflow.lib.errors import InputError
 from sidflow.lib.settings import Settings
+from sidflow.lib.sids.behaviour import Behaviour
 from sidflow.lib.sids.config import IdConfig
 
 SIZES_KEY = b"sidflow.sizes"  # in the metadata of a SID table
@@ -38,13 +39,14 @@ class Scheme(Settings):
     sizes: list[int]
     separators: int  # 0 when IDs have no separating token
     removed: list[int] = Field([])  # level-2 codes that give no token
+    tags: dict[str, int] = Field({})  # the buckets of each token between the codes and the separator
 
     @classmethod
     def design(cls, sizes: list[int], second_level: Array, config: IdConfig) -> Self:
         """`second_level` counts the items at each level-2 code."""
         check_remedy(len(sizes), config)
         removed = [] if config.remove == "none" else tokens_to_remove(second_level, config)
-        return cls(sizes=sizes, separators=config.separators * config.separator, removed=removed)
+        return cls(sizes=sizes, separators=config.separators * config.separator, removed=removed, tags=config.tags())
 
     @staticmethod
     def second_level(codes: Array, sizes: Sequence[int]) -> Array:
@@ -75,15 +77,17 @@ class Scheme(Settings):
         return paths
 
     def token_sizes(self) -> list[int]:
-        return self.sizes + [self.separators] * (self.separators > 0)
+        return self.sizes + list(self.tags.values()) + [self.separators] * (self.separators > 0)
 
     def vocabulary(self) -> list[list[str]]:
         """The tokens of each position, by code."""
-        letters = zip(ascii_lowercase, self.token_sizes(), strict=False)
+        levels = len(self.sizes)
+        letters = zip([*ascii_lowercase[:levels], *self.tags, ascii_lowercase[levels]], self.token_sizes(), strict=False)
         return [[f"<{letter}_{code}>" for code in range(size)] for letter, size in letters]
 
-    def table(self, item_ids: pa.Array, codes: Array, paths: Array, separators: Array, generation: int) -> pa.Table:
-        numbers = np.column_stack([paths, separators]) if self.separators else paths
+    def table(self, item_ids: pa.Array, codes: Array, paths: Array, separators: Array, generation: int, behaviour: Behaviour | None = None) -> pa.Table:
+        tags = [behaviour.tags(item_ids)] if behaviour else []
+        numbers = np.column_stack([paths, *tags] + [separators] * (self.separators > 0))
         present = numbers >= 0
         flat = (numbers + np.cumsum([0, *self.token_sizes()[:-1]]))[present]
         names = pa.array([token for level in self.vocabulary() for token in level])

@@ -1,0 +1,61 @@
+"""Lists of different lengths, held in one array."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from sidflow.lib.arrays import Array
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """List `i` is `values[starts[i] : stops[i]]`. Lists may overlap, so the prefixes of a history cost no copy."""
+
+    values: Array
+    starts: Array
+    stops: Array
+
+    @classmethod
+    def of_lengths(cls, values: Array, lengths: Array) -> Self:
+        stops = np.cumsum(lengths, dtype=np.int64)
+        return cls(values, stops - lengths, stops)
+
+    @classmethod
+    def of_lists(cls, lists: Sequence[Array]) -> Self:
+        return cls.of_lengths(np.concatenate([np.empty(0, np.int64), *lists]), np.fromiter(map(len, lists), np.int64))
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, row: int) -> Array:
+        return self.values[self.starts[row] : self.stops[row]]
+
+    @property
+    def lengths(self) -> Array:
+        return np.asarray(self.stops - self.starts)
+
+    def take(self, rows: Array | slice) -> Self:
+        return type(self)(self.values, self.starts[rows], self.stops[rows])
+
+    def last(self, count: int) -> Self:
+        return type(self)(self.values, np.maximum(self.starts, self.stops - count), self.stops)
+
+    def places(self) -> tuple[Array, Array]:
+        """For every member of every list: its list, and its index in `values`."""
+        lengths = self.lengths
+        rows = np.repeat(np.arange(len(self)), lengths)
+        return rows, np.arange(len(rows)) + (self.stops - lengths.cumsum())[rows]
+
+    def pairs(self) -> tuple[Array, Array]:
+        """For every member of every list: its list, and its value."""
+        rows, places = self.places()
+        return rows, self.values[places]
+
+    def padded(self, width: int | None = None, left: bool = False) -> Array:
+        """(lists, width), with -1 after each list, or with `left` before it. No list may be longer."""
+        width = int(self.lengths.max(initial=0)) if width is None else width
+        matrix, (rows, places) = np.full((len(self), width), -1), self.places()
+        matrix[rows, places - (self.stops - width if left else self.starts)[rows]] = self.values[places]
+        return matrix

@@ -1,0 +1,1 @@
+"""What the retriever and the recommenders share: their data, their interface and their layers."""

@@ -1,0 +1,17 @@
+"""Settings that the models of histories share."""
+
+from pydantic import Field
+
+from sidflow.lib.settings import Settings
+
+
+class SequenceConfig(Settings):
+    width: int = Field(128, ge=8, le=2048, multiple_of=2, description="Dimensions of the items' vectors.")
+    layers: int = Field(2, ge=1, le=32, description="Layers that read the history.")
+    history: int = Field(50, ge=1, le=4096, description="The latest items that the model reads.")
+    dropout: float | None = Field(None, ge=0, lt=1, description="By default 0.1 to 0.5, by the events an item has.")
+    epochs: int = Field(40, ge=1, description="Most passes over the events.")
+    max_steps: int = Field(8000, ge=1, description="Most training steps, whatever the number of events.")
+    batch: int = Field(1024, ge=8, le=1 << 16, description="Events in a step.")
+    learning_rate: float = Field(0.003, gt=0, description="Of AdamW, at its peak.")
+    weight_decay: float = Field(0.1, ge=0, description="Of AdamW.")

@@ -1,0 +1,158 @@
+"""What every trained ranking model is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sidflow.lib.arrays import Array
+from sidflow.lib.evaluation.ranking import ndcg, target_ranks
+from sidflow.lib.ragged import Ragged
+from sidflow.lib.ranking.catalog import Catalog
+from sidflow.lib.ranking.log import FEWEST_OF_A_KIND, Asks, Log
+from sidflow.lib.training import History
+
+SCORES_AT_ONCE = 1 << 22
+NEVER = float("-inf")
+UNKNOWN = -1e4  # the score of an item that a model has nothing to go by for
+Validate = Callable[[], float] | None
+
+
+class Ranked(NamedTuple):
+    items: Array  # (n, k) rows of the catalog, best first; -1 once there are no more
+    scores: Array
+
+
+class Ranker(nn.Module, ABC):
+    """Built for one catalog and one log. `load_state_dict` carries what it learned over to others."""
+
+    def __init__(self, catalog: Catalog, log: Log) -> None:
+        super().__init__()
+        self.catalog, self.log = catalog, log
+        self.counts = np.bincount(log.items, minlength=len(catalog))
+        self.register_buffer("popularity", torch.tensor(np.log((self.counts + 1) / (len(log) + len(catalog)))).float(), False)
+        self._kept: dict[str, Any] = {}
+        self.register_load_state_dict_post_hook(Ranker._forget)
+
+    popularity: Tensor
+
+    @abstractmethod
+    def fit(self, rng: np.random.Generator, validate: Validate = None, effort: float = 1) -> History:
+        """Train on the log, for the share `effort` of the usual steps."""
+
+    @abstractmethod
+    def scores(self, asks: Asks) -> Tensor:
+        """(asks, items)."""
+
+    def _forget(self, *_: Any) -> None:
+        self._kept = {}
+
+    def train(self, mode: bool = True) -> Self:
+        self._forget()
+        return super().train(mode)
+
+    def kept(self, make: Callable[[], Any]) -> Any:
+        """The result of a method, such as all the items' vectors, until the model is next trained."""
+        if make.__name__ not in self._kept:
+            self._kept[make.__name__] = make()
+        return self._kept[make.__name__]
+
+    def tensor(self, array: Array) -> Tensor:
+        return torch.tensor(array, device=self.popularity.device)
+
+    def chunks(self, asks: Asks) -> Iterator[Array]:
+        """Rows with histories of like length, few enough to score at once."""
+        order, size = np.argsort(asks.histories.lengths, kind="stable"), max(8, min(256, SCORES_AT_ONCE // len(self.catalog)))
+        return (order[start : start + size] for start in range(0, len(asks), size))
+
+    def barred(self, asks: Asks, drop_seen: Array, candidates: list[Array | None]) -> Tensor:
+        """(asks, items): the items that may not be offered."""
+        barred = np.zeros((len(asks), len(self.catalog)), bool)
+        for row, allowed in enumerate(candidates):
+            if allowed is not None:
+                barred[row] = True
+                barred[row, allowed] = False
+        rows, seen = asks.histories.pairs()
+        barred[rows[drop_seen[rows]], seen[drop_seen[rows]]] = True
+        return torch.from_numpy(barred).to(self.popularity.device)
+
+    def best(self, asks: Asks, k: int, barred: Tensor, **options: Any) -> tuple[Tensor, Tensor]:
+        """(asks, k) scores and items."""
+        scores, items = self.scores(asks).masked_fill(barred, NEVER).topk(k)
+        return scores, items
+
+    @torch.no_grad()
+    def rank(
+        self,
+        asks: Asks,
+        k: int,
+        exclude_seen: bool | None = None,
+        candidates: list[Array | None] | None = None,
+        **options: Any,
+    ) -> Ranked:
+        """Unless told, seen items are dropped when recommending and kept when searching."""
+        k = min(k, len(self.catalog))
+        ranked = Ranked(np.full((len(asks), k), -1), np.full((len(asks), k), NEVER, np.float32))
+        drop_seen = ~asks.searching if exclude_seen is None else np.full(len(asks), exclude_seen)
+        for rows in self.chunks(asks):
+            some = asks.take(rows)
+            barred = self.barred(some, drop_seen[rows], [candidates[row] for row in rows] if candidates else [])
+            scores, items = self.best(some, k, barred, **options)
+            ranked.scores[rows], ranked.items[rows] = scores.cpu(), items.masked_fill(scores == NEVER, -1).cpu()
+        return ranked
+
+
+class Popularity(Ranker):
+    def fit(self, rng: np.random.Generator, validate: Validate = None, effort: float = 1) -> History:
+        return History()
+
+    def scores(self, asks: Asks) -> Tensor:
+        return self.popularity.expand(len(asks), -1)
+
+
+class Cases(NamedTuple):
+    """Events to predict."""
+
+    asks: Asks
+    targets: Array
+
+    @classmethod
+    def held_out(cls, log: Log, most: int = 3000) -> Self:
+        """A fixed sample. It leaves out repeats where seen items would be dropped, since no model could find them."""
+        events = np.flatnonzero(log.held_out)
+        of_goal = events[log.kinds[events] == log.goal()]
+        events = np.random.default_rng(0).permutation(of_goal if len(of_goal) >= 10 * FEWEST_OF_A_KIND else events)[:most]
+        cases = cls(log.asks(events), log.items[events])
+        rows, seen = cases.asks.histories.pairs()
+        repeats = np.bincount(rows, seen == cases.targets[rows], len(events)) > 0
+        return cases.take(np.flatnonzero(~repeats | cases.asks.searching))
+
+    def take(self, rows: Array) -> Self:
+        return type(self)(self.asks.take(rows), self.targets[rows])
+
+    def ranks(self, model: Ranker, k: int = 10, **options: Any) -> Array:
+        return target_ranks(model.rank(self.asks, k, **options).items, self.targets)
+
+    @torch.no_grad()
+    def auc(self, model: Ranker) -> Array:
+        """For each case, the share of the items that its user has not seen which score below its target."""
+        shares = np.empty(len(self.targets))
+        for rows in model.chunks(self.asks):
+            asks, targets = self.asks.take(rows), model.tensor(self.targets[rows, None])
+            scores, rivals = model.scores(asks), ~model.barred(asks, np.ones(len(rows), bool), []).scatter_(1, targets, True)
+            signs = (scores.gather(1, targets) - scores).sign_().mul_(rivals)
+            shares[rows] = 0.5 + 0.5 * (signs.sum(1) / rivals.sum(1).clamp(min=1)).cpu().numpy()
+        return shares
+
+    def validator(self, model: Ranker, **options: Any) -> Validate:
+        """NDCG@100, which is less noisy than @10. With too few cases there is none."""
+        enough = len(self.targets) >= 2 * FEWEST_OF_A_KIND
+        return (lambda: float(ndcg(self.ranks(model, 100, **options), 100).mean())) if enough else None
+
+
+def seen_pairs(histories: Ragged, device: torch.device) -> tuple[Tensor, Tensor]:
+    rows, items = histories.pairs()
+    return torch.from_numpy(rows).to(device), torch.from_numpy(items).to(device)

@@ -1,0 +1,1 @@
+"""DHE, CIESS and AutoMLP, and their baselines."""

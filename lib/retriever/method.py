@@ -1,0 +1,41 @@
+"""The retriever, as its flow trains and reports it."""
+
+import numpy as np
+
+from sidflow.lib.evaluation.ranking import recall
+from sidflow.lib.ranking.catalog import Catalog
+from sidflow.lib.ranking.log import Log
+from sidflow.lib.ranking.method import Method, Plan, quality
+from sidflow.lib.ranking.ranker import Cases, Ranker
+from sidflow.lib.reports import Row, Section
+from sidflow.lib.retriever.config import MODES, RetrieverConfig
+from sidflow.lib.retriever.retriever import Retriever
+
+MOST_PAIRS = 6_000_000  # of a case and an item, when every item is scored
+
+
+class RetrieverMethod(Method[RetrieverConfig]):
+    title = "Retriever"
+
+    def usable(self, log: Log) -> Log:
+        return log
+
+    def default_plan(self, catalog: Catalog, log: Log) -> Plan:
+        return {}
+
+    def build(self, catalog: Catalog, log: Log, plan: Plan) -> Ranker:
+        return Retriever(catalog, log, self.config)
+
+    def describe(self, model: Ranker, cases: Cases) -> tuple[str, list[Section]]:
+        if not len(cases.targets):
+            return "", []
+        some = cases.take(np.arange(min(len(cases.targets), 500, 1 + MOST_PAIRS // len(model.catalog))))
+        rows = []
+        for mode in MODES:
+            lost = 0.0
+            if mode != "dense":
+                beamed, whole = (recall(some.ranks(model, mode=mode, beam=beam), 10) for beam in (None, len(model.catalog)))
+                lost = float((whole - beamed).mean())
+            rows.append(Row.of(mode, quality(cases.ranks(model, mode=mode)) | {"Recall@10 lost to the beam": lost}, mode == "hybrid"))
+        text = f"The loss is against scoring every item, on {len(some.targets):,} of the events, with a beam of {self.config.beam}."
+        return "", [Section(title="Modes", text=text, rows=rows, bars=["Recall@10", "NDCG@10"])]

@@ -1,0 +1,162 @@
+"""The retriever: one state for a profile, a history and a query, read by a generator of IDs and by a dense head."""
+
+import os
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from scipy.optimize import brentq
+from scipy.special import expit, logit
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sidflow.lib.arrays import Array
+from sidflow.lib.encoder.documents import Documents
+from sidflow.lib.encoder.dssm import sketch
+from sidflow.lib.ranking import profiles
+from sidflow.lib.ranking.catalog import SKETCH_WIDTH, Catalog
+from sidflow.lib.ranking.layers import FeedForward, Table, transformer
+from sidflow.lib.ranking.log import KINDS, Asks, Log
+from sidflow.lib.ranking.ranker import NEVER, Validate, seen_pairs
+from sidflow.lib.ranking.sequential import Sequential
+from sidflow.lib.ranking.windows import Windows
+from sidflow.lib.retriever.config import Mode, RetrieverConfig
+from sidflow.lib.retriever.generator import Generator
+from sidflow.lib.retriever.trie import Trie
+from sidflow.lib.training import History
+
+T = lambda n, d: float(os.environ.get(n, d))
+HIDDEN_IDS = T("HID", 0.2)  # share of items that a step treats as new, so that new items are scored well
+HIDDEN_INPUTS = 0.15  # share of queries, and of profiles, that a step leaves out
+GENERATOR_SHARE = 0.4  # of a hybrid score
+NEW_SHARE, NEW_BONUS = 0.05, 1.0
+CACHED_QUERIES = 100_000
+
+
+class Retriever(Sequential):
+    config: RetrieverConfig
+    content: Tensor
+    goal: Tensor
+    repeat_odds: Tensor
+
+    def __init__(self, catalog: Catalog, log: Log, config: RetrieverConfig) -> None:
+        super().__init__(catalog, log, config)
+        assert catalog.vectors is not None
+        width, dimensions, self.trie = config.width, catalog.vectors.shape[1], Trie(catalog.tokens)
+        self.register_buffer("content", functional.normalize(torch.tensor(catalog.vectors)), False)
+        self.register_buffer("goal", torch.tensor(0))  # the kind of event that is asked for
+        self.register_buffer("repeat_odds", torch.zeros(()))  # the generator's correction for items already seen
+        self.project, self.tokens = nn.Linear(dimensions, width), Table(self.trie.keys, width)
+        self.reader = transformer(width, config.layers, config.history, self.rate)
+        self.query = nn.Linear(SKETCH_WIDTH + dimensions * bool(catalog.encoder), width)
+        self.profile, self.kinds = nn.Linear(profiles.WIDTH, width, bias=False), nn.Parameter(torch.zeros(len(KINDS), width))
+        self.fuse = nn.Sequential(FeedForward(width, 2 * width, self.rate), nn.LayerNorm(width))
+        self.match = nn.Parameter(torch.tensor(0.5))  # a tenth of the weight of the encoder's own score
+        self.generator = Generator(self.trie, width, self.rate * T("GD", 0.5))
+
+    def item_vectors(self, items: Tensor) -> Tensor:
+        own = self.ids.learned[items]
+        if self.training:
+            own = own & (torch.rand(len(items), device=items.device) >= HIDDEN_IDS)
+        spelling = self.tensor(self.trie.spelling[items.cpu().numpy()])
+        tokens = functional.embedding_bag(spelling.clamp(min=0), self.tokens.weight, mode="sum", per_sample_weights=(spelling >= 0).float())
+        vectors = self.project(self.dropout(self.content.index_select(0, items))) * T("PS", 1) + T("TS", 1) * tokens + self.ids(items) * own[:, None]
+        return functional.normalize(vectors) * T("SC", 1.0) if T("NORM", 1) else vectors
+
+    def states(self, inputs: Tensor) -> Tensor:
+        return self.reader(inputs)  # type: ignore[no-any-return]
+
+    def _encoded(self, texts: pa.Array) -> Tensor:
+        parts = [sketch(Documents.of_queries(texts), SKETCH_WIDTH)]
+        return self.tensor(np.hstack(parts + ([self.catalog.encoder.queries(texts)] if self.catalog.encoder else [])))
+
+    def _log_queries(self) -> Tensor:
+        return self._encoded(self.log.texts)
+
+    def _fused(self, states: Tensor, queries: Tensor | None, profile: Tensor, kinds: Tensor) -> Tensor:
+        states = states + self.profile(profile) + functional.embedding(kinds, self.kinds)
+        if queries is not None:
+            states = states + self.query(self.dropout(queries) * T("QS", 16)) * queries.any(-1, keepdim=True)
+        return self.fuse(states)  # type: ignore[no-any-return]
+
+    def _matches(self, queries: Tensor, content: Tensor) -> Tensor:
+        return 10 * self.match * queries[..., SKETCH_WIDTH:] @ content.T
+
+    def forward(self, batch: Windows) -> Tensor:
+        log, events, items = self.log, batch.events, self.tensor(batch.items)
+        vectors, queries, asked = self.item_vectors(items), None, log.queries[events]
+        if len(log.texts):
+            rows = np.maximum(asked, 0).ravel()
+            queries = self.kept(self._log_queries)[rows] if len(log.texts) <= CACHED_QUERIES else self._encoded(log.texts.take(rows))
+            shown = self.tensor(asked >= 0) & (torch.rand(asked.shape, device=items.device) >= HIDDEN_INPUTS)
+            queries = queries.view(*asked.shape, -1) * shown[..., None]
+        profile = self.tensor(log.profile_vectors[log.users[events[:, :1]]])
+        profile = profile * (torch.rand(len(events), 1, 1, device=items.device) >= HIDDEN_INPUTS)
+        states = self.states(self.embedded(vectors, self.tensor(batch.inputs)))
+        states = self._fused(states, queries, profile, self.tensor(log.kinds[events]).long())
+        logits = functional.linear(states, vectors, -self.tensor(batch.log_chances))
+        if queries is not None and self.catalog.encoder:
+            logits = logits + self._matches(queries, self.content.index_select(0, items))
+        targets, weights = batch.items[batch.targets].ravel(), self.tensor(batch.weights).flatten()
+        return self.softmax_loss(logits, batch) + T("GW", 1) * self.generator.loss(states.flatten(0, 1), targets, weights, self.config)
+
+    def fit(self, rng: np.random.Generator, validate: Validate = None, effort: float = 1) -> History:
+        self.goal.fill_(self.log.goal())
+        history = super().fit(rng, validate, effort)
+        self._calibrate_repeats(rng)
+        return history
+
+    @torch.no_grad()
+    def _calibrate_repeats(self, rng: np.random.Generator) -> None:
+        """Tokens cannot say "one that they already have". So shift those items' odds to the log's rate of repeats."""
+        events = rng.permutation(len(self.log))[:2000]
+        asks = self.log.asks(events)
+        rows, seen = asks.histories.last(self.config.history).pairs()
+        rows, seen = np.divmod(np.unique(rows << 32 | seen), 1 << 32)
+        chances = self.generator.score(self.read(asks)[0], rows, seen).exp().cpu().numpy()
+        odds = logit(np.clip(np.bincount(rows, chances, len(events)), 1e-9, 1 - 1e-6))
+        repeats = (seen == self.log.items[events][rows]).sum()
+        # One more repeat on each side keeps the shift near nought when there is little to go by.
+        self.repeat_odds.fill_(brentq(lambda shift: expit(odds + shift).sum() + np.exp(shift) - repeats - 1, -30, 30))
+
+    def read(self, asks: Asks) -> tuple[Tensor, Tensor | None]:
+        """The states, and the queries' vectors if any ask has one."""
+        queries = self._encoded(asks.queries) if asks.searching.any() else None
+        return self._fused(self.last_states(asks), queries, self.tensor(asks.profiles), self.goal), queries
+
+    def _new_item_prior(self) -> Tensor:
+        """Items with no events get a head start when they are few, and share one when they are many."""
+        new = ~self.ids.learned
+        return new * (NEW_BONUS + (NEW_SHARE / new.float().mean()).clamp(max=1).log())
+
+    def _dense(self, asks: Asks, states: Tensor, queries: Tensor | None) -> Tensor:
+        logits = torch.addmm(self.tensor(~asks.searching)[:, None] * self.kept(self._new_item_prior), states, self.kept(self.all_item_vectors).T)
+        if queries is not None and self.catalog.encoder:
+            logits += self._matches(queries, self.content)
+        return self.with_repeats(logits, asks).log_softmax(1)
+
+    def scores(self, asks: Asks) -> Tensor:
+        return self._dense(asks, *self.read(asks))
+
+    def best(self, asks: Asks, k: int, barred: Tensor, mode: Mode = "hybrid", beam: int | None = None, first: Array | None = None, **_: Any) -> tuple[Tensor, Tensor]:
+        """A `beam` as wide as the catalog scores every item."""
+        if mode == "dense":
+            return super().best(asks, k, barred)
+        (states, queries), room = self.read(asks), len(self.catalog) - barred.sum(1)
+        width = min(len(self.catalog), max(beam or self.config.beam, 2 * k))
+        seen = torch.zeros_like(barred).index_put_(seen_pairs(asks.histories, barred.device), barred.new_ones(()))
+        # Seen items take places in the beam that they may then lose.
+        spare = int(asks.histories.lengths.max()) if mode == "generative" else 0
+        chances, found = self.generator.search(states, width + spare)
+        scores = torch.full(barred.shape, NEVER, device=barred.device).scatter_reduce_(1, self.tensor(found), chances, "amax")
+        dense = self._dense(asks, states, queries).masked_fill_(barred, NEVER) if mode == "hybrid" else None
+        wanted = ~barred & (room <= width + spare)[:, None] if dense is None else torch.zeros_like(barred).scatter_(1, dense.topk(width)[1], True)
+        rows, items = (wanted & (scores == NEVER)).nonzero().T
+        scores[rows, items] = self.generator.score(states, rows.cpu().numpy(), items.cpu().numpy())
+        scores += seen * self.repeat_odds
+        if dense is not None:
+            mixed = GENERATOR_SHARE * scores + (1 - GENERATOR_SHARE) * dense
+            scores = torch.where(self.ids.learned, mixed, dense)
+        scores, items = scores.masked_fill_(barred, NEVER).topk(k)
+        return scores, items

@@ -1,0 +1,115 @@
+"""What the log says of each item when a generation is fitted. It stays the same for that generation."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from safetensors.numpy import load, save
+
+from sidflow.lib.arrays import Array, unit_rows
+from sidflow.lib.encoder.ngrams import digests
+from sidflow.lib.errors import InputError
+from sidflow.lib.idmap import positions
+from sidflow.lib.quantize.vectors import Vectors, as_block, check_width, spans
+from sidflow.lib.sids.config import IdConfig
+
+WIDTH, REACH = 64, 3
+SAMPLE = 50_000  # of the items, to learn behaviour from vectors
+
+
+def _cooccurrence(owners: Array, items: Array, count: int, seed: int) -> Array:
+    """(count, WIDTH) unit vectors, from the leading eigenvectors of who is chosen near whom; zeros where none is."""
+    from scipy import sparse
+
+    graph = sparse.csr_array((count, count), dtype=np.float32)
+    for gap in range(1, REACH + 1):
+        near = np.flatnonzero((owners[gap:] == owners[:-gap]) & (items[gap:] != items[:-gap]))
+        graph += sparse.csr_array((np.full(len(near), 1 / gap, np.float32), (items[near], items[near + gap])), graph.shape)
+    graph += graph.T
+    degrees = graph.sum(1)
+    scale = sparse.diags_array((degrees + degrees.mean() / 2 + 1e-9) ** -0.5)  # keeps tiny cliques from taking an axis each
+    graph, basis = scale @ graph @ scale, np.random.default_rng(seed).standard_normal((count, WIDTH), np.float32)
+    for _ in range(8):
+        basis = np.linalg.qr(graph @ (graph @ basis + basis))[0]
+    return np.pad(unit_rows(graph @ basis), ((0, 0), (0, WIDTH - basis.shape[1]))).astype(np.float32)
+
+
+def _buckets(values: Array, count: int) -> Array:
+    """About equal numbers of items in each, from the lowest value up. Equal values share one."""
+    return np.asarray(np.searchsorted(np.sort(values), values) * count // len(values), np.int32)
+
+
+@dataclass
+class Behaviour:
+    keys: Array  # of the items of the fit, sorted
+    vectors: Array  # (items, WIDTH or 0); zeros where an item was never seen with another
+    guess: Array  # (dimensions + 1, WIDTH or 0): from an item's own vector to its behaviour, for all other items
+    buckets: Array  # (items, tags)
+
+    @classmethod
+    def fit(cls, item_ids: pa.Array, sample: tuple[pa.Array, Array], events: pa.Table, config: IdConfig, seed: int) -> Self:
+        """`events` are in the order of a log, with an `owner`. `sample` has some items' ids and vectors."""
+        keys = digests(item_ids)
+        item_ids, keys = item_ids.take(np.argsort(keys)), np.sort(keys)
+        items = positions(events["item_id"], item_ids)
+        events, items = events.filter(items >= 0), items[items >= 0]
+        if not len(items):
+            raise InputError("`ids.behaviour`, `ids.popularity` and `ids.recency` need events, and none names one of the items.")
+        vectors, guess = np.empty((len(keys), 0), np.float32), np.empty((sample[1].shape[1] + 1, 0), np.float32)
+        if config.behaviour:
+            vectors, x = _cooccurrence(events["owner"].to_numpy(), items, len(keys), seed), sample[1].astype(np.float64)
+            if not vectors.any():
+                raise InputError("`ids.behaviour` needs users who chose several items. Is there a user_id column?")
+            mean, variance = x.mean(0), x.var(0).sum() or 1
+            vectors *= np.sqrt(variance * config.behaviour / (1 - config.behaviour))
+            y = vectors[positions(sample[0], item_ids)]
+            x, y = x[y.any(1)] - mean, y[y.any(1)]
+            slopes = np.linalg.solve(x.T @ x + variance * np.eye(x.shape[1]), x.T @ y)
+            guess = np.vstack([slopes, y.sum(0) / max(1, len(y)) - mean @ slopes]).astype(np.float32)
+        values = {"pop": np.bincount(items, minlength=len(keys)), "rec": np.zeros(len(keys), np.int64)}
+        if config.recency:
+            if events["timestamp"].null_count == len(events):
+                raise InputError("`ids.recency` needs the times of events. Is there a timestamp column?")
+            np.minimum.at(values["rec"], items, -pc.fill_null(events["timestamp"].cast(pa.int64()), 0).to_numpy())
+        buckets = [_buckets(values[name], count) for name, count in config.tags().items()]
+        return cls(keys, vectors, guess, np.column_stack([np.empty((len(keys), 0), np.int32), *buckets]))
+
+    def _rows(self, item_ids: pa.Array) -> Array:
+        keys = digests(item_ids.fill_null(""))
+        rows = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
+        return np.where(self.keys[rows] == keys, rows, -1)
+
+    def joined(self, item_ids: pa.Array, vectors: Array) -> Array:
+        check_width(vectors.shape[1], len(self.guess) - 1)
+        rows = self._rows(item_ids)
+        own = self.vectors[rows] * (rows >= 0)[:, None]
+        unknown = ~own.any(1)
+        own[unknown] = vectors[unknown].astype(np.float64) @ self.guess[:-1] + self.guess[-1]
+        return np.hstack([vectors, own], dtype=np.float32)
+
+    def tags(self, item_ids: pa.Array) -> Array:
+        """An item that is new since the fit has bucket 0 of both: the least popular, and the most recent."""
+        rows = self._rows(item_ids)
+        return np.asarray(self.buckets[rows] * (rows >= 0)[:, None])
+
+    def to_bytes(self) -> bytes:
+        return save({name: np.ascontiguousarray(value) for name, value in vars(self).items()})
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        return cls(**load(data))
+
+
+class JoinedVectors:
+    """Vectors with their behaviour, worked out as they are read."""
+
+    def __init__(self, vectors: Vectors, item_ids: pa.Array, behaviour: Behaviour) -> None:
+        self.vectors, self.item_ids, self.behaviour = vectors, item_ids, behaviour
+        self.shape = vectors.shape[0], vectors.shape[1] + behaviour.vectors.shape[1]
+        check_width(vectors.shape[1], len(behaviour.guess) - 1)
+
+    def blocks(self) -> Iterator[Array]:
+        return (as_block(self.behaviour.joined(self.item_ids[span], block)) for span, block in spans(self.vectors))

@@ -1,0 +1,1 @@
+"""The experiment that tells which kind of ID to publish."""

@@ -1,0 +1,57 @@
+"""The searches of CIESS and AutoMLP, whose results later retrainings reuse."""
+
+import time
+from datetime import UTC, datetime
+
+from safetensors.numpy import save
+
+from sidflow import store
+from sidflow.lib.reports import Sections
+from sidflow.records import Data, ModelRecord, Search
+from sidflow.run import Run
+from sidflow.tasks.features import build_features
+from sidflow.tasks.histories import read_log
+from sidflow.tasks.parts import described_catalog, load_catalog
+from sidflow.workspace import fingerprint
+
+PLAN, SECTIONS = "plan.safetensors", "sections.json"
+# A result is of use only while these settings stay as they were.
+SEARCHED_FOR = {"ciess": {"width", "backbone", "sparsity"}, "automlp": {"lengths"}}
+
+
+def _purpose(run: Run, model: str) -> str:
+    return fingerprint(getattr(run.config, model).model_dump(include=SEARCHED_FOR[model]))
+
+
+def _inputs(run: Run, data: Data, model: str) -> str:
+    return fingerprint(data.fingerprint, run.config.model_settings(model), run.config.features, run.config.seed)
+
+
+def reusable(run: Run, model: str, champion: ModelRecord | None) -> Search | None:
+    return champion.search if champion and champion.search and champion.search.purpose == _purpose(run, model) else None
+
+
+def search_is_due(run: Run, data: Data, model: str, champion: ModelRecord | None) -> bool:
+    if model not in SEARCHED_FOR or (choice := getattr(run.config, model).search) == "never":
+        return False
+    last = reusable(run, model, champion)
+    return last is None or (choice == "always" and last.inputs != _inputs(run, data, model))
+
+
+def search(run: Run, data: Data, model: str) -> Search:
+    def build(folder: str) -> Search:
+        from sidflow.lib.methods import method_of
+        from sidflow.lib.training import seeded
+
+        catalog = load_catalog({"catalog": described_catalog(run, data.catalog.folder)})
+        method, features = method_of(model, run.config.model_settings(model)), build_features(run, data)
+        log, began = method.usable(read_log(run, data, features, catalog).log), time.monotonic()
+        plan, sections = method.search(catalog, log, seeded(run.config.seed)) if len(log) else ({}, [])
+        for section in sections:
+            section.text += f" Searched on {datetime.now(UTC):%Y-%m-%d}."
+        store.write_bytes(run.at(folder, PLAN), save(plan))
+        store.write_bytes(run.at(folder, SECTIONS), Sections.dump_json(sections))
+        return Search(folder=folder, purpose=_purpose(run, model), inputs=inputs, seconds=time.monotonic() - began, found=bool(sections))
+
+    inputs = _inputs(run, data, model)
+    return run.workspace.step(f"{model}-search", inputs, Search, build)
