@@ -103,7 +103,14 @@ def parser() -> argparse.ArgumentParser:
     tokenize.add_argument("--ids", metavar="FILE", help="one id a line, or a table with item_id (default: row numbers)")
     tokenize.add_argument("--sizes", type=_sizes, help="codes at each level, such as 256,256,256")
     tokenize.add_argument("--state", metavar="DIR", help="keep codebooks and IDs, so that a later call moves none")
-    tokenize.add_argument("--events", metavar="PATH", nargs="+", action="extend", default=[], help="a log, for ids.behaviour, ids.popularity and ids.recency")
+    tokenize.add_argument(
+        "--events",
+        metavar="PATH",
+        nargs="+",
+        action="extend",
+        default=[],
+        help="a log, for ids.behaviour, ids.popularity and ids.recency",
+    )
     diagnose = command("diagnose", "standalone.diagnose", "check any table of IDs for an hourglass", home=False)
     diagnose.add_argument("sids", help="Parquet, CSV, JSON Lines, .index.json or .npy")
     diagnose.add_argument("--html", metavar="FILE", help="write the report")

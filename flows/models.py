@@ -25,7 +25,9 @@ class Wanted:
 
 def restated(parent: Release) -> Release:
     """A draft with the parent's tables and model versions."""
-    ids = parent.ids.model_copy(update={"issued": None, "ledger_length": parent.ids.ledger_length + bool(parent.ids.issued)})
+    ids = parent.ids.model_copy(
+        update={"issued": None, "ledger_length": parent.ids.ledger_length + bool(parent.ids.issued)}
+    )
     fresh = {"parent": parent.number, "created": datetime.now(UTC), "ids": ids, "changes": {}, "mapping": None}
     return parent.model_copy(update=fresh | {"notes": [], "held": [], "retrained": []}, deep=True)
 
@@ -52,7 +54,9 @@ def _challenger(run: Run, draft: Release, parent: Release | None, name: str, wan
     else:
         challenger = Challenger(unable="it needs events")
     if challenger.unable and wanted.flow == name:
-        raise InputError(f"The {name} model cannot be trained: {challenger.unable}, and the log has none. Is a --column missing?")
+        raise InputError(
+            f"The {name} model cannot be trained: {challenger.unable}, and the log has none. Is a --column missing?"
+        )
     return challenger
 
 
@@ -68,7 +72,9 @@ def add_retriever(run: Run, draft: Release, parent: Release) -> None:
         _enter(draft, "retriever", challenger)
 
 
-def release_with_models(run: Run, draft: Release | None, parent: Release | None, wanted: Wanted, notes: list[str], held: list[str]) -> Outcome:
+def release_with_models(
+    run: Run, draft: Release | None, parent: Release | None, wanted: Wanted, notes: list[str], held: list[str]
+) -> Outcome:
     """Publish the draft with the challengers that pass. Those that fail go into a held release after it.
 
     With no draft, the tables are the parent's. A new generation stands or falls with its retriever.
@@ -85,7 +91,9 @@ def release_with_models(run: Run, draft: Release | None, parent: Release | None,
         if challenger.unable:
             notes = [*notes, f"The {name} model was not trained: {challenger.unable}."]
             continue
-        finding, holds = gate_challenger(name, challenger.comparison, run.config.gates) if challenger.comparison else ("", False)
+        finding, holds = (
+            gate_challenger(name, challenger.comparison, run.config.gates) if challenger.comparison else ("", False)
+        )
         if holds and not (tied and name == "retriever"):
             losers[name] = challenger, finding
         else:
@@ -102,5 +110,7 @@ def release_with_models(run: Run, draft: Release | None, parent: Release | None,
     draft = restated(outcome.release)
     for name, (challenger, _) in losers.items():
         _enter(draft, name, challenger)
-    first = [f"Release {outcome.release.number} was published first, with the champion."] * (outcome.status == "published")
+    first = [f"Release {outcome.release.number} was published first, with the champion."] * (
+        outcome.status == "published"
+    )
     return step(decide)(run, draft, first, [finding for _, finding in losers.values()])

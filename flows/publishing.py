@@ -25,7 +25,9 @@ class Findings(NamedTuple):
     held: list[str]
 
 
-def _new_generation_if_due(run: Run, data: Data, parent: Release, today: Outcome, reasons: list[str], wanted: Wanted, findings: Findings) -> Outcome:
+def _new_generation_if_due(
+    run: Run, data: Data, parent: Release, today: Outcome, reasons: list[str], wanted: Wanted, findings: Findings
+) -> Outcome:
     config, why = run.config, f"A new generation is due: {'; '.join(reasons)}."
     if not reasons:
         return today
@@ -55,18 +57,24 @@ def _next_release(run: Run, data: Data, wanted: Wanted) -> Outcome:
 
     generation = parent.generation
     if config.refit == "always":
-        just_fitted = not changed and generation.fingerprint == data.fingerprint and not config.changes_from(generation.recipe)
+        just_fitted = (
+            not changed and generation.fingerprint == data.fingerprint and not config.changes_from(generation.recipe)
+        )
         return release_with_models(run, None if just_fitted else refit(run, data, parent), parent, wanted, *findings)
     if reason := misfit(run, data, generation):
         if config.refit == "never":
             raise InputError(f"Generation {generation.number} cannot go on: {reason}. Run with --set refit=always.")
-        return _new_generation_if_due(run, data, parent, Outcome(status="unchanged", release=parent), [reason], wanted, findings)
+        return _new_generation_if_due(
+            run, data, parent, Outcome(status="unchanged", release=parent), [reason], wanted, findings
+        )
     today = release_with_models(run, update(run, data, parent, parent) if changed else None, parent, wanted, *findings)
     parent = releases.published(run.workspace)
-    if today.status == "held" and (parent.data.fingerprint != data.fingerprint or not config.drift.promote):
+    if parent.data.fingerprint != data.fingerprint:  # the tables are held
         return today
     first = [f"Release {parent.number} was published first, with today's items."] * (today.status == "published")
-    return _new_generation_if_due(run, data, parent, today, refit_reasons(parent, config), Wanted(wanted.flow, []), Findings(first, []))
+    return _new_generation_if_due(
+        run, data, parent, today, refit_reasons(parent, config), Wanted(wanted.flow, []), Findings(first, [])
+    )
 
 
 def _ingest(run: Run, wanted: Wanted) -> tuple[Data, Release | None]:
@@ -83,7 +91,7 @@ def _ingest(run: Run, wanted: Wanted) -> tuple[Data, Release | None]:
 def publish(run: Run, flow: str = "sids") -> Outcome:
     """`sids` retrains no model, `daily` those of `daily.models`, and a model's flow that model."""
     config = run.config
-    wanted = Wanted(flow, {"sids": [], "daily": list(config.daily.models)}.get(flow, [flow]))
+    wanted = Wanted(flow, [*config.daily.models] if flow == "daily" else [] if flow == "sids" else [flow])
     check_remedy(len(config.quantizer.sizes or range(3)), config.ids)
     if config.events.where:
         parse_condition(config.events.where)

@@ -42,7 +42,9 @@ def _draft(run: Run, data: Data, generation: Generation, vectors: str, parent: R
     )
     if parent:
         outdated = {"retriever"} if generation.number != parent.generation.number else set()
-        carry_models(draft, parent, [name for name, model in parent.models.items() if model.folder and name not in outdated])
+        carry_models(
+            draft, parent, [name for name, model in parent.models.items() if model.folder and name not in outdated]
+        )
         compared = step(compare_ids)(run, parent.ids, ids, generation.number != parent.generation.number)
         draft.changes, draft.mapping = compared.counts, compared.folder
         draft.held = [*broken, *step(gate_data)(run, draft, parent)]

@@ -43,7 +43,13 @@ def step(function: Callable[Arguments, Result], name: str = "") -> Callable[Argu
             return function(*arguments, **options)
 
         retry = {"retries": 1, "retry_delay_seconds": 5, "retry_condition_fn": _worth_retrying}
-        return Task(run, name=name or function.__name__.replace("_", " "), cache_policy=NO_CACHE, persist_result=False, **cast(Any, retry))()
+        return Task(
+            run,
+            name=name or function.__name__.replace("_", " "),
+            cache_policy=NO_CACHE,
+            persist_result=False,
+            **cast(Any, retry),
+        )()
 
     return call if FlowRunContext.get() else function
 

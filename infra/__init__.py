@@ -6,13 +6,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from sidflow.lib.quantize.estimators import KMeans, ResidualQuantizer
     from sidflow.lib.quantize.rqvae import RQVAE
+    from sidflow.lib.recommenders.deep_hash import DeepHashEmbedding
 
-__all__ = ["RQVAE", "KMeans", "ResidualQuantizer"]
+__all__ = ["RQVAE", "DeepHashEmbedding", "KMeans", "ResidualQuantizer"]
 
-_MODULES = {"KMeans": "estimators", "ResidualQuantizer": "estimators", "RQVAE": "rqvae"}
+_MODULES = {
+    "KMeans": "quantize.estimators",
+    "ResidualQuantizer": "quantize.estimators",
+    "RQVAE": "quantize.rqvae",
+    "DeepHashEmbedding": "recommenders.deep_hash",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'sidflow' has no attribute {name!r}")
-    return getattr(import_module(f"sidflow.lib.quantize.{_MODULES[name]}"), name)
+    return getattr(import_module(f"sidflow.lib.{_MODULES[name]}"), name)

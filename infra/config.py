@@ -253,4 +253,11 @@ def assignments(texts: Iterable[str]) -> dict[str, Any]:
     return merged(*layers)
 
 
-_LISTS = {"quantizer.sizes", "encoder.text_columns", "daily.models", "ciess.sparsity", "automlp.lengths", "study.top_shares"}
+_LISTS = {
+    "quantizer.sizes",
+    "encoder.text_columns",
+    "daily.models",
+    "ciess.sparsity",
+    "automlp.lengths",
+    "study.top_shares",
+}

@@ -4,7 +4,19 @@ from importlib import import_module, metadata
 from pathlib import Path
 
 # What loading a model takes: no Spark, Prefect or Great Expectations.
-SERVING = ("faiss-cpu", "filelock", "mlflow", "numba", "numpy", "pandas", "pyarrow", "pydantic", "safetensors", "scipy", "tqdm")
+SERVING = (
+    "faiss-cpu",
+    "filelock",
+    "mlflow",
+    "numba",
+    "numpy",
+    "pandas",
+    "pyarrow",
+    "pydantic",
+    "safetensors",
+    "scipy",
+    "tqdm",
+)
 
 
 def package_files() -> dict[str, Path]:

@@ -63,6 +63,7 @@ class Workspace:
         self.stated = merged(own, *overrides)
         self.config = validated(Config, merged(remembered, self.stated))
         self.root = self.config.storage.tables or str(self.home)
+        self._told: set[str] = set()
 
     def given(self, *key: str) -> bool:
         """Whether a setting was stated for this run, and not just remembered."""
@@ -117,7 +118,9 @@ class Workspace:
         pointer = self.at("steps", f"{name}-{fingerprint(inputs, _code_version())}")
         folder = (store.read_bytes(pointer) or b"").decode()
         if folder and (result := self.read(kind, f"{folder}/{DONE}")):
-            logger.info("%s: unchanged, reusing the last result", name)
+            if folder not in self._told:
+                logger.info("%s: unchanged, reusing the last result", name)
+            self._told.add(folder)
             return result
         folder = self.new_folder(name)
         try:
@@ -128,6 +131,7 @@ class Workspace:
             raise
         self.write(f"{folder}/{DONE}", result)
         store.write_bytes(pointer, folder.encode())
+        self._told.add(folder)
         return result
 
     @contextmanager

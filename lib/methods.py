@@ -40,12 +40,17 @@ class Description(BaseModel):
     profile_columns: list[str]
 
 
-
 def save(folder: Path, description: Description, plan: Plan, model: Ranker) -> None:
     (folder / "model.json").write_text(description.model_dump_json())
     numpy_files.save_file(plan, folder / "plan.safetensors")
-    torch_files.save_file({name: each.contiguous() for name, each in model.state_dict().items()}, folder / "weights.safetensors")
-    pq.write_table(model.log.to_histories(model.catalog.table["item_id"].combine_chunks()), folder / "histories.parquet", compression="zstd")
+    torch_files.save_file(
+        {name: each.contiguous() for name, each in model.state_dict().items()}, folder / "weights.safetensors"
+    )
+    pq.write_table(
+        model.log.to_histories(model.catalog.table["item_id"].combine_chunks()),
+        folder / "histories.parquet",
+        compression="zstd",
+    )
 
 
 class Stored:

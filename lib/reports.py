@@ -1,13 +1,14 @@
 """Reports that compare models: sections of text, a table, and bars or curves."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, TypeAdapter
 
-from sidflow.lib.arrays import Array
 from sidflow.lib.evaluation.paired import margin
 from sidflow.lib.pages import render
+
+Figures = dict[str, Any]  # numbers, or arrays with one value a case
 
 
 class Row(BaseModel):
@@ -17,8 +18,8 @@ class Row(BaseModel):
     ours: bool = False
 
     @classmethod
-    def of(cls, name: str, values: dict[str, Array | float | None], ours: bool = False) -> "Row":
-        """An array has one value a case, and gives its mean with an interval."""
+    def of(cls, name: str, values: Figures, ours: bool = False) -> "Row":
+        """An array gives its mean, with an interval."""
         cases = {key: value for key, value in values.items() if isinstance(value, np.ndarray)}
         means = {key: float(value.mean()) if len(value) else None for key, value in cases.items()}
         margins = {key: margin(value) for key, value in cases.items() if len(value) > 1}

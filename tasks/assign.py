@@ -133,7 +133,9 @@ def assign(run: Run, generation: Generation, vectors: str, parent: Release | Non
 
         seats_folder = run.workspace.new_folder("seats")
         behaviour = generation.behaviour and run.at(generation.behaviour)
-        seating = _Seating(run.at(folder), run.at(seats_folder), codebooks, behaviour, scheme, generation.number, not ledger)
+        seating = _Seating(
+            run.at(folder), run.at(seats_folder), codebooks, behaviour, scheme, generation.number, not ledger
+        )
         buckets = run.buckets(runner, items * (ROW_BYTES + 4 * quantizer.width * (not config.separator)))
         runner.grouped(
             seating.look_up, by_text("item_id"), [Source.of(fresh), _seats(run, earlier)], buckets, "look up"

@@ -24,7 +24,9 @@ def load_behaviour(folder: str) -> Behaviour:
 def _sample(table: str) -> tuple[pa.Array, Array]:
     pieces = store.pieces(table)
     stride = 1 + sum(piece.rows for piece in pieces) // SAMPLE
-    sample = pa.concat_tables(piece.read(["item_id", "embedding"]).take(np.arange(0, piece.rows, stride)) for piece in pieces)
+    sample = pa.concat_tables(
+        piece.read(["item_id", "embedding"]).take(np.arange(0, piece.rows, stride)) for piece in pieces
+    )
     return sample["item_id"].combine_chunks(), to_matrix(sample["embedding"])
 
 
@@ -52,7 +54,9 @@ def join_behaviour(run: Run, vectors: str, behaviour: str | None) -> str:
         def join(number: int, piece: store.Piece) -> None:
             table = piece.read()
             joined = load_behaviour(source).joined(table["item_id"].combine_chunks(), to_matrix(table["embedding"]))
-            store.write_table(target, table.drop_columns("embedding").append_column("embedding", to_lists(joined)), number)
+            store.write_table(
+                target, table.drop_columns("embedding").append_column("embedding", to_lists(joined)), number
+            )
 
         run.runner(sum(piece.rows for piece in pieces)).map(join, pieces, "join behaviour")
         return Folder(folder=folder)

@@ -98,9 +98,7 @@ def _marked(events: "DataFrame", log: Any, split: str, settings: Settings) -> "D
     return marked.withColumns({"previous_id": f.lag("item_id").over(history), "before": before, "later": later})
 
 
-def _tables(
-    marked: "DataFrame", shown: "DataFrame", settings: Settings
-) -> dict[str, "DataFrame"]:
+def _tables(marked: "DataFrame", shown: "DataFrame", settings: Settings) -> dict[str, "DataFrame"]:
     from pyspark.sql import functions as f
 
     training = marked.where(~f.col("held_out"))
@@ -126,7 +124,9 @@ def _tables(
         .groupBy("item_id")
         .agg(*counts, weight, *times),
         "histories": recent.agg(f.sort_array(f.collect_list(event)).alias("events")).drop("alone"),
-        "validation": marked.where("held_out").select(*SCHEMA.names, "weight", "previous_id", _chance("position").alias("draw")),
+        "validation": marked.where("held_out").select(
+            *SCHEMA.names, "weight", "previous_id", _chance("position").alias("draw")
+        ),
     }
 
 
@@ -198,4 +198,6 @@ def first_rows(parts: Iterator[pa.Table], order: list[tuple[str, str]], most: in
 
 
 def top_rows(table: str, order: list[tuple[str, str]], most: int) -> pa.Table:
-    return first_rows(chain([store.schema(table).empty_table()], (piece.read() for piece in store.pieces(table))), order, most)
+    return first_rows(
+        chain([store.schema(table).empty_table()], (piece.read() for piece in store.pieces(table))), order, most
+    )

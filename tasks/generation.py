@@ -16,7 +16,13 @@ from sidflow.tasks.retrieval import search_ranks
 
 
 def record_generation(
-    run: Run, data: Data, features: Features | None, encoder: TrainedEncoder | None, vectors: str, codebooks: Codebooks, behaviour: str | None
+    run: Run,
+    data: Data,
+    features: Features | None,
+    encoder: TrainedEncoder | None,
+    vectors: str,
+    codebooks: Codebooks,
+    behaviour: str | None,
 ) -> Generation:
     def build(_: str) -> Generation:
         metrics = {"codebook_seconds": codebooks.seconds} | (encoder.metrics if encoder else {})

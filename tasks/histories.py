@@ -37,7 +37,9 @@ def _events(folder: str, held_out: bool) -> Iterator[pa.Table]:
 def latest_events(run: Run, features: Features, held_out: bool = True) -> pa.Table:
     """At most `features.max_events`, by `owner` and then by time."""
     parts = (table.select(LAYOUT.names).cast(LAYOUT) for table in _events(run.at(features.folder), held_out))
-    return by_user(first_rows(parts, [("timestamp", "descending"), ("position", "descending")], run.config.features.max_events))
+    return by_user(
+        first_rows(parts, [("timestamp", "descending"), ("position", "descending")], run.config.features.max_events)
+    )
 
 
 def _users(run: Run, data: Data, events: pa.Table) -> tuple[pa.Table, list[str]]:
@@ -66,8 +68,13 @@ class Seen(BaseModel):
 
     @classmethod
     def of(cls, data: Data, features: Features) -> Self:
-        sizes = [(log, log.reading.rows + log.reading.ignored + sum(log.reading.rejected.values())) for log in data.logs]
-        return cls(until=features.newest, rows={name: size for log, size in sizes for name in (log.reading.source, log.content)})
+        sizes = [
+            (log, log.reading.rows + log.reading.ignored + sum(log.reading.rejected.values())) for log in data.logs
+        ]
+        return cls(
+            until=features.newest,
+            rows={name: size for log, size in sizes for name in (log.reading.source, log.content)},
+        )
 
     def lacks(self, data: Data, events: pa.Table) -> Array:
         """By its time; or for an event with none, by its lying past the end that its file then had."""
@@ -92,4 +99,6 @@ def read_log(run: Run, data: Data, features: Features, catalog: Catalog, seen: S
         return Events(log, log, 1, columns)
     fresh = seen.lacks(data, events)
     events = events.drop_columns("held_out").append_column("held_out", pc.and_(events["held_out"], fresh))
-    return Events(log, Log.of(users, owners, events, catalog.table["item_id"]), fresh.sum() / max(1, len(fresh)), columns)
+    return Events(
+        log, Log.of(users, owners, events, catalog.table["item_id"]), fresh.sum() / max(1, len(fresh)), columns
+    )

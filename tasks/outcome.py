@@ -52,7 +52,8 @@ def describe(workspace: Workspace, release: Release) -> dict[str, Any]:
             registered_name(name): {
                 "version": model.version,
                 "uri": f"models:/{registered_name(name)}/{model.version}",
-            } | ({"metrics": model.metrics} if model.metrics else {})
+            }
+            | ({"metrics": model.metrics} if model.metrics else {})
             for name, model in release.models.items()
         },
         "sids": workspace.at(release.ids.folder, "sids"),

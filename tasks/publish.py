@@ -59,7 +59,13 @@ def publish(run: Run, draft: Release, promoted: bool = False) -> Release:
 
 
 def _substance(release: Release) -> tuple[object, ...]:
-    return release.parent, release.data.fingerprint, release.ids, release.held, [model.folder for model in release.models.values()]
+    return (
+        release.parent,
+        release.data.fingerprint,
+        release.ids,
+        release.held,
+        [model.folder for model in release.models.values()],
+    )
 
 
 def decide(run: Run, draft: Release, notes: list[str], held: list[str]) -> Outcome:

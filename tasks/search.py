@@ -3,10 +3,11 @@
 import time
 from datetime import UTC, datetime
 
-from safetensors.numpy import save
+from safetensors.numpy import load, save
 
 from sidflow import store
-from sidflow.lib.reports import Sections
+from sidflow.lib.arrays import Array
+from sidflow.lib.reports import Section, Sections
 from sidflow.records import Data, ModelRecord, Search
 from sidflow.run import Run
 from sidflow.tasks.features import build_features
@@ -35,7 +36,22 @@ def search_is_due(run: Run, data: Data, model: str, champion: ModelRecord | None
     if model not in SEARCHED_FOR or (choice := getattr(run.config, model).search) == "never":
         return False
     last = reusable(run, model, champion)
-    return last is None or (choice == "always" and last.inputs != _inputs(run, data, model))
+    return last is None or ((choice == "always" or not last.found) and last.inputs != _inputs(run, data, model))
+
+
+def read_plan(run: Run, result: Search | None) -> dict[str, Array]:
+    return load(store.read_bytes(run.at(result.folder, PLAN)) or b"") if result else {}
+
+
+def read_sections(run: Run, folder: str | None) -> list[Section]:
+    return Sections.validate_json(store.read_bytes(run.at(folder, SECTIONS)) or b"") if folder else []
+
+
+def write_sections(run: Run, folder: str, sections: list[Section], dated: bool) -> None:
+    """For later reports to repeat."""
+    for section in sections if dated else ():
+        section.text += f" Measured on {datetime.now(UTC):%Y-%m-%d}."
+    store.write_bytes(run.at(folder, SECTIONS), Sections.dump_json(sections))
 
 
 def search(run: Run, data: Data, model: str) -> Search:
@@ -47,11 +63,15 @@ def search(run: Run, data: Data, model: str) -> Search:
         method, features = method_of(model, run.config.model_settings(model)), build_features(run, data)
         log, began = method.usable(read_log(run, data, features, catalog).log), time.monotonic()
         plan, sections = method.search(catalog, log, seeded(run.config.seed)) if len(log) else ({}, [])
-        for section in sections:
-            section.text += f" Searched on {datetime.now(UTC):%Y-%m-%d}."
         store.write_bytes(run.at(folder, PLAN), save(plan))
-        store.write_bytes(run.at(folder, SECTIONS), Sections.dump_json(sections))
-        return Search(folder=folder, purpose=_purpose(run, model), inputs=inputs, seconds=time.monotonic() - began, found=bool(sections))
+        write_sections(run, folder, sections, dated=True)
+        return Search(
+            folder=folder,
+            purpose=_purpose(run, model),
+            inputs=inputs,
+            seconds=time.monotonic() - began,
+            found=bool(sections),
+        )
 
     inputs = _inputs(run, data, model)
     return run.workspace.step(f"{model}-search", inputs, Search, build)

@@ -34,25 +34,50 @@ def study(run: Run, release: Release) -> Study:
         from sidflow.lib.study.retrieval import Experiment
         from sidflow.lib.study.variants import variants
 
-        began, features, catalog = time.monotonic(), build_features(run, data), load_catalog(model_parts(run, release, "retriever"))
+        began, features, catalog = (
+            time.monotonic(),
+            build_features(run, data),
+            load_catalog(model_parts(run, release, "retriever")),
+        )
         assert catalog.vectors is not None
-        experiment = Experiment(catalog, read_log(run, data, features, catalog).log, config.retriever, config.study, config.seed)
+        experiment = Experiment(
+            catalog, read_log(run, data, features, catalog).log, config.retriever, config.study, config.seed
+        )
         if (cases := len(experiment.test.targets)) < FEWEST_CASES:
-            raise InputError(f"The study needs {FEWEST_CASES} held-out events to test on, and has {cases}. Raise `features.validation_share`.")
+            raise InputError(
+                f"The study needs {FEWEST_CASES} held-out events to test on, and has {cases}. "
+                "Raise `features.validation_share`."
+            )
         sizes = release.ids.scheme.sizes if len(release.ids.scheme.sizes) >= 3 else list(default_sizes(len(catalog)))
-        choice, sections = experiment.run(variants(catalog, latest_events(run, features, held_out=False), sizes, config.study.top_shares, config.seed))
+        choice, sections = experiment.run(
+            variants(catalog, latest_events(run, features, held_out=False), sizes, config.study.top_shares, config.seed)
+        )
         sections += crowding_sections(catalog.vectors, sizes, config.seed)
-        return Study(verdict=choice.verdict, settings=choice.settings, sections=sections, seconds=time.monotonic() - began)
+        return Study(
+            verdict=choice.verdict, settings=choice.settings, sections=sections, seconds=time.monotonic() - began
+        )
 
-    inputs = data.fingerprint, release.vectors, release.ids.scheme.sizes, config.features, config.retriever, config.study, config.seed
+    inputs = (
+        data.fingerprint,
+        release.vectors,
+        release.ids.scheme.sizes,
+        config.features,
+        config.retriever,
+        config.study,
+        config.seed,
+    )
     return run.workspace.step("study", inputs, Study, build)
 
 
 def record_study(run: Run, release: Release, result: Study) -> str:
     """Write the report where pruning leaves it, and log it. Returns its location."""
     report = run.at("studies", f"release-{release.number}-{fingerprint(result)[:8]}.html")
-    store.write_bytes(report, comparison_report("Which IDs to publish", result.verdict, result.sections, verdict_last=True).encode())
+    store.write_bytes(
+        report, comparison_report("Which IDs to publish", result.verdict, result.sections, verdict_last=True).encode()
+    )
     with registry.tracked_run(run.workspace, "study", {"release": str(release.number), "verdict": result.verdict}):
-        figures = {f"ndcg_10 {row.name.replace(',', '')}": row.values["NDCG@10"] or 0 for row in result.sections[0].rows}
+        figures = {
+            f"ndcg_10 {row.name.replace(',', '')}": row.values["NDCG@10"] or 0 for row in result.sections[0].rows
+        }
         registry.log_results(figures, {"study.html": report})
     return report

@@ -93,7 +93,9 @@ def _fit_behaviour(ids: pa.Array, vectors: Vectors, inputs: Inputs, config: Toke
 
     rows = np.arange(0, len(ids), 1 + len(ids) // SAMPLE)
     sample = np.nan_to_num(_rows_of(vectors, rows), posinf=0, neginf=0)  # the fit will name such rows
-    return Behaviour.fit(ids, (ids.take(rows), sample), read_loose_events(inputs, config.events), config.ids, config.seed)
+    return Behaviour.fit(
+        ids, (ids.take(rows), sample), read_loose_events(inputs, config.events), config.ids, config.seed
+    )
 
 
 def _joined(vectors: Vectors, ids: pa.Array, behaviour: Behaviour | None) -> Vectors:

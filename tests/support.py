@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +45,9 @@ class Site:
     def run(self, *settings, flow=publish, **inputs):
         with Run(self.workspace(*settings, **inputs)) as run:
             return flow(run)
+
+    def run_flow(self, name, *settings, **inputs):
+        return self.run(*settings, flow=partial(publish, flow=name), **inputs)
 
     def run_vectors(self, table, *settings, **inputs):
         """Given vectors need no Spark and no training, so these runs take a second."""

@@ -1,5 +1,6 @@
 """`search` and `recommend`, which ask the published models."""
 
+import logging
 from argparse import Namespace
 from contextlib import ExitStack
 from typing import Any
@@ -11,9 +12,13 @@ from sidflow import releases, store
 from sidflow.flows.commands import Answer
 from sidflow.flows.commands.workspace import repaired
 from sidflow.lib.errors import InputError
+from sidflow.lib.text import normalize
 from sidflow.models import MODELS
+from sidflow.models.trained import UserModel
 from sidflow.run import Run
 from sidflow.tasks.parts import model_parts
+
+logger = logging.getLogger(__name__)
 
 
 def _ask(options: Namespace, able: list[str], request: dict[str, str]) -> Answer:
@@ -22,25 +27,45 @@ def _ask(options: Namespace, able: list[str], request: dict[str, str]) -> Answer
     release = releases.published(run.workspace)
     name = next((name for name in able if name in release.models), None)
     if name is None:
-        raise InputError(f"Release {release.number} has no {' or '.join(able)} model. Train one with `sidflow run {able[0]}`.")
+        raise InputError(
+            f"Release {release.number} has no {' or '.join(able)} model. Train one with `sidflow run {able[0]}`."
+        )
     with ExitStack() as stack:
-        parts = {part: stack.enter_context(store.fetched(location)) for part, location in model_parts(run, release, name).items()}
-        found = MODELS[name](parts, {}).predict([request], {"k": options.k}).iloc[0]
-    wanted, titles = pc.field("item_id").isin(pa.array(found["item_ids"], pa.string())), {}
+        parts = {
+            part: stack.enter_context(store.fetched(location))
+            for part, location in model_parts(run, release, name).items()
+        }
+        model = MODELS[name](parts, {})
+        found = model.predict([request], {"k": options.k}).iloc[0]
+    if isinstance(model, UserModel) and options.user and model.users.rows([options.user])[0] < 0:
+        logger.warning("The model does not know the user %r, and answers as for anyone.", options.user)
+    wanted = pc.field("item_id").isin(pa.array(found["item_ids"], pa.string()))
+    titles: dict[str, str] = {}
     for piece in store.pieces(run.at(release.vectors, "rows")):
         titles |= dict(zip(*piece.read(["item_id", "title"]).filter(wanted).to_pydict().values(), strict=True))
     items: list[dict[str, Any]] = [
-        {"item_id": item, "title": titles[item], "score": score} for item, score in zip(found["item_ids"], found["scores"], strict=True)
+        {"item_id": item, "title": titles[item], "score": score}
+        for item, score in zip(found["item_ids"], found["scores"], strict=True)
     ]
-    lines = [f"{rank:3}  {item['score']:7.2f}  {item['item_id']}  {item['title']}" for rank, item in enumerate(items, 1)]
-    return Answer({"model": f"sidflow-{name}", "release": release.number, "items": items}, lines or ["Nothing was found."])
+    lines = [
+        f"{rank:3}  {item['score']:7.2f}  {item['item_id']}  {item['title']}" for rank, item in enumerate(items, 1)
+    ]
+    return Answer(
+        {"model": f"sidflow-{name}", "release": release.number, "items": items}, lines or ["Nothing was found."]
+    )
 
 
 def search(options: Namespace) -> Answer:
+    if not normalize(pa.array([options.query]))[0].as_py():
+        raise InputError("The query has no letter or digit.")
     if options.user:
         return _ask(options, ["retriever"], {"query": options.query, "user_id": options.user})
     return _ask(options, ["retriever", "encoder"], {"query": options.query})
 
 
 def recommend(options: Namespace) -> Answer:
-    return _ask(options, [options.model] if options.model else ["retriever", "automlp", "ciess", "dhe"], {"user_id": options.user})
+    return _ask(
+        options,
+        [options.model] if options.model else ["retriever", "automlp", "ciess", "dhe"],
+        {"user_id": options.user},
+    )

@@ -100,7 +100,9 @@ def unpin(options: Namespace) -> Answer:
 
 
 def _chosen(workspace: Workspace, options: Namespace) -> Release:
-    return releases.published(workspace) if options.release is None else releases.read_release(workspace, options.release)
+    return (
+        releases.published(workspace) if options.release is None else releases.read_release(workspace, options.release)
+    )
 
 
 def export_sft(options: Namespace) -> Answer:
@@ -110,8 +112,11 @@ def export_sft(options: Namespace) -> Answer:
     with Run(repaired(options)) as run:
         release = _chosen(run.workspace, options)
         counts = export_sft(run, release, absolute(options.out))
-    line = f"Wrote {counts['train']:,} training and {counts['validation']:,} validation conversations, and {counts['tokens']:,} tokens, to {options.out}."
-    return Answer({"out": absolute(options.out), "release": release.number, "generation": release.generation.number} | counts, [line])
+    line = "Wrote {train:,} training and {validation:,} validation conversations, and {tokens:,} tokens, to {}."
+    return Answer(
+        {"out": absolute(options.out), "release": release.number, "generation": release.generation.number} | counts,
+        [line.format(options.out, **counts)],
+    )
 
 
 def export_sids(options: Namespace) -> Answer:

@@ -15,7 +15,14 @@ from sidflow.models.search import SearchModel
 from sidflow.models.tokenizer import TokenizerModel
 from sidflow.models.trained import HistoryModel, RetrieverModel, UserModel
 
-MODELS: dict[str, type[Model]] = {"tokenizer": TokenizerModel, "encoder": SearchModel, "retriever": RetrieverModel, "dhe": UserModel, "ciess": UserModel, "automlp": HistoryModel}
+MODELS: dict[str, type[Model]] = {
+    "tokenizer": TokenizerModel,
+    "encoder": SearchModel,
+    "retriever": RetrieverModel,
+    "dhe": UserModel,
+    "ciess": UserModel,
+    "automlp": HistoryModel,
+}
 
 
 class RequestError(MlflowException, InputError):

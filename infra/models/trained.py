@@ -30,7 +30,9 @@ class UserModel(RankingModel):
 
         stored = Stored(parts["model"])
         self.profile_columns = stored.description.profile_columns
-        self.model = stored.on(read_catalog({name: str(path) for name, path in parts.items()}, stored.description.columns))
+        self.model = stored.on(
+            read_catalog({name: str(path) for name, path in parts.items()}, stored.description.columns)
+        )
         self.items, self.users = IdMap(self.model.catalog.table["item_id"]), IdMap(self.model.log.user_ids)
 
     def request(self, frame: Any) -> Request:

@@ -113,7 +113,9 @@ def transformer(width: int, layers: int, reach: int, dropout: float) -> nn.Seque
     return nn.Sequential(*(layer for block in blocks for layer in block), nn.LayerNorm(width))
 
 
-def adam(model: nn.Module, rate: float, decay: float = 0, without: Sequence[Tensor] = ()) -> list[torch.optim.Optimizer]:
+def adam(
+    model: nn.Module, rate: float, decay: float = 0, without: Sequence[Tensor] = ()
+) -> list[torch.optim.Optimizer]:
     """Only matrices decay."""
     sparse = [table.weight for table in model.modules() if isinstance(table, Table) and table.sparse]
     dense = [each for each in model.parameters() if not any(each is other for other in (*sparse, *without))]

@@ -43,7 +43,7 @@ class Asks:
         return np.asarray(self.queries.is_valid())
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Log:
     """Positive events, by user and then by time. An event with no user is a history of its own."""
 
@@ -67,7 +67,9 @@ class Log:
 
         def column(name: str, default: object, kind: pa.DataType, table: pa.Table = events) -> pa.Array:
             present = name in table.column_names
-            return table[name].combine_chunks().cast(kind) if present else pa.repeat(pa.scalar(default, kind), len(table))
+            return (
+                table[name].combine_chunks().cast(kind) if present else pa.repeat(pa.scalar(default, kind), len(table))
+            )
 
         items, asked = positions(events["item_id"], item_ids), column("query", None, pa.string()).dictionary_encode()
         kinds = positions(column("event_type", KINDS[0], pa.string()), pa.array(KINDS)).astype(np.int8)
@@ -94,7 +96,9 @@ class Log:
     def of_histories(cls, table: pa.Table, item_ids: pa.Array) -> Self:
         """The inverse of `to_histories`."""
         lists = table["history"].combine_chunks()
-        return cls.of(table, np.asarray(pc.list_parent_indices(lists)), pa.table({"item_id": lists.flatten()}), item_ids)
+        return cls.of(
+            table, np.asarray(pc.list_parent_indices(lists)), pa.table({"item_id": lists.flatten()}), item_ids
+        )
 
     def to_histories(self, item_ids: pa.Array) -> pa.Table:
         """What a registered model keeps of the log: user_id, profile and history."""

@@ -6,7 +6,6 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from sidflow.lib.arrays import Array
-from sidflow.lib.evaluation.ranking import ndcg, recall
 from sidflow.lib.ranking.catalog import Catalog
 from sidflow.lib.ranking.log import Log
 from sidflow.lib.ranking.ranker import Cases, Ranker
@@ -21,10 +20,6 @@ Plan = dict[str, Array]  # the choices that fix a model's shape, such as a searc
 class Searched(NamedTuple):
     plan: Plan
     sections: list[Section]
-
-
-def quality(ranks: Array) -> dict[str, Array | float | None]:
-    return {"Recall@10": recall(ranks, 10), "NDCG@10": ndcg(ranks, 10)}
 
 
 class Method(ABC, Generic[Config]):

@@ -35,6 +35,7 @@ def shared_values(profiles: pa.Array) -> pa.Array:
 def entries(profiles: pa.Array) -> tuple[Array, pa.Array]:
     """For every value: its profile's row, and `name=value`."""
     rows, names, values = _parts(profiles)
+    values = pc.replace_substring_regex(values, r"^(\d+)\.0+$", r"\1")  # pandas makes floats of a column with gaps
     return rows, pc.binary_join_element_wise(names, normalize(values), "=")
 
 

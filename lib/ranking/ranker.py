@@ -15,7 +15,7 @@ from sidflow.lib.ranking.catalog import Catalog
 from sidflow.lib.ranking.log import FEWEST_OF_A_KIND, Asks, Log
 from sidflow.lib.training import History
 
-SCORES_AT_ONCE = 1 << 22
+SCORES_AT_ONCE, CLOSER_LOOKS = 1 << 22, 1 << 15
 NEVER = float("-inf")
 UNKNOWN = -1e4  # the score of an item that a model has nothing to go by for
 Validate = Callable[[], float] | None
@@ -33,7 +33,9 @@ class Ranker(nn.Module, ABC):
         super().__init__()
         self.catalog, self.log = catalog, log
         self.counts = np.bincount(log.items, minlength=len(catalog))
-        self.register_buffer("popularity", torch.tensor(np.log((self.counts + 1) / (len(log) + len(catalog)))).float(), False)
+        self.register_buffer(
+            "popularity", torch.tensor(np.log((self.counts + 1) / (len(log) + len(catalog)))).float(), False
+        )
         self._kept: dict[str, Any] = {}
         self.register_load_state_dict_post_hook(Ranker._forget)
 
@@ -63,9 +65,12 @@ class Ranker(nn.Module, ABC):
     def tensor(self, array: Array) -> Tensor:
         return torch.tensor(array, device=self.popularity.device)
 
-    def chunks(self, asks: Asks) -> Iterator[Array]:
-        """Rows with histories of like length, few enough to score at once."""
-        order, size = np.argsort(asks.histories.lengths, kind="stable"), max(8, min(256, SCORES_AT_ONCE // len(self.catalog)))
+    def chunks(self, asks: Asks, breadth: int = 1) -> Iterator[Array]:
+        """Rows with histories of like length, few enough to score at once and to rescore `breadth` items each."""
+        order, size = (
+            np.argsort(asks.histories.lengths, kind="stable"),
+            max(1, min(256, max(8, SCORES_AT_ONCE // len(self.catalog)), CLOSER_LOOKS // breadth)),
+        )
         return (order[start : start + size] for start in range(0, len(asks), size))
 
     def barred(self, asks: Asks, drop_seen: Array, candidates: list[Array | None]) -> Tensor:
@@ -97,7 +102,8 @@ class Ranker(nn.Module, ABC):
         k = min(k, len(self.catalog))
         ranked = Ranked(np.full((len(asks), k), -1), np.full((len(asks), k), NEVER, np.float32))
         drop_seen = ~asks.searching if exclude_seen is None else np.full(len(asks), exclude_seen)
-        for rows in self.chunks(asks):
+        breadth = max(2 * k, options.get("beam") or 0, *(len(each) for each in candidates or () if each is not None), 1)
+        for rows in self.chunks(asks, min(breadth, len(self.catalog))):
             some = asks.take(rows)
             barred = self.barred(some, drop_seen[rows], [candidates[row] for row in rows] if candidates else [])
             scores, items = self.best(some, k, barred, **options)
@@ -124,7 +130,9 @@ class Cases(NamedTuple):
         """A fixed sample. It leaves out repeats where seen items would be dropped, since no model could find them."""
         events = np.flatnonzero(log.held_out)
         of_goal = events[log.kinds[events] == log.goal()]
-        events = np.random.default_rng(0).permutation(of_goal if len(of_goal) >= 10 * FEWEST_OF_A_KIND else events)[:most]
+        events = np.random.default_rng(0).permutation(of_goal if len(of_goal) >= 10 * FEWEST_OF_A_KIND else events)[
+            :most
+        ]
         cases = cls(log.asks(events), log.items[events])
         rows, seen = cases.asks.histories.pairs()
         repeats = np.bincount(rows, seen == cases.targets[rows], len(events)) > 0
@@ -142,7 +150,10 @@ class Cases(NamedTuple):
         shares = np.empty(len(self.targets))
         for rows in model.chunks(self.asks):
             asks, targets = self.asks.take(rows), model.tensor(self.targets[rows, None])
-            scores, rivals = model.scores(asks), ~model.barred(asks, np.ones(len(rows), bool), []).scatter_(1, targets, True)
+            scores, rivals = (
+                model.scores(asks),
+                ~model.barred(asks, np.ones(len(rows), bool), []).scatter_(1, targets, True),
+            )
             signs = (scores.gather(1, targets) - scores).sign_().mul_(rivals)
             shares[rows] = 0.5 + 0.5 * (signs.sum(1) / rivals.sum(1).clamp(min=1)).cpu().numpy()
         return shares

@@ -56,9 +56,14 @@ class Sequential(Ranker):
         """Of (n, length, items) logits, which it changes."""
         inputs, outputs = self.tensor(batch.inputs), logits.shape[1]
         seen = (inputs >= 0)[:, None].expand(-1, outputs, -1).tril(inputs.shape[1] - outputs)
-        logits = logits.scatter_add_(2, inputs.clamp(min=0)[:, None].expand_as(seen), (10 * self.repeat * seen).to(logits))
+        logits = logits.scatter_add_(
+            2, inputs.clamp(min=0)[:, None].expand_as(seen), (10 * self.repeat * seen).to(logits)
+        )
         log_chances = logits.flatten(0, 1).log_softmax(1)
-        return -log_chances.gather(1, self.tensor(batch.targets).view(-1, 1))[:, 0].float() @ self.tensor(batch.weights).flatten()
+        return (
+            -log_chances.gather(1, self.tensor(batch.targets).view(-1, 1))[:, 0].float()
+            @ self.tensor(batch.weights).flatten()
+        )
 
     def forward(self, batch: Windows) -> Tensor:
         vectors = self.item_vectors(self.tensor(batch.items))
@@ -76,7 +81,8 @@ class Sequential(Ranker):
 
     def schedule(self, effort: float) -> Schedule:
         config = self.config
-        return Schedule.of(effort * min(config.max_steps, max(100, config.epochs * len(self.log) / config.batch)))
+        steps = config.epochs * len(self.log) / config.batch
+        return Schedule.of(effort * min(config.max_steps, max(steps, min(3 * steps, 1000), 100)))
 
     def fit(self, rng: np.random.Generator, validate: Validate = None, effort: float = 1) -> History:
         self.ids.learned |= self.tensor(self.counts > 0)
@@ -93,7 +99,9 @@ class Sequential(Ranker):
         return self.states_at(embedded, self.tensor(recent.lengths + opened - 1))
 
     def with_repeats(self, scores: Tensor, asks: Asks) -> Tensor:
-        return scores.index_put_(seen_pairs(asks.histories.last(self.config.history), scores.device), 10 * self.repeat, True)
+        return scores.index_put_(
+            seen_pairs(asks.histories.last(self.config.history), scores.device), 10 * self.repeat, True
+        )
 
     def scores(self, asks: Asks) -> Tensor:
         scores = self.with_repeats(self.last_states(asks) @ self.kept(self.all_item_vectors).T, asks)

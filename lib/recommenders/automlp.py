@@ -18,6 +18,8 @@ from sidflow.lib.recommenders.mixers import CausalStack, PublishedStack
 from sidflow.lib.training import best_device, mixed_precision, train
 
 PREFIXES = 256  # in a batch that has one target each
+
+DOUBLING_COST = 0.004  # in nats
 SEARCH_EFFORT, STEPS_AN_UPDATE = 0.15, 4
 
 
@@ -38,7 +40,9 @@ class AutoMlp(Sequential):
         self.lengths = lengths
         both = width * (1 + bool(shorts))
         self.output = nn.Sequential(nn.LayerNorm(both), nn.Linear(both, width))
-        self.register_buffer("attributes", torch.tensor(catalog.attributes) if config.attributes and catalog.columns else None, False)
+        self.register_buffer(
+            "attributes", torch.tensor(catalog.attributes) if config.attributes and catalog.columns else None, False
+        )
         self.fuse = None if self.attributes is None else nn.Linear(self.attributes.shape[1], width, bias=False)
 
     def item_vectors(self, items: Tensor) -> Tensor:
@@ -48,7 +52,11 @@ class AutoMlp(Sequential):
     def states(self, inputs: Tensor, last: Tensor | None = None) -> Tensor:
         interests = [self.long(inputs, last)]
         if self.shorts:
-            interests.append(sum(share * stack(inputs, last) for share, stack in zip(self.alpha.softmax(0), self.shorts, strict=True)))
+            interests.append(
+                sum(
+                    share * stack(inputs, last) for share, stack in zip(self.alpha.softmax(0), self.shorts, strict=True)
+                )
+            )
         return self.output(torch.cat(interests, -1))  # type: ignore[no-any-return]
 
     def states_at(self, inputs: Tensor, last: Tensor) -> Tensor:
@@ -63,7 +71,9 @@ class AutoMlp(Sequential):
         if self.config.loss == "softmax":
             return super().loss(states, vectors, batch)
         targets = self.tensor(batch.targets)
-        right, wrong = ((states * gather(vectors, rows)).sum(-1) for rows in (targets, torch.randint_like(targets, len(vectors))))
+        right, wrong = (
+            (states * gather(vectors, rows)).sum(-1) for rows in (targets, torch.randint_like(targets, len(vectors)))
+        )
         return ((functional.softplus(-right) + functional.softplus(wrong)) * self.tensor(batch.weights)).sum()
 
 
@@ -72,13 +82,16 @@ def search_length(catalog: Catalog, log: Log, config: AutoMlpConfig, rng: np.ran
     model = AutoMlp(catalog, log.training(), config, config.lengths).to(best_device())
     model.ids.learned |= model.tensor(model.counts > 0)
     held_out = prefix_batches(log, np.flatnonzero(log.held_out), config.history, PREFIXES, NEGATIVES, rng)
+    # A longer window can do all that a shorter one can, so it must earn its length.
+    costs = DOUBLING_COST * model.tensor(np.log2(config.lengths)).float()
     chooser = torch.optim.Adam([model.alpha], 0.003 * STEPS_AN_UPDATE)
 
     def alternating() -> Iterator[Windows]:
         for step, batch in enumerate(model.batches(rng)):
             if step % STEPS_AN_UPDATE == 0:
                 with mixed_precision(model.alpha.device):
-                    model.alpha.grad = torch.autograd.grad(model.eval()(next(held_out)), model.alpha)[0]
+                    loss = model.eval()(next(held_out))
+                model.alpha.grad = torch.autograd.grad(loss + model.alpha.softmax(0) @ costs, model.alpha)[0]
                 chooser.step()
                 model.train()
             yield batch

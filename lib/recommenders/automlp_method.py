@@ -6,8 +6,9 @@ import numpy as np
 
 from sidflow.lib.ranking.catalog import Catalog
 from sidflow.lib.ranking.log import Log
-from sidflow.lib.ranking.method import Method, Plan, Searched, quality
+from sidflow.lib.ranking.method import Method, Plan, Searched
 from sidflow.lib.ranking.ranker import Cases, Popularity, Ranker
+from sidflow.lib.ranking.scoring import quality
 from sidflow.lib.recommenders.automlp import AutoMlp, search_length
 from sidflow.lib.recommenders.baselines import GRU4Rec, SASRec
 from sidflow.lib.recommenders.config import AutoMlpConfig
@@ -39,7 +40,10 @@ class AutoMlpMethod(Method[AutoMlpConfig]):
             began = time.monotonic()
             model.to(best_device()).fit(rng, None, TRIAL_EFFORT)
             trained, ranks = time.monotonic(), cases.ranks(model)
-            costs = {"seconds to train": trained - began, "ms a request": 1000 * (time.monotonic() - trained) / len(ranks)}
+            costs = {
+                "seconds to train": trained - began,
+                "ms a request": 1000 * (time.monotonic() - trained) / len(ranks),
+            }
             return Row.of(name, quality(ranks) | costs, ours)
 
         rows = [
@@ -53,7 +57,9 @@ class AutoMlpMethod(Method[AutoMlpConfig]):
             row.values = {"share in the mix": share} | (row.values if config.exhaustive else {})
         text = f"The search took {seconds:.0f} s and chose the last {length} items."
         if config.exhaustive:
-            text += f" Training each length in turn took {sum(row.values['seconds to train'] or 0 for row in rows):.0f} s."
+            text += (
+                f" Training each length in turn took {sum(row.values['seconds to train'] or 0 for row in rows):.0f} s."
+            )
         if shares.max() < 1.25 / len(shares) and len(shares) > 1:
             text += " The shares stayed nearly even, so the length matters little here."
         sections = [Section(title="The short-term length", text=text, rows=rows, bars=["share in the mix"])]
@@ -64,9 +70,13 @@ class AutoMlpMethod(Method[AutoMlpConfig]):
                 "GRU4Rec": GRU4Rec(catalog, training, config),
                 "popularity": Popularity(catalog, training),
             }
-            text = f"Each was trained for {TRIAL_EFFORT:.0%} of the usual steps, and scored on {len(cases.targets):,} held-out events."
+            text = f"Each had {TRIAL_EFFORT:.0%} of the usual steps, and {len(cases.targets):,} held-out events."
             rows = [chosen, *(trial(*each) for each in others.items())]
-            sections.append(Section(title="Against other models of histories", text=text, rows=rows, bars=["ms a request", "NDCG@10"]))
+            sections.append(
+                Section(
+                    title="Against other models of histories", text=text, rows=rows, bars=["ms a request", "NDCG@10"]
+                )
+            )
         return Searched({"length": np.array([length])}, sections)
 
     def describe(self, model: Ranker, cases: Cases) -> tuple[str, list[Section]]:

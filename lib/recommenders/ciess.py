@@ -11,12 +11,13 @@ from sidflow.lib.arrays import Array
 from sidflow.lib.progress import progress
 from sidflow.lib.ranking.log import Log
 from sidflow.lib.ranking.ranker import Ranker
-from sidflow.lib.recommenders.sized import Sized, frequencies
+from sidflow.lib.recommenders.factors import frequencies
+from sidflow.lib.recommenders.sized import Sized
 from sidflow.lib.recommenders.td3 import Agent
 
 NOISE, NEIGHBOURHOOD = 6, 5  # in sizes
 UPDATES = 40  # of each agent, after each training
-TRIAL_EFFORT = {True: 0.08, False: 0.25}  # from the full table, and from nothing
+TRIAL_EFFORT = 0.2
 MOST_USERS, MOST_TRANSITIONS = 2000, 4096
 
 
@@ -32,10 +33,16 @@ class Judge:
     def figures(self, model: Ranker) -> dict[str, Array]:
         """Recall and NDCG at 5, 10 and 20, for each user."""
         items = model.rank(self.training.asks_of(self.users), 20).items
-        hits, gains, figures = np.isin(self.users[:, None] << 32 | items, self.pairs), 1 / np.log2(np.arange(20) + 2), {}
+        hits, gains, figures = (
+            np.isin(self.users[:, None] << 32 | items, self.pairs),
+            1 / np.log2(np.arange(20) + 2),
+            {},
+        )
         for k in 5, 10, 20:
             figures[f"Recall@{k}"] = hits[:, :k].sum(1) / self.counts
-            figures[f"NDCG@{k}"] = hits[:, :k] @ gains[: min(k, hits.shape[1])] / gains.cumsum()[np.minimum(k, self.counts) - 1]
+            figures[f"NDCG@{k}"] = (
+                hits[:, :k] @ gains[: min(k, hits.shape[1])] / gains.cumsum()[np.minimum(k, self.counts) - 1]
+            )
         return figures
 
     def by_user(self, model: Ranker) -> Array:
@@ -46,14 +53,16 @@ class Judge:
         log, users = self.training, np.full(len(self.training.keys), np.nan)
         users[self.users] = self.by_user(model)
         judged = ~np.isnan(users[log.users])
-        sums, counts = (np.bincount(log.items[judged], values, len(model.catalog)) for values in (users[log.users[judged]], None))
+        sums, counts = (
+            np.bincount(log.items[judged], values, len(model.catalog)) for values in (users[log.users[judged]], None)
+        )
         return np.append(users, sums / np.where(counts, counts, np.nan))
 
 
 class Trial(NamedTuple):
     sizes: Array
-    quality: float  # the mean over rows, as a share of the full table's
-    reward: float
+    reward: float  # the mean over rows
+    explored: bool  # in the first episode, before the actors took over
 
 
 def walked(sizes: Array, steps: int, width: int, rng: np.random.Generator) -> Array:
@@ -68,9 +77,7 @@ def walked(sizes: Array, steps: int, width: int, rng: np.random.Generator) -> Ar
 def tried(full: Sized, sizes: Array, rng: np.random.Generator) -> Sized:
     """A model with these sizes, trained just enough to compare."""
     model = Sized(full.catalog, full.log, full.config, sizes).to(full.popularity.device)
-    if full.config.warm:
-        model.load_state_dict(full.state_dict())
-    model.fit(rng, None, TRIAL_EFFORT[full.config.warm])
+    model.fit(rng, None, TRIAL_EFFORT)
     return model
 
 
@@ -84,7 +91,9 @@ def search_sizes(full: Sized, judge: Judge, rng: np.random.Generator) -> Iterato
         return torch.tensor(2 * (sizes - 1) / (width - 1) - 1).float()
 
     def state(sizes: Array, quality: Array) -> Tensor:
-        return torch.column_stack([torch.tensor(2 * popularity - 1), action(sizes), torch.tensor(2 * quality - 1)]).float()
+        return torch.column_stack(
+            [torch.tensor(2 * popularity - 1), action(sizes), torch.tensor(2 * quality - 1)]
+        ).float()
 
     def propose(agent: Agent, states: Tensor) -> Array:
         wanted = 1 + (agent.act(states).numpy() + 1) * (width - 1) / 2 + rng.normal(0, NOISE, len(states))
@@ -92,15 +101,32 @@ def search_sizes(full: Sized, judge: Judge, rng: np.random.Generator) -> Iterato
         values = torch.stack([agent.value(states, action(sizes)) for sizes in visited])
         return np.asarray(visited[values.argmax(0), np.arange(len(states))])
 
+    def explore(step: int) -> Array:
+        """A row's quality owes less to its own size than to the sizes around it, which an actor alone never finds out.
+
+        So the first episode trades users against items, whose sizes are even or rise with popularity.
+        """
+        share, shape = step // 2 / max(1, (config.iterations - 1) // 2), (counts + 1.0) ** (0.5, 0)[step % 2]
+        shape[sides[0]] = 1
+        parts = [
+            level * shape[side] / shape[side].mean() for level, side in zip((share, 1 - share), sides, strict=True)
+        ]
+        return np.asarray(np.clip(np.round(width / 4 * np.concatenate(parts)), 1, width), int)
+
     for step in progress(range(config.episodes * config.iterations), "CIESS search"):
         if step % config.iterations == 0:
             states = state(np.full(len(counts), width), np.ones(len(counts)))
-        sizes = np.concatenate([propose(agent, states[side]) for agent, side in zip(agents, sides, strict=True)])
+        if exploring := step < config.iterations and config.episodes > 1:
+            sizes = explore(step)
+        else:
+            sizes = np.concatenate([propose(agent, states[side]) for agent, side in zip(agents, sides, strict=True)])
         quality = np.minimum(1, judge.by_row(tried(full, sizes, rng)) / np.maximum(reference, 1e-5))
         quality[~judged] = quality[judged].mean()
         rewards, following = quality - config.penalty * (sizes / width) ** 2, state(sizes, quality)
         for agent, side in zip(agents, sides, strict=True):
             rows = rng.permutation(side[judged[side]])[:MOST_TRANSITIONS]
-            agent.learn(states[rows], action(sizes[rows]), torch.tensor(rewards[rows]).float(), following[rows], UPDATES)
+            agent.learn(
+                states[rows], action(sizes[rows]), torch.tensor(rewards[rows]).float(), following[rows], UPDATES
+            )
         states = following
-        yield Trial(sizes, float(quality.mean()), float(rewards.mean()))
+        yield Trial(sizes, float(rewards.mean()), exploring)

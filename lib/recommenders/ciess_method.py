@@ -1,7 +1,7 @@
 """CIESS, as its flow searches, retrains and reports it."""
 
 from dataclasses import replace
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,9 +12,10 @@ from sidflow.lib.ranking.layers import matching_rows
 from sidflow.lib.ranking.log import Log
 from sidflow.lib.ranking.method import Method, Plan, Searched
 from sidflow.lib.ranking.ranker import Cases, Ranker
-from sidflow.lib.recommenders.ciess import Judge, search_sizes, tried
+from sidflow.lib.recommenders.ciess import Judge, Trial, search_sizes, tried
 from sidflow.lib.recommenders.config import CiessConfig
-from sidflow.lib.recommenders.sized import Fitting, Sized, fitted, frequencies
+from sidflow.lib.recommenders.factors import frequencies
+from sidflow.lib.recommenders.sized import Sized, fitted
 from sidflow.lib.reports import Row, Section
 from sidflow.lib.training import best_device
 
@@ -34,13 +35,12 @@ class Result(NamedTuple):
 
 
 class Selection:
-    """Selective retraining: the search's best sizes are fitted to a budget, and trained in full beside the baselines."""
+    """Selective retraining: the search's best sizes are fitted to a budget, and trained beside the baselines."""
 
     def __init__(self, catalog: Catalog, log: Log, config: CiessConfig, rng: np.random.Generator) -> None:
         self.config, self.rng, self.judge = config, rng, Judge(log)
         self.full = Sized(catalog, self.judge.training, config).to(best_device())
         self.full.fit(rng, lambda: float(self.judge.by_user(self.full).mean()))
-        self.full.turn_to_principal_axes()
 
     def result(self, model: Sized) -> Result:
         sizes = torch.cat([model.users.sizes, model.items.sizes]).cpu().numpy().astype(int)
@@ -51,14 +51,16 @@ class Selection:
         model.fit(self.rng)
         return self.result(model)
 
-    def shortlist(self) -> list[Array]:
-        best: list[tuple[float, Array]] = []
+    def shortlist(self) -> list[Trial]:
+        """The actors' best trials, and those of the first episode, whose order changes with the budget."""
+        best: list[Trial] = []
         for trial in search_sizes(self.full, self.judge, self.rng):
-            best = sorted([*best, (trial.reward, trial.sizes)], key=lambda pair: -pair[0])[:SHORTLIST]
-        return [sizes for _, sizes in best]
+            best = sorted([*best, trial], key=lambda each: (not each.explored, -each.reward))
+            best = best[: SHORTLIST + sum(each.explored for each in best)]
+        return best
 
-    def searched(self, shortlist: list[Array], sparsity: float) -> Result:
-        options = [fitted(sizes, self.config.width, sparsity, how) for sizes in shortlist for how in get_args(Fitting)]
+    def searched(self, shortlist: list[Trial], sparsity: float) -> Result:
+        options = [fitted(trial.sizes, self.config.width, sparsity) for trial in shortlist]
         options.sort(key=lambda sizes: -self.judge.by_user(tried(self.full, sizes, self.rng)).mean())
         return max(map(self.retrained, options[: self.config.finalists]), key=lambda result: result.quality)
 
@@ -66,7 +68,10 @@ class Selection:
         counts, width = frequencies(self.full.catalog, self.full.log), self.config.width
         shapes = {EQUAL: np.ones(len(counts))}
         if self.config.baselines:
-            shapes |= {"random sizes": self.rng.uniform(1, width, len(counts)), "sizes by popularity": np.sqrt(counts + 1)}
+            shapes |= {
+                "random sizes": self.rng.uniform(1, width, len(counts)),
+                "sizes by popularity": np.sqrt(counts + 1),
+            }
         return {name: self.retrained(fitted(shape, width, sparsity)) for name, shape in shapes.items()}
 
 
@@ -82,7 +87,9 @@ class CiessMethod(Method[CiessConfig]):
     def _sizes(self, catalog: Catalog, log: Log, plan: Plan) -> Array:
         """A row that is new since the search gets the size of one that was as frequent."""
         sizes, sides = [], {"user": log.keys, "item": catalog.keys}
-        for (side, keys), counts in zip(sides.items(), np.split(frequencies(catalog, log), [len(log.keys)]), strict=True):
+        for (side, keys), counts in zip(
+            sides.items(), np.split(frequencies(catalog, log), [len(log.keys)]), strict=True
+        ):
             rows = matching_rows(torch.tensor(keys.view(np.int64)), torch.tensor(plan[f"{side}_keys"])).numpy()
             alike = np.minimum(np.searchsorted(plan[f"{side}_counts"], counts), len(plan[f"{side}_counts"]) - 1)
             sizes.append(plan[f"{side}_sizes"][np.where(rows >= 0, rows, alike)])
@@ -94,10 +101,15 @@ class CiessMethod(Method[CiessConfig]):
 
     @staticmethod
     def plan_of(catalog: Catalog, log: Log, sizes: Array) -> Plan:
-        plan, counts = {}, frequencies(catalog, log)
+        plan: Plan = {}
+        counts = frequencies(catalog, log)
         for side, keys, first in ("user", log.keys, 0), ("item", catalog.keys, len(log.keys)):
             order = np.argsort(counts[first : first + len(keys)], kind="stable")
-            values = {"keys": keys.view(np.int64)[order], "counts": counts[first + order].astype(np.int32), "sizes": sizes[first + order].astype(np.uint8)}
+            values = {
+                "keys": keys.view(np.int64)[order],
+                "counts": counts[first + order].astype(np.int32),
+                "sizes": sizes[first + order].astype(np.uint8),
+            }
             plan |= {f"{side}_{name}": value for name, value in values.items()}
         return plan
 
@@ -107,22 +119,34 @@ class CiessMethod(Method[CiessConfig]):
         if len(Judge(log).users) < FEWEST_USERS:
             return super().search(catalog, log, rng)
         selection = Selection(catalog, log, self.config, rng)
-        shortlist, full, sections, winners = selection.shortlist(), selection.result(selection.full), [], []
+        shortlist, full, sections = selection.shortlist(), selection.result(selection.full), []
+        winners: list[Array] = []
         for sparsity in self.config.sparsity:
             results = {SEARCHED: selection.searched(shortlist, sparsity)} | selection.baselines(sparsity)
             winner = max(results, key=lambda name: results[name].quality)
             rows = [
-                Row.of(name, {"stored bytes": each.stored_bytes} | {key: each.figures[key] for key in ("Recall@20", "NDCG@20")}, name == winner)
+                Row.of(
+                    name,
+                    {"stored bytes": each.stored_bytes} | {key: each.figures[key] for key in ("Recall@20", "NDCG@20")},
+                    name == winner,
+                )
                 for name, each in (results | {"full table": full}).items()
             ]
             text = f"{winner.capitalize()} did best on the held-out events of {len(selection.judge.users):,} users"
             text += ". " if winners else ", and are what the model uses. "
-            text += "The search's sizes were scaled or shifted to meet the budget."
-            sections.append(Section(title=f"Sizes at {sparsity:.0%} sparsity", text=text, rows=rows, bars=["stored bytes", "Recall@20"]))
+            text += "The search's sizes were scaled to meet the budget."
+            sections.append(
+                Section(
+                    title=f"Sizes at {sparsity:.0%} sparsity", text=text, rows=rows, bars=["stored bytes", "Recall@20"]
+                )
+            )
             winners.append(results[winner].sizes)
         return Searched(self.plan_of(catalog, log, winners[0]), sections)
 
     def describe(self, model: Ranker, cases: Cases) -> tuple[str, list[Section]]:
         assert isinstance(model, Sized)
         own, table = model.stored_bytes(), 4 * (model.users.weight.numel() + model.items.weight.numel())
-        return f"Its vectors are stored in {own:,} bytes, {own / table:.0%} of a full table's; serving unpacks them.", []
+        return (
+            f"Its vectors are stored in {own:,} bytes, {own / table:.0%} of a full table's; serving unpacks them.",
+            [],
+        )

@@ -41,7 +41,10 @@ class DeepHashEmbedding(nn.Module):
         if not width:
             raise InputError(f"A budget of {budget:,} parameters is too small for {hashes:,} hashes.")
         self.register_buffer("constants", torch.from_numpy(hash_constants(hashes, seed)))
-        layers = [(nn.Linear(size, width, bias=False), nn.BatchNorm1d(width), nn.Mish()) for size in [inputs] + [width] * (blocks - 1)]
+        layers = [
+            (nn.Linear(size, width, bias=False), nn.BatchNorm1d(width), nn.Mish())
+            for size in [inputs] + [width] * (blocks - 1)
+        ]
         self.network = nn.Sequential(*(layer for block in layers for layer in block), nn.Linear(width, embedding_dim))
 
     def encode(self, ids: Tensor) -> Tensor:

@@ -8,8 +8,9 @@ from torch import nn
 
 from sidflow.lib.ranking.catalog import Catalog
 from sidflow.lib.ranking.log import Log
-from sidflow.lib.ranking.method import Method, Plan, quality
+from sidflow.lib.ranking.method import Method, Plan
 from sidflow.lib.ranking.ranker import Cases, Ranker
+from sidflow.lib.ranking.scoring import quality
 from sidflow.lib.recommenders.config import DheConfig
 from sidflow.lib.recommenders.dhe import Dhe
 from sidflow.lib.recommenders.factors import Factors
@@ -21,11 +22,14 @@ def parameters(model: nn.Module) -> int:
     return sum(each.numel() for each in model.parameters())
 
 
-def baselines(model: Dhe) -> Iterator[tuple[str, Factors]]:
+def baselines(model: Dhe, config: DheConfig) -> Iterator[tuple[str, Factors]]:
     """Untrained tables with as many parameters as `model`."""
-    catalog, log, config = model.catalog, model.log, model.config
+    catalog, log = model.catalog, model.log
     share = min(1, parameters(model) / (config.width * (len(catalog) + len(log.keys))))
-    yield "narrower table", Factors.of_tables(catalog, log, config.model_copy(update={"width": max(1, round(share * config.width))}))
+    yield (
+        "narrower table",
+        Factors.of_tables(catalog, log, config.model_copy(update={"width": max(1, round(share * config.width))})),
+    )
     for sharing in get_args(Sharing):
         sides = (log.keys, log.histories.lengths), (catalog.keys, model.counts)
         tables = (SharedRows(keys, counts, round(share * len(keys)), config.width, sharing) for keys, counts in sides)
@@ -54,12 +58,27 @@ class DheMethod(Method[DheConfig]):
         def row(name: str, each: Factors) -> Row:
             if not each.users.learned.any():
                 each.to(model.popularity.device).fit(rng, cases.validator(each))
-            return Row.of(name, {"parameters": parameters(each), "AUC": cases.auc(each)} | quality(cases.ranks(each)), each is model)
+            return Row.of(
+                name,
+                {"parameters": parameters(each), "AUC": cases.auc(each)} | quality(cases.ranks(each)),
+                each is model,
+            )
 
         full = model.teacher[0] if model.teacher else Factors.of_tables(model.catalog, model.log, self.config)
-        models = [("DHE", model), ("full table", full), *(baselines(model) if self.config.baselines else ())]
+        models = [
+            ("DHE", model),
+            ("full table", full),
+            *(baselines(model, self.config) if self.config.baselines else ()),
+        ]
         text = f"On {len(cases.targets):,} held-out events. AUC is against all the items that the user has not chosen."
-        return [Section(title="What the table's size buys", text=text, rows=[row(*each) for each in models], bars=["parameters", "AUC"])]
+        return [
+            Section(
+                title="What the table's size buys",
+                text=text,
+                rows=[row(*each) for each in models],
+                bars=["parameters", "AUC"],
+            )
+        ]
 
     def describe(self, model: Ranker, cases: Cases) -> tuple[str, list[Section]]:
         own, table = parameters(model), self.config.width * (len(model.catalog) + len(model.log.keys))

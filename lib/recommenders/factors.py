@@ -1,9 +1,7 @@
 """A recommender with a vector for each user and each item, from any source of vectors and any backbone."""
 
-import os
 from collections.abc import Iterator
-from itertools import count
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -16,14 +14,25 @@ from sidflow.lib.ranking.layers import Keyed, Table, adam, gather
 from sidflow.lib.ranking.log import Asks, Log
 from sidflow.lib.ranking.ranker import UNKNOWN, Ranker, Validate
 from sidflow.lib.ranking.windows import HELD_OUT_WEIGHT
-from sidflow.lib.recommenders.backbones import BACKBONES, LightGCN
+from sidflow.lib.recommenders.backbones import GMF, MF, MLP, NCF
 from sidflow.lib.recommenders.config import FactorConfig
+from sidflow.lib.recommenders.graphs import NGCF, LightGCN
 from sidflow.lib.training import History, Schedule, train
 
-T = lambda n, d: float(os.environ.get(n, d))
+BACKBONES = {"mf": MF, "gmf": GMF, "mlp": MLP, "ncf": NCF, "lightgcn": LightGCN, "ngcf": NGCF}
 WHOLE_UP_TO = 1 << 25  # pairs of a user and an item. Up to here, a step scores them all.
 BATCH, NEGATIVES, SPREAD = 8192, 512, 0.1
-WHOLE_STEPS = 3  # such steps that count as an epoch
+FEWEST_STEPS = 3  # of an epoch
+
+
+class Batch(NamedTuple):
+    events: Array
+    negatives: Array | None  # None: every item that the user has not chosen
+
+
+def frequencies(catalog: Catalog, log: Log) -> Array:
+    """Of every user, then of every item."""
+    return np.concatenate([log.histories.lengths, np.bincount(log.items, minlength=len(catalog))])
 
 
 class Factors(Ranker):
@@ -33,101 +42,138 @@ class Factors(Ranker):
         super().__init__(catalog, log)
         self.config, self.users, self.items = config, users, items
         self.backbone = BACKBONES[config.backbone](config.width, log, len(catalog))
-        self.active = np.flatnonzero(self.counts)  # an item with no events is no negative, or it could never start
-        self.whole = config.loss == "softmax" and self.backbone.is_product and len(log.keys) * len(catalog) <= WHOLE_UP_TO
+        products = config.loss == "softmax" and self.backbone.is_product
+        self.whole = products and len(log.keys) * len(catalog) <= WHOLE_UP_TO
+        self.l2 = (0.1 if products else 0.002) if config.l2 is None else config.l2
 
     @classmethod
     def of_tables(cls, catalog: Catalog, log: Log, config: FactorConfig) -> Self:
         return cls(catalog, log, config, *(Table(keys, config.width, SPREAD) for keys in (log.keys, catalog.keys)))
 
-    def _vectors(self, users: Tensor, items: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The vectors that the backbone scores, then those that it started from."""
-        if not isinstance(self.backbone, LightGCN):
-            return (self.users(users), self.items(items)) * 2
-        start = torch.cat([side(torch.arange(len(side.keys), device=users.device)) for side in (self.users, self.items)])
-        spread, items = self.backbone.propagate(start), items + len(self.users.keys)
-        return gather(spread, users), gather(spread, items), gather(start, users), gather(start, items)
+    def mean_sizes(self) -> tuple[float, float]:
+        """Of the users' vectors, and of the items'."""
+        return self.config.width, self.config.width
 
-    def _everyone(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        return self._vectors(*(self.tensor(np.arange(len(side.keys))) for side in (self.users, self.items)))
+    def _own_vectors(self) -> Tensor:
+        return torch.cat([side(self.tensor(np.arange(len(side.keys)))).float() for side in (self.users, self.items)])
 
-    def _chosen(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        pairs = self.tensor(self.log.users * len(self.catalog) + self.log.items)
-        return pairs, self.tensor(self.log.histories.lengths).float(), self.tensor(self.counts).float(), self.tensor(np.where(self.counts, 0, UNKNOWN)).float()
+    def _spread(self, own: Tensor, hidden: Array | None = None) -> tuple[Tensor, Tensor]:
+        spread = self.backbone.propagate(own, hidden) if isinstance(self.backbone, LightGCN) else own
+        return spread[: len(self.users.keys)], spread[len(self.users.keys) :]
 
-    def _whole_loss(self) -> Tensor:
-        (users, items, *starts), (pairs, *counts, inactive) = self._everyone(), self.kept(self._chosen)
-        logits = self.backbone.matrix(users, items)
-        chosen = logits.add_(inactive.to(logits)).log_softmax(1).flatten().index_select(0, pairs).float()
-        penalty = sum((start.float().square().sum(1) * count ** T("PW", 1)).sum() / (count ** T("PW", 1)).sum() for start, count in zip(starts, counts, strict=True))
-        return self.config.l2 * penalty - chosen.mean()
+    def all_vectors(self) -> tuple[Tensor, Tensor]:
+        """The users' and the items', as the backbone scores them."""
+        return self._spread(self._own_vectors())
 
-    def forward(self, batch: tuple[Array, Array] | None) -> Tensor:
-        if batch is None:
-            return self._whole_loss()
-        events, negatives = batch
+    def _whole_loss(self, events: Array) -> tuple[Tensor, Tensor]:
+        own, log = self._own_vectors(), self.log
+        logits, pairs = self.backbone.matrix(*self._spread(own, events)), log.users * len(self.catalog) + log.items
+        logits = logits.add_(self.tensor(np.where(self.counts, 0, UNKNOWN)).to(logits))
+        with torch.no_grad():
+            logits.view(-1)[self.tensor(np.delete(pairs, events))] = UNKNOWN
+        chances = logits.log_softmax(1).flatten().index_select(0, self.tensor(pairs[events]))
+        return -chances.float().mean(), (own.square().sum(1) * self.tensor(frequencies(self.catalog, log))).sum() / len(
+            log
+        )
+
+    def _sampled_loss(self, events: Array, negatives: Array) -> tuple[Tensor, Tensor]:
         rows = self.tensor(self.log.users[events]), self.tensor(np.append(self.log.items[events], negatives))
-        users, items, user_starts, item_starts = self._vectors(*rows)
-        items, others = items.tensor_split([len(events)])
-        right, loss = self.backbone.pairs(users, items).float(), self.config.loss
-        if loss == "softmax":
-            against = self.backbone.matrix(users, others).logsumexp(1).float()
-            losses = functional.softplus(against - right)
+        if isinstance(self.backbone, LightGCN):
+            own = self._own_vectors()
+            users, items = map(gather, self._spread(own, events), rows)
+            lengths = gather(
+                own.square().sum(1), torch.stack([rows[0], len(self.users.keys) + rows[1][: len(events)]])
+            ).sum(0)
         else:
-            wrong = self.backbone.pairs(users[:, None], others.view(len(events), -1, users.shape[1])).float()
-            losses = functional.softplus(wrong[:, 0] - right) if loss == "bpr" else functional.softplus(-right) + functional.softplus(wrong).sum(1)
-        lengths = user_starts.float().square().sum(1) + item_starts[: len(events)].float().square().sum(1)
-        return (losses + self.config.l2 * lengths).mean()
+            users, items = self.users(rows[0]), self.items(rows[1])
+            lengths = (users.float().square() + items[: len(events)].float().square()).sum(1)
+        items, others = items.tensor_split([len(events)])
+        right = self.backbone.pairs(users, items).float()
+        if self.config.loss == "softmax":
+            return functional.softplus(
+                self.backbone.matrix(users, others).logsumexp(1).float() - right
+            ).mean(), lengths.mean()
+        wrong = self.backbone.pairs(users[:, None], others.view(len(events), -1, users.shape[1])).float()
+        if self.config.loss == "bpr":
+            return functional.softplus(wrong[:, 0] - right).mean(), lengths.mean()
+        return (functional.softplus(-right) + functional.softplus(wrong).sum(1)).mean(), lengths.mean()
+
+    def forward(self, batch: Batch) -> Tensor:
+        loss, lengths = self._whole_loss(batch.events) if batch.negatives is None else self._sampled_loss(*batch)  # type: ignore[arg-type]
+        share = float(np.prod(self.mean_sizes())) ** 0.5 / self.config.width  # smaller vectors need less of a penalty
+        return loss.add(lengths, alpha=self.l2 * share)
 
     @property
     def batch_size(self) -> int:
         """A graph is propagated whole at every step, so its steps are few and large."""
         size = min(max(BATCH, len(self.log) // 16), 1 << 17) if isinstance(self.backbone, LightGCN) else BATCH
-        return min(len(self.log), size if self.backbone.is_product else 1024)
+        return min(
+            1 + len(self.log) // FEWEST_STEPS,
+            len(self.log) if self.whole else size if self.backbone.is_product else 1024,
+        )
 
-    def batches(self, rng: np.random.Generator) -> Iterator[tuple[Array, Array] | None]:
-        size, shared = self.batch_size, NEGATIVES if self.backbone.is_product else 8
+    def batches(self, rng: np.random.Generator) -> Iterator[Batch]:
+        """An item with no events is never a negative, or it could not recover once it had some."""
+        size, shared, active = (
+            self.batch_size,
+            NEGATIVES if self.backbone.is_product else 8,
+            np.flatnonzero(self.counts),
+        )
         negatives = {"softmax": shared, "bce": 4 * size, "bpr": size}[self.config.loss]
         events = np.repeat(np.arange(len(self.log)), np.where(self.log.held_out, HELD_OUT_WEIGHT, 1))
-        return (None if self.whole else (rng.choice(events, size), rng.choice(self.active, negatives)) for _ in count())
+        while True:
+            for chosen in rng.permutation(events)[: len(events) // size * size].reshape(-1, size):
+                yield Batch(chosen, None if self.whole else rng.choice(active, negatives))
 
     def steps(self) -> float:
-        an_epoch = WHOLE_STEPS if self.whole else max(WHOLE_STEPS, len(self.log) / self.batch_size)
-        return min(self.config.max_steps, self.config.epochs * an_epoch)
-
-    @torch.no_grad()
-    def _spectral(self) -> None:
-        g = self.backbone.graph
-        U, w = len(self.users.keys), self.config.width
-        x = torch.randn(g.shape[0], w + 8); x[:U] = 0
-        for _ in range(4):
-            x = torch.linalg.qr(g @ (g @ x))[0]
-        u, s, v = torch.linalg.svd(g @ x, full_matrices=False)
-        e = ((u + x @ v.T) * s.clamp(max=s[1]) ** T("SE", 1))[:, :w]
-        e = e / (torch.tensor(np.concatenate([self.log.histories.lengths, self.counts])).float() + 5)[:, None] ** T("SD", 0.5)
-        self.users.weight.copy_(e[:U]); self.items.weight.copy_(e[U:])
-        a, b = self._everyone()[:2]
-        f = (T("SI", 0) / (a[self.log.users[::50]] * b[self.log.items[::50]]).sum(1).mean()).sqrt()
-        self.users.weight.mul_(f); self.items.weight.mul_(f)
-        self.scale = float(torch.cat(self._everyone()[2:]).square().sum().div(self.users.sizes.sum() + self.items.sizes.sum()).sqrt())
-        print("scale", self.scale)
+        return min(self.config.max_steps, self.config.epochs * max(FEWEST_STEPS, len(self.log) / self.batch_size))
 
     def mark_learned(self) -> None:
         self.users.learned |= self.tensor(self.log.histories.lengths > 0)
         self.items.learned |= self.tensor(self.counts > 0)
 
-    def fit(self, rng: np.random.Generator, validate: Validate = None, effort: float = 1) -> History:
-        if T("SI", 0):
-            self._spectral()
-        self.mark_learned()
-        rate, layers = self.config.learning_rate * min(1, 2 * effort) * (T("WR", 5) if self.whole else 1), list(self.backbone.parameters())
-        if T("REL", 0):
-            rate = T("REL", 0) * self.scale
-        optimizers = adam(self, rate, without=layers) + (adam(self.backbone, 0.003) if layers else [])
-        return train(self, optimizers, self.batches(rng), Schedule.of(effort * self.steps(), 4), self.config.backbone, validate)
+    @torch.no_grad()
+    def _start_from(self, backbone: LightGCN) -> None:
+        """The graph's leading vectors. From noise, LightGCN takes several times the steps and ends worse."""
+        users, items = (side.get_parameter("weight") for side in (self.users, self.items))
+        split, sizes = [len(users)], (self._own_vectors() != 0).sum(1, keepdim=True).float()
+        counts = self.tensor(frequencies(self.catalog, self.log))[:, None] + 5.0
+        vectors = backbone.graph.leading_vectors(self.config.width).to(users.device)
+        sides = zip(
+            (users, items), (0.5, 0.25), *(each.tensor_split(split) for each in (vectors, counts, sizes)), strict=True
+        )
+        for table, damping, part, count, size in sides:  # those vectors are far too long for frequent rows
+            table.mul_(1e-4)[:, : part.shape[1]] += (
+                part * (count.mean() / count) ** damping * (size / size.mean()).sqrt()
+            )
 
-    def all_vectors(self) -> tuple[Tensor, Tensor]:
-        return self._everyone()[:2]
+        def strength(own: Tensor) -> Tensor:
+            spread = LightGCN.propagate(backbone, own).tensor_split(split)
+            return torch.mul(spread[0].norm(dim=0), spread[1].norm(dim=0)) + 1e-12
+
+        # A dimension that few rows have would be too weak ever to catch up.
+        start = self._own_vectors()
+        backbone.gains = (strength(torch.cat((users, items))) / strength(start)).sqrt().clamp(max=4)
+        length = (start * backbone.gains).square().sum(1).mean().sqrt()
+        users.div_(length)
+        items.div_(length)
+
+    def fit(self, rng: np.random.Generator, validate: Validate = None, effort: float = 1) -> History:
+        first, layers = not self.users.learned.any(), list(self.backbone.parameters())
+        if first and isinstance(self.backbone, LightGCN):
+            self._start_from(self.backbone)
+        self.mark_learned()
+        # Fewer values must each move further, and a step on much of the log can be longer.
+        rate = (
+            self.config.learning_rate
+            * (64 / sum(self.mean_sizes())) ** 0.5
+            * (2 if 20 * self.batch_size > len(self.log) else 1)
+        )
+        optimizers = adam(self, rate * (1 if first else min(1, 2 * effort)), without=layers)
+        optimizers += adam(self.backbone, 0.003) if layers else []
+        return train(
+            self, optimizers, self.batches(rng), Schedule.of(effort * self.steps(), 4), self.config.backbone, validate
+        )
 
     def scored_items(self) -> Tensor:
         return self.items.learned

@@ -35,7 +35,9 @@ def _hash_rows(start: int, stop: int, ids: Array, constants: Array, buckets: int
 def universal_hashes(ids: Array, constants: Array, buckets: int) -> Array:
     """(ids, hashes): `((a id + b) mod p) mod buckets`."""
     hashes = np.empty((len(ids), constants.shape[1]), np.int32)
-    in_parallel(_hash_rows, len(ids), 2000 * hashes.size, ids.astype(np.uint64), constants.astype(np.uint64), buckets, hashes)
+    in_parallel(
+        _hash_rows, len(ids), 2000 * hashes.size, ids.astype(np.uint64), constants.astype(np.uint64), buckets, hashes
+    )
     return hashes
 
 

@@ -52,13 +52,19 @@ class CausalStack(nn.Module):
 
     def __init__(self, width: int, reach: int, layers: int, hidden: int, dropout: float) -> None:
         super().__init__()
-        inner = min(INNER_WINDOW, 1 + (reach - 1) // layers)
-        pairs = [(SlidingMixer(width, inner, hidden, dropout), FeedForward(width, 2 * width, dropout)) for _ in range(layers - 1)]
+        self.reach, inner = reach, min(INNER_WINDOW, 1 + (reach - 1) // layers)
+        pairs = [
+            (SlidingMixer(width, inner, hidden, dropout), FeedForward(width, 2 * width, dropout))
+            for _ in range(layers - 1)
+        ]
         self.inner = nn.Sequential(*(layer for pair in pairs for layer in pair))
         self.mixer = SlidingMixer(width, reach - (layers - 1) * (inner - 1), hidden, dropout)
         self.channels = FeedForward(width, 2 * width, dropout)
 
     def forward(self, x: Tensor, last: Tensor | None = None) -> Tensor:
+        if last is not None and self.reach < x.shape[1]:
+            places = (last - self.reach + 1).clamp(min=0)[:, None] + torch.arange(self.reach, device=x.device)
+            x, last = x[torch.arange(len(x))[:, None], places], last - places[:, 0]
         x = self.inner(x)
         return self.channels(self.mixer(x) if last is None else self.mixer.at(x, last))  # type: ignore[no-any-return]
 

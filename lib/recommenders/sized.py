@@ -1,6 +1,6 @@
 """Tables whose rows have sizes of their own, and ways to choose those within a budget."""
 
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,8 +12,6 @@ from sidflow.lib.ranking.layers import Table, gather
 from sidflow.lib.ranking.log import Log
 from sidflow.lib.recommenders.config import CiessConfig
 from sidflow.lib.recommenders.factors import SPREAD, Factors
-
-Fitting = Literal["scaled", "shifted"]
 
 
 class MaskedTable(Table):
@@ -33,7 +31,10 @@ class MaskedTable(Table):
 
     def _save_to_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
         super()._save_to_state_dict(state, prefix, *arguments)
-        state[f"{prefix}values"], state[f"{prefix}sizes"] = state.pop(f"{prefix}weight")[self._mask(self.sizes)], self.sizes
+        state[f"{prefix}values"], state[f"{prefix}sizes"] = (
+            state.pop(f"{prefix}weight")[self._mask(self.sizes)],
+            self.sizes,
+        )
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
         values, mask = state.pop(f"{prefix}values"), self._mask(state.pop(f"{prefix}sizes"))
@@ -59,34 +60,17 @@ class Sized(Factors):
     def stored_bytes(self) -> int:
         return self.users.stored_bytes() + self.items.stored_bytes()
 
-    @torch.no_grad()
-    def turn_to_principal_axes(self) -> None:
-        """The first values of a row then say the most, so a masked copy starts close to trained."""
-        if self.backbone.rotates:
-            spread = torch.cat(self.all_vectors())
-            axes = torch.linalg.eigh(spread.T @ spread)[1].flip(1)
-            for table in self.users, self.items:
-                table.weight.copy_(table.weight @ axes)
+    def mean_sizes(self) -> tuple[float, float]:
+        return float(self.users.sizes.float().mean()), float(self.items.sizes.float().mean())
 
 
-def frequencies(catalog: Catalog, log: Log) -> Array:
-    return np.concatenate([log.histories.lengths, np.bincount(log.items, minlength=len(catalog))])
-
-
-def fitted(sizes: Array, width: int, sparsity: float, how: Fitting = "scaled") -> Array:
-    """Whole sizes from 1 to `width`, in the order of `sizes`, that keep as nearly `1 - sparsity` as they can and no more.
-
-    Scaling keeps the ratios between sizes. Shifting keeps their differences, and so leaves more to the largest.
-    """
-    budget, low, high = int((1 - sparsity) * width * len(sizes) + 1e-6), -float(width), float(width)
-
-    def moved(amount: float) -> Array:
-        return np.clip(sizes + amount if how == "shifted" else sizes * np.exp(amount / 8), 1, width)
-
+def fitted(sizes: Array, width: int, sparsity: float) -> Array:
+    """Whole sizes from 1 to `width`, in proportion to `sizes`, that keep `1 - sparsity` of the table."""
+    budget, low, high = int((1 - sparsity) * width * len(sizes) + 1e-6), 0.0, width / sizes.min()
     for _ in range(50):
         middle = (low + high) / 2
-        low, high = (middle, high) if moved(middle).sum() <= budget else (low, middle)
-    exact = moved(low)
+        low, high = (middle, high) if np.clip(middle * sizes, 1, width).sum() <= budget else (low, middle)
+    exact = np.clip(low * sizes, 1, width)
     whole = exact.astype(int)
     whole[np.argsort(whole - exact, kind="stable")[: max(0, min(budget - whole.sum(), (whole < exact).sum()))]] += 1
     return whole

@@ -13,14 +13,19 @@ SMOOTHING, SMOOTHING_LIMIT = 2, 5  # in sizes
 
 
 def _network(inputs: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(inputs, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, 1))
+    return nn.Sequential(
+        nn.Linear(inputs, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, 1)
+    )
 
 
 class Agent:
     def __init__(self, size_step: float) -> None:
         """`size_step` is the change in an action that adds one to a size."""
         self.size_step, self.updates = size_step, 0
-        self.actor, self.critics = _network(STATE).append(nn.Tanh()), nn.ModuleList(_network(STATE + 1) for _ in range(2))
+        self.actor, self.critics = (
+            _network(STATE).append(nn.Tanh()),
+            nn.ModuleList(_network(STATE + 1) for _ in range(2)),
+        )
         self.target_actor, self.target_critics = deepcopy(self.actor), deepcopy(self.critics)
         self.actor_optimizer = torch.optim.Adam(self.actor.parameters(), 0.001, fused=True)
         self.critic_optimizer = torch.optim.Adam(self.critics.parameters(), 0.003, fused=True)
@@ -52,7 +57,9 @@ class Agent:
         self.updates += 1
         if self.updates % 2 == 0:
             states = asked[:, :STATE]
-            self._step(self.actor_optimizer, self.actor, -self.critics[0](torch.cat([states, self.actor(states)], 1)).mean())
+            self._step(
+                self.actor_optimizer, self.actor, -self.critics[0](torch.cat([states, self.actor(states)], 1)).mean()
+            )
             with torch.no_grad():
                 for target, learner in (self.target_actor, self.actor), (self.target_critics, self.critics):
                     for old, new in zip(target.parameters(), learner.parameters(), strict=True):

@@ -41,27 +41,36 @@ class Generator(nn.Module):
         span = self.trie.spans[depth]
         if depth:
             prefixes = self._tensor(self.trie.spelling[self.trie.examples[nodes], :depth])
-            gate, shift = (functional.embedding_bag(prefixes, each.weight, mode="sum").to(opened) for each in (self.gate, self.prefix))
+            gate, shift = (
+                functional.embedding_bag(prefixes, each.weight, mode="sum").to(opened)
+                for each in (self.gate, self.prefix)
+            )
             opened = torch.addcmul(opened + shift, opened, gate)
-        logits = self.dropout(functional.gelu(opened)) @ self.output.weight[span].T + states @ self.direct.weight[span].T
+        logits = (
+            self.dropout(functional.gelu(opened)) @ self.output.weight[span].T + states @ self.direct.weight[span].T
+        )
         if depth or self.trie.fan_out[0] < span.stop - span.start:
             logits = logits.masked_fill(self._tensor(~self.trie.allowed(nodes, depth)), -1e4)
         return logits.log_softmax(1)  # type: ignore[no-any-return]
 
     def loss(self, states: Tensor, items: Array, weights: Tensor, config: RetrieverConfig) -> Tensor:
-        opened, total, stressed, plain = self.opening(states), states.new_zeros((), dtype=torch.float), 1e-9, 0.0
+        opened, sums = self.opening(states), weights.new_zeros(3)
         for depth, span in enumerate(self.trie.spans):
             nodes = self.trie.paths[items, depth]
             rows = np.flatnonzero(self.trie.fan_out[nodes] > 1)
             if count := len(rows):
                 rows = np.resize(rows, -(-count // BLOCK) * BLOCK)
                 chosen = self._tensor(rows)
-                log_chances = self.log_chances(gather(states, chosen), gather(opened, chosen), nodes[rows], depth)[:count]
-                own = log_chances.gather(1, self._tensor(self.trie.spelling[items[rows[:count]], depth, None] - span.start))
+                log_chances = self.log_chances(gather(states, chosen), gather(opened, chosen), nodes[rows], depth)[
+                    :count
+                ]
+                own = log_chances.gather(
+                    1, self._tensor(self.trie.spelling[items[rows[:count]], depth, None] - span.start)
+                )
                 shares = weights[chosen[:count]]
                 stress = shares * token_weights(log_chances, own[:, 0].float(), config)
-                total, stressed, plain = total - (stress * own[:, 0]).sum(), stressed + stress.sum(), plain + shares.sum()  # type: ignore[assignment]
-        return total * plain / stressed
+                sums = sums + torch.stack([-(stress * own[:, 0]).sum(), shares.sum(), stress.sum()])
+        return sums[0] * sums[1] / (sums[2] + 1e-9)  # so every loss weighs as much against the dense head's
 
     def score(self, states: Tensor, rows: Array, items: Array) -> Tensor:
         """The log-probability of the ID of each of `items`, given that row of `states`."""
@@ -95,7 +104,9 @@ class Generator(nn.Module):
             scores, forks, chosen = totals.flatten()[parents], np.flatnonzero(fan_out > 1), fan_out[parents] > 1
             owners = self._tensor(forks // nodes.shape[1])
             log_chances = self.log_chances(states[owners], opened[owners], flat[forks], depth)
-            scores[chosen] += log_chances[((fan_out > 1).cumsum() - 1)[parents[chosen]], trie.tokens[grown[chosen]] - span.start]
+            scores[chosen] += log_chances[
+                ((fan_out > 1).cumsum() - 1)[parents[chosen]], trie.tokens[grown[chosen]] - span.start
+            ]
             sizes, rows = counts.reshape(nodes.shape).sum(1), parents // nodes.shape[1]
             starts = sizes.cumsum() - sizes
             table = states.new_full((len(states), sizes.max()), NEVER)

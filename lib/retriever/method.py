@@ -5,13 +5,14 @@ import numpy as np
 from sidflow.lib.evaluation.ranking import recall
 from sidflow.lib.ranking.catalog import Catalog
 from sidflow.lib.ranking.log import Log
-from sidflow.lib.ranking.method import Method, Plan, quality
+from sidflow.lib.ranking.method import Method, Plan
 from sidflow.lib.ranking.ranker import Cases, Ranker
+from sidflow.lib.ranking.scoring import quality
 from sidflow.lib.reports import Row, Section
 from sidflow.lib.retriever.config import MODES, RetrieverConfig
 from sidflow.lib.retriever.retriever import Retriever
 
-MOST_PAIRS = 6_000_000  # of a case and an item, when every item is scored
+MOST_PAIRS = 2_000_000  # of a case and an item, when every item is scored
 
 
 class RetrieverMethod(Method[RetrieverConfig]):
@@ -34,8 +35,16 @@ class RetrieverMethod(Method[RetrieverConfig]):
         for mode in MODES:
             lost = 0.0
             if mode != "dense":
-                beamed, whole = (recall(some.ranks(model, mode=mode, beam=beam), 10) for beam in (None, len(model.catalog)))
+                beamed, whole = (
+                    recall(some.ranks(model, mode=mode, beam=beam), 10) for beam in (None, len(model.catalog))
+                )
                 lost = float((whole - beamed).mean())
-            rows.append(Row.of(mode, quality(cases.ranks(model, mode=mode)) | {"Recall@10 lost to the beam": lost}, mode == "hybrid"))
-        text = f"The loss is against scoring every item, on {len(some.targets):,} of the events, with a beam of {self.config.beam}."
+            rows.append(
+                Row.of(
+                    mode,
+                    quality(cases.ranks(model, mode=mode)) | {"Recall@10 lost to the beam": lost},
+                    mode == "hybrid",
+                )
+            )
+        text = f"The beam of {self.config.beam} is set against scoring every item, on {len(some.targets):,} events."
         return "", [Section(title="Modes", text=text, rows=rows, bars=["Recall@10", "NDCG@10"])]

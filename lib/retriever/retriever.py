@@ -1,6 +1,5 @@
 """The retriever: one state for a profile, a history and a query, read by a generator of IDs and by a dense head."""
 
-import os
 from typing import Any
 
 import numpy as np
@@ -26,10 +25,9 @@ from sidflow.lib.retriever.generator import Generator
 from sidflow.lib.retriever.trie import Trie
 from sidflow.lib.training import History
 
-T = lambda n, d: float(os.environ.get(n, d))
-HIDDEN_IDS = T("HID", 0.2)  # share of items that a step treats as new, so that new items are scored well
+HIDDEN_IDS = 0.5  # share of items that a step treats as new, so that new items are scored well
 HIDDEN_INPUTS = 0.15  # share of queries, and of profiles, that a step leaves out
-GENERATOR_SHARE = 0.4  # of a hybrid score
+GENERATOR_SHARE = 0.3  # of a hybrid score
 NEW_SHARE, NEW_BONUS = 0.05, 1.0
 CACHED_QUERIES = 100_000
 
@@ -50,19 +48,24 @@ class Retriever(Sequential):
         self.project, self.tokens = nn.Linear(dimensions, width), Table(self.trie.keys, width)
         self.reader = transformer(width, config.layers, config.history, self.rate)
         self.query = nn.Linear(SKETCH_WIDTH + dimensions * bool(catalog.encoder), width)
-        self.profile, self.kinds = nn.Linear(profiles.WIDTH, width, bias=False), nn.Parameter(torch.zeros(len(KINDS), width))
+        self.profile, self.kinds = (
+            nn.Linear(profiles.WIDTH, width, bias=False),
+            nn.Parameter(torch.randn(len(KINDS), width)),
+        )
         self.fuse = nn.Sequential(FeedForward(width, 2 * width, self.rate), nn.LayerNorm(width))
         self.match = nn.Parameter(torch.tensor(0.5))  # a tenth of the weight of the encoder's own score
-        self.generator = Generator(self.trie, width, self.rate * T("GD", 0.5))
+        self.generator = Generator(self.trie, width, self.rate * 0.5)
 
     def item_vectors(self, items: Tensor) -> Tensor:
         own = self.ids.learned[items]
         if self.training:
             own = own & (torch.rand(len(items), device=items.device) >= HIDDEN_IDS)
         spelling = self.tensor(self.trie.spelling[items.cpu().numpy()])
-        tokens = functional.embedding_bag(spelling.clamp(min=0), self.tokens.weight, mode="sum", per_sample_weights=(spelling >= 0).float())
-        vectors = self.project(self.dropout(self.content.index_select(0, items))) * T("PS", 1) + T("TS", 1) * tokens + self.ids(items) * own[:, None]
-        return functional.normalize(vectors) * T("SC", 1.0) if T("NORM", 1) else vectors
+        tokens = functional.embedding_bag(
+            spelling.clamp(min=0), self.tokens.weight, mode="sum", per_sample_weights=(spelling >= 0).float()
+        )
+        content: Tensor = self.project(self.dropout(self.content.index_select(0, items)))
+        return 2 * content + tokens + self.ids.forward(items) * own[:, None]
 
     def states(self, inputs: Tensor) -> Tensor:
         return self.reader(inputs)  # type: ignore[no-any-return]
@@ -77,7 +80,7 @@ class Retriever(Sequential):
     def _fused(self, states: Tensor, queries: Tensor | None, profile: Tensor, kinds: Tensor) -> Tensor:
         states = states + self.profile(profile) + functional.embedding(kinds, self.kinds)
         if queries is not None:
-            states = states + self.query(self.dropout(queries) * T("QS", 16)) * queries.any(-1, keepdim=True)
+            states = states + self.query(self.dropout(queries) * SKETCH_WIDTH**0.5) * queries.any(-1, keepdim=True)
         return self.fuse(states)  # type: ignore[no-any-return]
 
     def _matches(self, queries: Tensor, content: Tensor) -> Tensor:
@@ -88,7 +91,11 @@ class Retriever(Sequential):
         vectors, queries, asked = self.item_vectors(items), None, log.queries[events]
         if len(log.texts):
             rows = np.maximum(asked, 0).ravel()
-            queries = self.kept(self._log_queries)[rows] if len(log.texts) <= CACHED_QUERIES else self._encoded(log.texts.take(rows))
+            queries = (
+                self.kept(self._log_queries)[rows]
+                if len(log.texts) <= CACHED_QUERIES
+                else self._encoded(log.texts.take(rows))
+            )
             shown = self.tensor(asked >= 0) & (torch.rand(asked.shape, device=items.device) >= HIDDEN_INPUTS)
             queries = queries.view(*asked.shape, -1) * shown[..., None]
         profile = self.tensor(log.profile_vectors[log.users[events[:, :1]]])
@@ -99,7 +106,9 @@ class Retriever(Sequential):
         if queries is not None and self.catalog.encoder:
             logits = logits + self._matches(queries, self.content.index_select(0, items))
         targets, weights = batch.items[batch.targets].ravel(), self.tensor(batch.weights).flatten()
-        return self.softmax_loss(logits, batch) + T("GW", 1) * self.generator.loss(states.flatten(0, 1), targets, weights, self.config)
+        return self.softmax_loss(logits, batch) + self.generator.loss(
+            states.flatten(0, 1), targets, weights, self.config
+        )
 
     def fit(self, rng: np.random.Generator, validate: Validate = None, effort: float = 1) -> History:
         self.goal.fill_(self.log.goal())
@@ -131,7 +140,11 @@ class Retriever(Sequential):
         return new * (NEW_BONUS + (NEW_SHARE / new.float().mean()).clamp(max=1).log())
 
     def _dense(self, asks: Asks, states: Tensor, queries: Tensor | None) -> Tensor:
-        logits = torch.addmm(self.tensor(~asks.searching)[:, None] * self.kept(self._new_item_prior), states, self.kept(self.all_item_vectors).T)
+        logits = torch.addmm(
+            self.tensor(~asks.searching)[:, None] * self.kept(self._new_item_prior),
+            states,
+            self.kept(self.all_item_vectors).T,
+        )
         if queries is not None and self.catalog.encoder:
             logits += self._matches(queries, self.content)
         return self.with_repeats(logits, asks).log_softmax(1)
@@ -139,7 +152,16 @@ class Retriever(Sequential):
     def scores(self, asks: Asks) -> Tensor:
         return self._dense(asks, *self.read(asks))
 
-    def best(self, asks: Asks, k: int, barred: Tensor, mode: Mode = "hybrid", beam: int | None = None, first: Array | None = None, **_: Any) -> tuple[Tensor, Tensor]:
+    def best(
+        self,
+        asks: Asks,
+        k: int,
+        barred: Tensor,
+        mode: Mode = "hybrid",
+        beam: int | None = None,
+        first: Array | None = None,
+        **_: Any,
+    ) -> tuple[Tensor, Tensor]:
         """A `beam` as wide as the catalog scores every item."""
         if mode == "dense":
             return super().best(asks, k, barred)
@@ -147,12 +169,20 @@ class Retriever(Sequential):
         width = min(len(self.catalog), max(beam or self.config.beam, 2 * k))
         seen = torch.zeros_like(barred).index_put_(seen_pairs(asks.histories, barred.device), barred.new_ones(()))
         # Seen items take places in the beam that they may then lose.
-        spare = int(asks.histories.lengths.max()) if mode == "generative" else 0
-        chances, found = self.generator.search(states, width + spare)
-        scores = torch.full(barred.shape, NEVER, device=barred.device).scatter_reduce_(1, self.tensor(found), chances, "amax")
+        spare = self.config.history if mode == "generative" else 0
+        chances, found = self.generator.search(states, width + spare, first)
+        scores = torch.full(barred.shape, NEVER, device=barred.device).scatter_reduce_(
+            1, self.tensor(found), chances, "amax"
+        )
         dense = self._dense(asks, states, queries).masked_fill_(barred, NEVER) if mode == "hybrid" else None
-        wanted = ~barred & (room <= width + spare)[:, None] if dense is None else torch.zeros_like(barred).scatter_(1, dense.topk(width)[1], True)
-        rows, items = (wanted & (scores == NEVER)).nonzero().T
+        if dense is None:  # where the beam misses most of what may be offered, as with candidates, score all of that
+            reached = ((scores > NEVER) & ~barred).sum(1)
+            wanted = ((reached < room.clamp(max=k)) | (room + seen.sum(1) < len(self.catalog)))[:, None] & (
+                first is None
+            )
+        else:
+            wanted = torch.zeros_like(barred).scatter_(1, dense.topk(width)[1], True)
+        rows, items = (wanted & ~barred & (scores == NEVER)).nonzero().T
         scores[rows, items] = self.generator.score(states, rows.cpu().numpy(), items.cpu().numpy())
         scores += seen * self.repeat_odds
         if dense is not None:

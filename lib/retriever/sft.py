@@ -39,4 +39,6 @@ def next_items(log: Log, events: Array, sids: list[str]) -> Iterator[Conversatio
                 "Query": query,
             }
             if lines := [f"{name}: {text}" for name, text in known.items() if text]:
-                yield _conversation("\n".join([*lines, f"Give the ID of the next {KINDS[log.kinds[event]]}."]), sids[log.items[event]])
+                yield _conversation(
+                    "\n".join([*lines, f"Give the ID of the next {KINDS[log.kinds[event]]}."]), sids[log.items[event]]
+                )

@@ -33,7 +33,7 @@ class Trie:
             self.spans.append(slice(int(tokens[-1].min()), int(tokens[-1].max()) + 1))  # the tokens of this depth
             count += len(edges)
         self.parents, self.tokens, nodes = np.concatenate(parents), np.concatenate(tokens), np.arange(count)
-        self.children = Ragged(nodes, *(np.searchsorted(self.parents, nodes, side) for side in ("left", "right")))  # type: ignore[call-overload]
+        self.children = Ragged(nodes, *(np.searchsorted(self.parents, nodes, side) for side in ("left", "right")))
         self.fan_out = self.children.lengths
         self.examples = np.zeros(count, np.int64)  # an item below each node; at a leaf, the item
         self.examples[self.paths] = np.arange(len(ids))[:, None]

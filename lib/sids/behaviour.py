@@ -27,10 +27,14 @@ def _cooccurrence(owners: Array, items: Array, count: int, seed: int) -> Array:
     graph = sparse.csr_array((count, count), dtype=np.float32)
     for gap in range(1, REACH + 1):
         near = np.flatnonzero((owners[gap:] == owners[:-gap]) & (items[gap:] != items[:-gap]))
-        graph += sparse.csr_array((np.full(len(near), 1 / gap, np.float32), (items[near], items[near + gap])), graph.shape)
+        graph += sparse.csr_array(
+            (np.full(len(near), 1 / gap, np.float32), (items[near], items[near + gap])), graph.shape
+        )
     graph += graph.T
     degrees = graph.sum(1)
-    scale = sparse.diags_array((degrees + degrees.mean() / 2 + 1e-9) ** -0.5)  # keeps tiny cliques from taking an axis each
+    scale = sparse.diags_array(
+        (degrees + degrees.mean() / 2 + 1e-9) ** -0.5
+    )  # keeps tiny cliques from taking an axis each
     graph, basis = scale @ graph @ scale, np.random.default_rng(seed).standard_normal((count, WIDTH), np.float32)
     for _ in range(8):
         basis = np.linalg.qr(graph @ (graph @ basis + basis))[0]
@@ -50,14 +54,18 @@ class Behaviour:
     buckets: Array  # (items, tags)
 
     @classmethod
-    def fit(cls, item_ids: pa.Array, sample: tuple[pa.Array, Array], events: pa.Table, config: IdConfig, seed: int) -> Self:
+    def fit(
+        cls, item_ids: pa.Array, sample: tuple[pa.Array, Array], events: pa.Table, config: IdConfig, seed: int
+    ) -> Self:
         """`events` are in the order of a log, with an `owner`. `sample` has some items' ids and vectors."""
         keys = digests(item_ids)
         item_ids, keys = item_ids.take(np.argsort(keys)), np.sort(keys)
         items = positions(events["item_id"], item_ids)
         events, items = events.filter(items >= 0), items[items >= 0]
         if not len(items):
-            raise InputError("`ids.behaviour`, `ids.popularity` and `ids.recency` need events, and none names one of the items.")
+            raise InputError(
+                "`ids.behaviour`, `ids.popularity` and `ids.recency` need events, and none names one of the items."
+            )
         vectors, guess = np.empty((len(keys), 0), np.float32), np.empty((sample[1].shape[1] + 1, 0), np.float32)
         if config.behaviour:
             vectors, x = _cooccurrence(events["owner"].to_numpy(), items, len(keys), seed), sample[1].astype(np.float64)

@@ -23,7 +23,9 @@ class IdConfig(Settings):
         None, ge=0, description="Most tokens that `top` removes. By default a tenth of the level."
     )
     top_share: float = Field(1, gt=0, le=1, description="`top` stops once its tokens cover this share of the items.")
-    behaviour: float = Field(0, ge=0, lt=1, description="Share of the quantised vector that says what an item is chosen with.")
+    behaviour: float = Field(
+        0, ge=0, lt=1, description="Share of the quantised vector that says what an item is chosen with."
+    )
     popularity: int = Field(0, ge=0, le=256, description="Buckets of a `<pop_N>` token; 0 is the least popular.")
     recency: int = Field(0, ge=0, le=256, description="Buckets of a `<rec_N>` token; 0 was chosen most recently.")
 

@@ -156,5 +156,7 @@ def first_seats(
     item_ids: pa.Array, codes: Array, scheme: Scheme, quantizer: ResidualQuantizer, vectors_of: Callable[[Array], Array]
 ) -> tuple[Scheme, Seats]:
     """Seats for all the items of a new ledger, and the scheme with enough separators for them."""
-    scheme = scheme.with_room_for(int(np.unique(group_numbers(scheme.paths(codes)), return_counts=True)[1].max(initial=1)))
+    scheme = scheme.with_room_for(
+        int(np.unique(group_numbers(scheme.paths(codes)), return_counts=True)[1].max(initial=1))
+    )
     return scheme, issue(item_ids, codes, Seats.none(len(scheme.sizes)), scheme, quantizer, vectors_of)

@@ -82,10 +82,20 @@ class Scheme(Settings):
     def vocabulary(self) -> list[list[str]]:
         """The tokens of each position, by code."""
         levels = len(self.sizes)
-        letters = zip([*ascii_lowercase[:levels], *self.tags, ascii_lowercase[levels]], self.token_sizes(), strict=False)
+        letters = zip(
+            [*ascii_lowercase[:levels], *self.tags, ascii_lowercase[levels]], self.token_sizes(), strict=False
+        )
         return [[f"<{letter}_{code}>" for code in range(size)] for letter, size in letters]
 
-    def table(self, item_ids: pa.Array, codes: Array, paths: Array, separators: Array, generation: int, behaviour: Behaviour | None = None) -> pa.Table:
+    def table(
+        self,
+        item_ids: pa.Array,
+        codes: Array,
+        paths: Array,
+        separators: Array,
+        generation: int,
+        behaviour: Behaviour | None = None,
+    ) -> pa.Table:
         tags = [behaviour.tags(item_ids)] if behaviour else []
         numbers = np.column_stack([paths, *tags] + [separators] * (self.separators > 0))
         present = numbers >= 0

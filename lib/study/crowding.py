@@ -20,40 +20,70 @@ def _unbalanced(x: Array, sizes: list[int], seed: int) -> tuple[Diagnosis, Array
 
 
 def _row(name: str, diagnosis: Diagnosis) -> Row:
-    ginis: dict[str, float | None] = {f"level {number} Gini": level.gini for number, level in enumerate(diagnosis.levels, 1)}
-    return Row(name=name + ": hourglass" * diagnosis.hourglass, values={"Gini if uniform": diagnosis.levels[1].uniform_gini} | ginis, ours=diagnosis.hourglass)
+    ginis: dict[str, float | None] = {
+        f"level {number} Gini": level.gini for number, level in enumerate(diagnosis.levels, 1)
+    }
+    return Row(
+        name=name + ": hourglass" * diagnosis.hourglass,
+        values={"Gini if uniform": diagnosis.levels[1].uniform_gini} | ginis,
+        ours=diagnosis.hourglass,
+    )
 
 
 def _curves(lengths: Array) -> dict[str, list[float]]:
     relative = lengths / np.maximum(lengths.mean(0), 1e-30)
-    return {f"after level {number}": np.histogram(np.minimum(column, 3), BINS, (0, 3))[0].tolist() for number, column in enumerate(relative.T[:4], 1)}
+    return {
+        f"after level {number}": np.histogram(np.minimum(column, 3), BINS, (0, 3))[0].tolist()
+        for number, column in enumerate(relative.T[:4], 1)
+    }
 
 
 def synthetic_vectors(rng: np.random.Generator) -> dict[str, Array]:
-    """Even in a cube; and around modes, most of them tight and a few wide, with a long tail of sizes."""
-    shape, modes = (SYNTHETIC_ITEMS, 16), SYNTHETIC_SIZE
-    chances = 1 / (10 + np.arange(modes))
-    spread = 0.05 * rng.lognormal(0, 1, (shape[0], 1))
-    tailed = rng.standard_normal((modes, shape[1]))[rng.choice(modes, shape[0], p=chances / chances.sum())] + spread * rng.standard_normal(shape)
-    return {"uniform": rng.random(shape, np.float32), "long-tailed": tailed.astype(np.float32)}
+    """Even in a cube; and around twice as many modes as a level has codes, of equal sizes or with a long tail."""
+    shape, modes = (SYNTHETIC_ITEMS, 64), rng.standard_normal((2 * SYNTHETIC_SIZE, 64), np.float32)
+    tail = 1 / (10 + np.arange(len(modes)))
+
+    def around(chances: Array | None) -> Array:
+        return np.asarray(rng.choice(modes, shape[0], p=chances) + 0.3 * rng.standard_normal(shape, np.float32))
+
+    return {
+        "uniform": rng.random(shape, np.float32),
+        "evenly clustered": around(None),
+        "long-tailed": around(tail / tail.sum()),
+    }
 
 
 def crowding_sections(vectors: Array, sizes: list[int], seed: int) -> list[Section]:
     x, rows = vectors[:: 1 + len(vectors) // MOST_ITEMS], []
     for size in sorted({max(2, sizes[0] // 4), sizes[0], min(4 * sizes[0], max(sizes[0], len(x) // 8))}):
         rows += [_row(f"{levels} x {size}", _unbalanced(x, [size] * levels, seed)[0]) for levels in (2, 3, 4)]
-    made = {name: _unbalanced(each, [SYNTHETIC_SIZE] * 3, seed) for name, each in synthetic_vectors(np.random.default_rng(seed)).items()}
+    made = {
+        name: _unbalanced(each, [SYNTHETIC_SIZE] * 3, seed)
+        for name, each in synthetic_vectors(np.random.default_rng(seed)).items()
+    }
     found = " ".join(
-        f"On {name} vectors the hourglass {'was' if diagnosis.hourglass else 'could not be'} reproduced." for name, (diagnosis, _) in made.items()
+        f"On {name} vectors the hourglass {'was' if diagnosis.hourglass else 'could not be'} reproduced."
+        for name, (diagnosis, _) in made.items()
     )
-    lengths = {"your vectors": _unbalanced(x, sizes, seed)[1]} | {f"{name} vectors": each[1] for name, each in made.items()}
+    lengths = {"your vectors": _unbalanced(x, sizes, seed)[1]} | {
+        f"{name} vectors": each[1] for name, each in made.items()
+    }
     return [
-        Section(title="Levels and codebook sizes", text="Your vectors, with no balance. The rows of an hourglass are marked.", rows=rows, bars=["level 1 Gini", "level 2 Gini"]),
-        Section(title="Synthetic vectors", text=f"{SYNTHETIC_ITEMS:,} vectors, 3 x {SYNTHETIC_SIZE} codes, no balance. {found}", rows=[_row(name, each[0]) for name, each in made.items()]),
+        Section(
+            title="Levels and codebook sizes",
+            text="Your vectors, with no balance. The rows of an hourglass are marked.",
+            rows=rows,
+            bars=["level 1 Gini", "level 2 Gini"],
+        ),
+        Section(
+            title="Synthetic vectors",
+            text=f"{SYNTHETIC_ITEMS:,} vectors, 3 x {SYNTHETIC_SIZE} codes, no balance. {found}",
+            rows=[_row(name, each[0]) for name, each in made.items()],
+        ),
         Section(
             title="Residuals",
-            text="Items by the length of what a level leaves of them. Where most are short and a few long, the short ones share a few "
-            "codes of the next level, and the long ones claim the rest.",
+            text="Items by the length of what a level leaves of them. Where most are short and a few long, the short "
+            "ones share a few codes of the next level, and the long ones claim the rest.",
             curves={name: _curves(each) for name, each in lengths.items()},
             axis=("0", "3 times the mean, or more"),
         ),

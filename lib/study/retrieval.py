@@ -15,8 +15,8 @@ from sidflow.lib.evaluation.paired import margin
 from sidflow.lib.evaluation.ranking import ndcg, recall, target_ranks
 from sidflow.lib.ranking.catalog import Catalog
 from sidflow.lib.ranking.log import Log
-from sidflow.lib.ranking.method import quality
 from sidflow.lib.ranking.ranker import Cases, Popularity
+from sidflow.lib.ranking.scoring import quality
 from sidflow.lib.reports import Row, Section
 from sidflow.lib.retriever.config import RetrieverConfig
 from sidflow.lib.retriever.retriever import Retriever
@@ -47,25 +47,40 @@ def _ranks_given_first(model: Retriever, cases: Cases) -> Array:
     for rows in model.chunks(cases.asks):
         asks, targets = cases.asks.take(rows), cases.targets[rows]
         barred = model.barred(asks, ~asks.searching, [])
-        scores, items = model.best(asks, min(10, len(model.catalog)), barred, "generative", first=model.trie.paths[targets, 1])
+        scores, items = model.best(
+            asks, min(10, len(model.catalog)), barred, "generative", first=model.trie.paths[targets, 1]
+        )
         ranks[rows] = target_ranks(items.masked_fill(scores.isinf(), -1).cpu().numpy(), targets)
     return ranks
 
 
 class Experiment:
     def __init__(self, catalog: Catalog, log: Log, retriever: RetrieverConfig, config: StudyConfig, seed: int) -> None:
-        self.catalog, self.training, self.retriever, self.config, self.seed = catalog, log.training(), retriever, config, seed
+        self.catalog, self.training, self.retriever, self.config, self.seed = (
+            catalog,
+            log.training(),
+            retriever,
+            config,
+            seed,
+        )
         cases = Cases.held_out(log, config.cases)
         self.validation, self.test = map(cases.take, np.array_split(np.arange(len(cases.targets)), 2))
 
     def train(self, variant: Variant) -> Trained:
         began, rng = time.monotonic(), seeded(self.seed)
-        config = self.retriever.model_copy(update={"loss": (variant.settings or {}).get("retriever.loss", "cross-entropy")})
+        config = self.retriever.model_copy(
+            update={"loss": (variant.settings or {}).get("retriever.loss", "cross-entropy")}
+        )
         model = Retriever(replace(self.catalog, tokens=variant.tokens), self.training, config).to(best_device())
         model.fit(rng, None, self.config.effort)
         validation, test = (cases.ranks(model, mode="generative") for cases in (self.validation, self.test))
         given = _ranks_given_first(model, self.test) if variant.name in (PLAIN, SWAPPED) else None
-        logger.info("study, %s: validation NDCG@10 %.4f, in %.0f s", variant.name, ndcg(validation, 10).mean(), time.monotonic() - began)
+        logger.info(
+            "study, %s: validation NDCG@10 %.4f, in %.0f s",
+            variant.name,
+            ndcg(validation, 10).mean(),
+            time.monotonic() - began,
+        )
         return Trained(variant, validation, test, self.test.ranks(model), given)
 
     def _comparison(self, results: dict[str, Trained], chosen: str) -> Section:
@@ -81,22 +96,29 @@ class Experiment:
             rows.append(Row.of(name, figures, name == chosen))
         rows.append(Row.of("popularity", quality(self.test.ranks(Popularity(self.catalog, self.training)))))
         text = (
-            f"The beam alone, on {len(self.test.targets):,} test events, scoring items and not IDs. Intervals are 95% bootstrap "
-            "intervals over events; they leave out the noise of training, since each variant has one seed."
+            f"The beam alone, on {len(self.test.targets):,} test events, scoring items and not IDs. Intervals are 95%, "
+            "by bootstrap over events; they leave out the noise of training, since each variant has one seed."
         )
         return Section(title="Kinds of ID", text=text, rows=rows, bars=["Recall@10", "NDCG@10"])
 
     def _head_and_tail(self, plain: Trained) -> Section:
         second, size = plain.variant.codes[:, 1], plain.variant.diagnosis.levels[1].size
-        head = np.isin(second[self.test.targets], np.argsort(-np.bincount(second), kind="stable")[: max(1, round(HEAD * size))])
+        head = np.isin(
+            second[self.test.targets], np.argsort(-np.bincount(second), kind="stable")[: max(1, round(HEAD * size))]
+        )
         groups = {"all": np.ones(len(head), bool), "head": head, "tail": ~head}
         rows = [Row.of(name, {"events": int(kept.sum())} | quality(plain.test[kept])) for name, kept in groups.items()]
-        text = "Plain IDs. The head is the events whose item has one of the most used tenth of level 2's tokens. An hourglass favours it."
+        text = "Plain IDs. An hourglass favours the head: items with one of the most used tenth of level 2's tokens."
         return Section(title="Head and tail", text=text, rows=rows, bars=["Recall@10"])
 
     @staticmethod
     def _order(plain: Trained, swapped: Trained) -> Section:
-        ranks = {PLAIN: plain.test, "swapped": swapped.test, "first token given": plain.given, "swapped, first token given": swapped.given}
+        ranks = {
+            PLAIN: plain.test,
+            "swapped": swapped.test,
+            "first token given": plain.given,
+            "swapped, first token given": swapped.given,
+        }
         text = (
             "Under an hourglass, swapping levels 1 and 2 hurts, yet helps once the first token is given. "
             "Those runs see part of the answer, and are not retrieval results."
@@ -107,18 +129,29 @@ class Experiment:
     def run(self, variants: Iterable[Variant]) -> tuple[Choice, list[Section]]:
         results = {variant.name: self.train(variant) for variant in variants}
         name, choice = choose(results)
-        return choice, [self._comparison(results, name), self._head_and_tail(results[PLAIN]), self._order(results[PLAIN], results[SWAPPED])]
+        return choice, [
+            self._comparison(results, name),
+            self._head_and_tail(results[PLAIN]),
+            self._order(results[PLAIN], results[SWAPPED]),
+        ]
 
 
 def choose(results: dict[str, Trained]) -> tuple[str, Choice]:
     """The best on validation, if its paired gain over the default stands out among that many tries."""
     default = ndcg(results[DEFAULT].validation, 10)
-    gains = {name: ndcg(each.validation, 10) - default for name, each in results.items() if each.variant.settings and name != DEFAULT}
+    gains = {
+        name: ndcg(each.validation, 10) - default
+        for name, each in results.items()
+        if each.variant.settings and name != DEFAULT
+    }
     best = max(gains, key=lambda name: gains[name].mean())
     gain, noise = gains[best].mean(), margin(gains[best]) * ndtri(1 - 0.05 / len(gains)) / ndtri(0.975)
     figures = f"{gain:+.4f} in validation NDCG@10 against balanced IDs, where noise reaches {noise:.4f}"
     if gain <= noise:
-        return DEFAULT, Choice({}, f"Keep the default, balanced IDs. Any gain over them is within noise: the best other, {best}, has {figures}.")
+        return DEFAULT, Choice(
+            {},
+            f"Keep the default, balanced IDs. Any gain is within noise: the best other, {best}, has {figures}.",
+        )
     settings = results[best].variant.settings or {}
     flags = " ".join(f"--set {key}={str(value).lower().replace(' ', '')}" for key, value in settings.items())
     return best, Choice(settings, f"Use {flags} ({best}), which has {figures}.")

@@ -33,7 +33,9 @@ def diagnosed(codes: Array, sizes: list[int]) -> Diagnosis:
     return diagnose(Counts.of(codes, sizes), len(codes))
 
 
-def variants(catalog: Catalog, events: pa.Table, sizes: list[int], top_shares: list[float], seed: int) -> Iterator[Variant]:
+def variants(
+    catalog: Catalog, events: pa.Table, sizes: list[int], top_shares: list[float], seed: int
+) -> Iterator[Variant]:
     """`events` are the training events, in the order of a log. Only one thing differs from plain or balanced IDs."""
     ids, vectors = catalog.table["item_id"].combine_chunks(), catalog.vectors
     assert vectors is not None
@@ -44,7 +46,8 @@ def variants(catalog: Catalog, events: pa.Table, sizes: list[int], top_shares: l
         return quantizer, quantizer.encode(vectors)
 
     def variant(name: str, settings: dict[str, Any] | None, codes: Array | None = None) -> Variant:
-        stated, own = settings or UNBALANCED, vectors
+        stated: dict[str, Any] = settings or UNBALANCED
+        own = vectors
         config = IdConfig(**{key[4:]: value for key, value in stated.items() if key.startswith("ids.")})
         quantizer, usual = fitted(len(stated.get("quantizer.sizes", sizes)), stated.get("quantizer.balance", True))
         behaviour, step = None, 1 + len(ids) // SAMPLE
@@ -57,8 +60,16 @@ def variants(catalog: Catalog, events: pa.Table, sizes: list[int], top_shares: l
         codes, levels = usual if codes is None else codes, list(quantizer.sizes)
         if name == SWAPPED:
             levels[:2] = levels[1::-1]
-        scheme, seats = first_seats(ids, codes, Scheme.design(levels, Scheme.second_level(codes, levels), config), quantizer, own.__getitem__)
-        return Variant(name, settings, codes, scheme.table(*seats, 0, behaviour)["tokens"].combine_chunks(), diagnosed(codes, levels))
+        scheme, seats = first_seats(
+            ids, codes, Scheme.design(levels, Scheme.second_level(codes, levels), config), quantizer, own.__getitem__
+        )
+        return Variant(
+            name,
+            settings,
+            codes,
+            scheme.table(*seats, 0, behaviour)["tokens"].combine_chunks(),
+            diagnosed(codes, levels),
+        )
 
     yield variant(DEFAULT, {"quantizer.balance": True})
     yield (plain := variant(PLAIN, UNBALANCED))
@@ -72,6 +83,10 @@ def variants(catalog: Catalog, events: pa.Table, sizes: list[int], top_shares: l
     if ((owners[1:] == owners[:-1]) & (items[1:] != items[:-1])).any():
         yield variant("balanced, with behaviour", {"ids.behaviour": 0.5})
     timed = events["timestamp"].null_count < len(events)
-    yield variant("balanced, with statistics", {"ids.popularity": 8} | {"ids.recency": 8} if timed else {"ids.popularity": 8})
-    yield variant(RANDOM, None, np.random.default_rng(seed).integers(sizes, size=(len(ids), len(sizes)), dtype=np.int32))
+    yield variant(
+        "balanced, with statistics", {"ids.popularity": 8} | {"ids.recency": 8} if timed else {"ids.popularity": 8}
+    )
+    yield variant(
+        RANDOM, None, np.random.default_rng(seed).integers(sizes, size=(len(ids), len(sizes)), dtype=np.int32)
+    )
     yield variant(SWAPPED, None, plain.codes[:, [1, 0, *range(2, len(sizes))]])

@@ -1,4 +1,5 @@
 import json
+import resource
 import subprocess
 import sys
 
@@ -119,3 +120,44 @@ def test_help_and_import_load_no_heavy_library():
 
 def test_control_characters_do_not_reach_the_terminal():
     assert printable("a\x1b[2Jb\n高") == "a\\x1b[2Jb\\n高"
+
+
+def test_behaviour_groups_what_is_chosen_together_and_a_state_keeps_its_tokens(tokenize, cli, tmp_path, rng):
+    """Users keep to four groups of items, of which the vectors say nothing. Item 0 is the most chosen, and last."""
+    users = np.repeat(np.arange(800), 6)
+    items = np.append(users % 4 + 4 * rng.integers(50, size=len(users)), [0] * 50)
+    log = {"user": np.append(users, range(900, 950)), "item_id": items, "timestamp": 10**9 + np.arange(len(items))}
+    pq.write_table(pa.table(log), tmp_path / "log.parquet")
+    x, state = rng.standard_normal((220, 8)), ("--state", tmp_path / "state")
+    settings = "--sizes=4,4,4", "--set=ids.behaviour=0.95", "--set=ids.popularity=4", "--set=ids.recency=3"
+    assert "--events goes together" in tokenize(x[:200], *settings, status=2)
+    assert "user_id column" in tokenize(x[:200], *settings, "--events", tmp_path / "log.parquet", status=2)
+    first = tokenize(x[:200], *state, *settings, "--events", tmp_path / "log.parquet", "--column=user_id=user")
+    assert len({(int(item) % 4, sid[:5]) for item, sid in first.items()}) == 4 and "<pop_3><rec_0><d_" in first["0"]
+    later = tokenize(x, *state)
+    assert later.items() > first.items() and len(set(later.values())) == 220 and "<pop_0><rec_0>" in later["219"]
+    cli("tokenize", tmp_path / "in.npy", *state, "--out", tmp_path / "ids.index.json")
+    assert cli("diagnose", tmp_path / "ids.index.json") == cli("diagnose", tmp_path / "out.parquet")
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("--sizes=" + "2," * 16 + "2", "at most 16"),
+        ("--sizes=2000000000", "1048576"),
+        ("--set=ids.separators=99999999999", "16777216"),
+    ],
+)
+def test_what_passes_a_limit_is_refused_under_a_cap_on_memory_and_time(tmp_path, option, message):
+    np.save(tmp_path / "x.npy", np.eye(3))
+
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
+        resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+
+    assert (
+        message
+        in command("tokenize", tmp_path / "x.npy", "--out", tmp_path / "o.csv", option, status=2, preexec_fn=cap)[
+            "error"
+        ]
+    )

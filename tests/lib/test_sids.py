@@ -8,7 +8,7 @@ from sidflow.lib.evaluation.paired import compare
 from sidflow.lib.sids.config import IdConfig
 from sidflow.lib.sids.counts import Counts
 from sidflow.lib.sids.diagnosis import diagnose, gini, uniform_gini
-from sidflow.lib.sids.ledger import Seats, issue, largest_collision
+from sidflow.lib.sids.ledger import Seats, issue
 from sidflow.lib.sids.parsing import parse_ids
 from sidflow.lib.sids.scheme import Scheme, tokens_to_remove
 
@@ -92,7 +92,8 @@ class Issuer:
         self.quantizer = ResidualQuantizer(sizes, balance=False).fit(x)
         codes = self.quantizer.encode(x)
         scheme = Scheme.design(list(sizes), Scheme.second_level(codes, sizes), IdConfig(**settings))
-        self.scheme, self.ledger = scheme.with_room_for(largest_collision(scheme.paths(codes))), Seats.none(len(sizes))
+        largest = np.unique(scheme.paths(codes), axis=0, return_counts=True)[1].max()
+        self.scheme, self.ledger = scheme.with_room_for(int(largest)), Seats.none(len(sizes))
 
     def seats(self, numbers, x, **options):
         ids, codes = pa.array(map(str, numbers), pa.string()), self.quantizer.encode(x)

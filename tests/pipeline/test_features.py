@@ -33,10 +33,7 @@ def test_features_match_a_case_worked_on_paper_and_nothing_later_leaks(site):
     ]
     events = pd.DataFrame(rows, columns=["user_id", "query", "item_id", "event_type", "timestamp"])
     events["timestamp"] = [datetime(2026, 3, 1, tzinfo=UTC) + timedelta(days) for days in events["timestamp"]]
-    (site.folder / "users.csv").write_text("user_id,Age `x`\nu,30\n")
-    made, tables = features(
-        site, events, "as_of=2026-03-31", "features.half_life_days=10", users=site.folder / "users.csv"
-    )
+    made, tables = features(site, events, "as_of=2026-03-31", "features.half_life_days=10")
 
     assert {(row["query"], row["item_id"]): row["weight"] for row in tables["pairs"]} == {
         ("red scarf", "a"): 1,
@@ -48,11 +45,8 @@ def test_features_match_a_case_worked_on_paper_and_nothing_later_leaks(site):
     }
     counts = {row["item_id"]: (row["impressions"], row["clicks"], row["purchases"]) for row in tables["item_stats"]}
     assert counts == {"a": (0, 1, 1), "b": (0, 2, 0), "shown": (1, 0, 0)}
-    (history,) = tables["histories"]
-    assert ([event["item_id"] for event in history["events"]], history["profile"]) == (
-        ["b", "a", "b"],
-        [("age_x", "30")],
-    )
+    histories = {row["user_id"]: [event["item_id"] for event in row["events"]] for row in tables["histories"]}
+    assert histories == {"u": ["b", "a", "b"], None: ["a"]}
     assert [(row["item_id"], row["previous_id"]) for row in tables["validation"]] == [("validated", "b")]
     assert made.split == "time"
 

@@ -1,0 +1,98 @@
+"""The public logs, split as their papers split them, and tables of means over seeds."""
+
+import os
+import tempfile
+from collections import defaultdict
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from common import row
+
+from sidflow.config import assignments, merged
+from sidflow.flows.publishing import publish
+from sidflow.lib.encoder.documents import text_columns
+from sidflow.lib.idmap import positions
+from sidflow.lib.ranking.catalog import Catalog
+from sidflow.lib.ranking.log import Log
+from sidflow.lib.ranking.ranker import Cases
+from sidflow.run import Run
+from sidflow.tasks.features import build_features
+from sidflow.tasks.histories import read_log
+from sidflow.tasks.parts import load_catalog, model_parts
+from sidflow.workspace import Workspace
+
+SEEDS = [int(seed) for seed in os.environ.get("SEEDS", "0,1,2").split(",")]
+PAPERS_SPLIT = "features.split=user", "features.validation_share=0.5"  # every user's last event
+
+
+def read(path):
+    return pd.read_csv(path, dtype=str, keep_default_na=False)
+
+
+def catalog_of(items):
+    table = pa.table({name: pa.array(column.tolist(), pa.string()) for name, column in items.items()})
+    return Catalog(table, text_columns(table))
+
+
+def log_of(events, catalog, held_out):
+    owners, users = pd.factorize(events["user_id"])
+    order = np.lexsort((held_out, owners))
+    table = pa.table({"item_id": events["item_id"].tolist(), "held_out": np.asarray(held_out)}).take(order)
+    return Log.of(pa.table({"user_id": users.tolist()}), owners[order], table, catalog.table["item_id"])
+
+
+def is_last(events):
+    return ~events.duplicated("user_id", keep="last").to_numpy()
+
+
+def beauty(data):
+    """All but each user's last event, and those."""
+    events = read(data / "amazon_beauty/events.csv")
+    events = events.iloc[np.lexsort((events["timestamp"].astype(int), events["user_id"]))]
+    return events[~is_last(events)], events[is_last(events)]
+
+
+def cases_of(test, log, catalog):
+    """Each user's test item, given all of that user's events in the log."""
+    users = positions(pa.array(test["user_id"].tolist()), log.user_ids)
+    targets = positions(pa.array(test["item_id"].tolist()), catalog.table["item_id"])
+    return Cases(log.asks_of(users[users >= 0]), targets[users >= 0])
+
+
+@contextmanager
+def workspace(name):
+    """A new folder; or under WORKSPACES, one that later runs take their IDs from."""
+    kept = os.environ.get("WORKSPACES")
+    with nullcontext(kept) if kept else tempfile.TemporaryDirectory() as root:
+        Path(root, name).mkdir(parents=True, exist_ok=True)
+        yield Path(root, name)
+
+
+def with_ids(folder, events, items, *settings):
+    """The catalog and the log that the `retriever` flow would train on."""
+    for name, table in ("events", events), ("items", items):
+        table.to_csv(folder / f"{name}.csv", index=False)
+    inputs = {"inputs": {name: str(folder / f"{name}.csv") for name in ("events", "items")}}
+    with Run(Workspace(folder / "home", merged(assignments(["refit=never", *settings]), inputs))) as run:
+        release = publish(run).release
+        catalog = load_catalog(model_parts(run, release, "retriever"))
+        return catalog, read_log(run, release.data, build_features(run, release.data), catalog).log
+
+
+class Means:
+    """Prints each seed's row as it comes, and the means at the end."""
+
+    def __init__(self, *columns):
+        self.rows = defaultdict(list)
+        row("", "seed", *columns)
+
+    def add(self, name, seed, *figures):
+        self.rows[name].append([float(np.mean(figure)) for figure in figures])
+        row(name, seed, *self.rows[name][-1])
+
+    def show(self):
+        for name, rows in self.rows.items() if len(SEEDS) > 1 else ():
+            row(name, "mean", *np.mean(rows, 0).tolist())

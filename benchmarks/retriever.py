@@ -1,0 +1,234 @@
+"""The retriever, with default settings. SEEDS=0,1,2 chooses the seeds."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from common import champion, row, run_parts, sidflow, timed
+from logs import PAPERS_SPLIT, SEEDS, Means, beauty, cases_of, is_last, read, with_ids, workspace
+from scipy import sparse
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from sidflow.lib.evaluation.ranking import mrr, ndcg, recall, target_ranks
+from sidflow.lib.idmap import positions
+from sidflow.lib.ragged import Ragged
+from sidflow.lib.ranking.catalog import Catalog
+from sidflow.lib.ranking.config import SequenceConfig
+from sidflow.lib.ranking.log import Asks
+from sidflow.lib.ranking.profiles import WIDTH
+from sidflow.lib.ranking.ranker import Cases, Popularity
+from sidflow.lib.recommenders.baselines import SASRec
+from sidflow.lib.retriever.config import MODES, RetrieverConfig
+from sidflow.lib.retriever.method import RetrieverMethod
+from sidflow.lib.text import normalize
+from sidflow.lib.training import seeded
+
+METHOD = RetrieverMethod(RetrieverConfig())
+
+
+def _trained(model, log, rng):
+    return timed(model.fit, rng, Cases.held_out(log).validator(model))[0]
+
+
+def _figures(ranks):
+    return recall(ranks, 10), ndcg(ranks, 10)
+
+
+def _beauty_ids(folder, data):
+    return with_ids(folder, beauty(data)[0], read(data / "amazon_beauty/items.csv"), *PAPERS_SPLIT)
+
+
+def amazon_beauty(data):
+    """The seeds share one set of IDs. Only seed 0 has the ablations."""
+    with workspace("beauty-0") as folder:
+        catalog, log = _beauty_ids(folder, data)
+    cases, means = cases_of(beauty(data)[1], log, catalog), Means("Recall@10", "NDCG@10", "seconds")
+
+    def add(name, model, seconds, **options):
+        means.add(name, seed, *_figures(cases.ranks(model, **options)), seconds)
+
+    for seed in SEEDS:
+        rng, model = seeded(seed), METHOD.build(catalog, log.training(), {})
+        seconds = _trained(model, log, rng)
+        add("beam alone, seen kept", model, seconds, exclude_seen=False, mode="generative")
+        add("hybrid", model, seconds)
+        if seed == 0:
+            more, later = timed(METHOD.brought_up_to_date, model, log, {}, rng)
+            add(
+                "beam alone, seen kept, brought up to date",
+                later,
+                seconds + more,
+                exclude_seen=False,
+                mode="generative",
+            )
+            add("hybrid, brought up to date", later, seconds + more)
+            add("dense", model, seconds, mode="dense")
+            some = cases.take(np.arange(0, len(cases.targets), 20))
+            for mode in MODES[:2]:
+                beamed, whole = (_figures(some.ranks(model, mode=mode, beam=beam)) for beam in (None, len(catalog)))
+                means.add(f"lost to the beam, {mode}", seed, *np.subtract(whole, beamed), 0)
+            model.repeat_odds.zero_()
+            add(
+                "beam alone, seen kept, no correction for repeats",
+                model,
+                seconds,
+                exclude_seen=False,
+                mode="generative",
+            )
+        rival = SASRec(catalog, log.training(), SequenceConfig(epochs=30))  # with no text, it needs more passes
+        add("SASRec", rival, _trained(rival, log, rng))
+        add("popularity", Popularity(catalog, log.training()), 0)
+    means.show()
+
+
+def _nearest_text(cases, vectors, decay):
+    rows, places = cases.asks.histories.places()
+    weights = decay ** (cases.asks.histories.stops[rows] - 1.0 - places)
+    seen = cases.asks.histories.values[places]
+    scores = (
+        sparse.csr_array((weights, (rows, seen)), shape=(len(cases.targets), vectors.shape[0])) @ vectors @ vectors.T
+    )
+    scores = scores.toarray() if sparse.issparse(scores) else scores
+    scores[rows, seen] = -1
+    return target_ranks(np.argsort(-scores, axis=1)[:, :10], cases.targets)
+
+
+def withheld_items(data):
+    """The encoder, the IDs and the retriever are made without 5% of the items, which a later release then adds."""
+    (events, test), items, means = beauty(data), read(data / "amazon_beauty/items.csv"), Means("Recall@10", "NDCG@10")
+    withheld = items["item_id"][np.random.default_rng(0).random(len(items)) < 0.05]
+    kept = events[~events["item_id"].isin(withheld)]
+    with workspace("withheld") as folder:
+        if not (folder / "home").exists():
+            with_ids(folder, kept, items[~items["item_id"].isin(withheld)], *PAPERS_SPLIT)
+        catalog, log = with_ids(folder, kept, items, *PAPERS_SPLIT)
+    old = positions(catalog.table["item_id"], pa.array(withheld.tolist())) < 0
+    earlier = Catalog(catalog.table.filter(old), [], catalog.tokens.filter(old), catalog.vectors[old], catalog.encoder)
+    before = replace(log, items=(old.cumsum() - 1)[log.items])
+
+    # A withheld validation item is in no log, so its user's history there ends just before it.
+    validation = cases_of(events[is_last(events) & events["item_id"].isin(withheld)], log, catalog)
+    cases, others = (cases_of(part, log, catalog) for _, part in sorted(test.groupby(~test["item_id"].isin(withheld))))
+    texts = items.set_index("item_id").loc[catalog.table["item_id"].to_pylist()].agg(" ".join, axis=1)
+    spaces = catalog.vectors, sparse.csr_array(TfidfVectorizer(sublinear_tf=True).fit_transform(texts))
+    options = [(vectors, decay) for vectors in spaces for decay in (0.01, 0.5, 0.8, 1)]
+    best = max(options, key=lambda option: recall(_nearest_text(validation, *option), 10).mean())
+    for seed in SEEDS:
+        rng, first = seeded(seed), METHOD.build(earlier, before.training(), {})
+        _trained(first, before, rng)
+        model = METHOD.build(catalog, log, {}).eval()
+        model.load_state_dict(first.state_dict())
+        for name, each in ("validation", validation), ("test", cases):
+            means.add(f"withheld, {name}: nearest text", seed, *_figures(_nearest_text(each, *best)))
+            for mode in MODES[:2]:
+                means.add(f"withheld, {name}: {mode}", seed, *_figures(each.ranks(model, mode=mode)))
+        means.add("the other items, test: hybrid", seed, *_figures(others.ranks(model)))
+    means.show()
+
+
+def _counts_then_words(events, test, items, catalog):
+    """Each query's clicks, with TF-IDF over character n-grams to break their ties."""
+    words = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4))
+    titles = words.fit_transform(items.set_index("item_id").loc[catalog.table["item_id"].to_pylist(), "title"])
+    counts = pd.crosstab(events["key"], events["item_id"]).reindex(
+        index=test["key"], columns=catalog.table["item_id"].to_pylist(), fill_value=0
+    )
+    return np.argsort(-2 * counts.to_numpy() - (words.transform(test["query"]) @ titles.T).toarray(), axis=1)[:, :5]
+
+
+def bestbuy(data):
+    clicks = read(data / "bestbuy/clicks.csv").rename(
+        columns={"user": "user_id", "sku": "item_id", "click_time": "timestamp"}
+    )
+    clicks["key"] = clicks["query"].str.lower().str.replace(r"[\W_]", "", regex=True)
+    events, test = clicks[clicks["timestamp"] < "2011-10-25"], clicks[clicks["timestamp"] >= "2011-10-25"]
+    items, new = (
+        read(data / "bestbuy/items.csv").rename(columns={"sku": "item_id"}),
+        ~test["key"].isin(events["key"]).to_numpy(),
+    )
+    means = Means(f"MRR@5, {len(test):,} clicks", f"MRR@5, {new.sum()} with new queries", "seconds")
+    for seed in SEEDS:
+        with workspace(f"bestbuy-{seed}") as folder:
+            catalog, log = with_ids(folder, events, items, f"seed={seed}")
+        model, rng = METHOD.build(catalog, log.training(), {}), seeded(seed)
+        seconds = _trained(model, log, rng)
+        more, model = timed(METHOD.brought_up_to_date, model, log, {}, rng)
+        queries, nothing = normalize(pa.array(test["query"].tolist())), np.zeros(len(test), int)
+        asks = Asks(
+            nothing - 1,
+            Ragged.of_lengths(nothing, nothing),
+            pc.if_else(pc.equal(queries, ""), None, queries),
+            np.zeros((len(test), WIDTH), np.float32),
+        )
+        cases = Cases(asks, positions(pa.array(test["item_id"].tolist()), catalog.table["item_id"]))
+        found = {mode: cases.ranks(model, mode=mode) for mode in MODES}
+        found["click counts, then TF-IDF"] = target_ranks(
+            _counts_then_words(events, test, items, catalog), cases.targets
+        )
+        found["popularity"] = cases.ranks(Popularity(catalog, log))
+        for name, ranks in found.items():
+            means.add(name, seed, mrr(ranks, 5), mrr(ranks[new], 5), (seconds + more) * (name in MODES))
+    means.show()
+
+
+def registered(data):
+    """The flow with no setting at all, then its registered model."""
+    events, test = beauty(data)
+    with workspace("registered") as folder:
+        events.to_csv(folder / "events.csv", index=False)
+        seconds, peak, answer = sidflow(
+            "run",
+            "retriever",
+            "--home",
+            folder / "home",
+            "--events",
+            folder / "events.csv",
+            "--items",
+            data / "amazon_beauty/items.csv",
+        )
+        row("seconds", "of them the retriever's", "driver GiB")
+        row(seconds, answer["models"]["sidflow-retriever"]["metrics"]["seconds"], peak)
+        model = champion(folder / "home", "retriever")
+        request = pd.DataFrame({"history": events.groupby("user_id")["item_id"].agg(list)[test["user_id"]].to_numpy()})
+        row("mode", "Recall@10", "NDCG@10", "requests a second", "one request ms", "one with a query ms")
+        for mode in MODES:
+            seconds, found = timed(model.predict, request, {"mode": mode})
+            ranks = np.array(
+                [
+                    items.index(item) + 1 if item in items else np.inf
+                    for items, item in zip(found["item_ids"], test["item_id"], strict=True)
+                ]
+            )
+            ones = (
+                timed(model.predict, one, {"mode": mode}, repeats=15)[0]
+                for one in (request[:1], request[:1].assign(query="argan oil"))
+            )
+            row(
+                mode,
+                *(float(each.mean()) for each in _figures(ranks)),
+                len(request) / seconds,
+                *(1000 * one for one in ones),
+            )
+
+
+def study(data):
+    with workspace("beauty-0") as folder:
+        _beauty_ids(folder, data)
+        seconds, _, answer = sidflow("run", "study", "--home", folder / "home")
+    for section in answer["study"]["sections"]:
+        print(f"\n{section['title']}. {section['text']}")
+        for each in section["rows"]:
+            row(
+                each["name"],
+                *(
+                    f"{name} {value:.4f}" + (f" ±{each['margins'][name]:.4f}" if name in each["margins"] else "")
+                    for name, value in each["values"].items()
+                ),
+            )
+    print(f"\n{answer['study']['verdict']} {seconds:.0f} seconds.")
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, amazon_beauty, withheld_items, bestbuy, registered, study)
