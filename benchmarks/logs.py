@@ -15,9 +15,9 @@ from sidflow.config import assignments, merged
 from sidflow.flows.publishing import publish
 from sidflow.lib.encoder.documents import text_columns
 from sidflow.lib.idmap import positions
+from sidflow.lib.ranking.cases import Cases
 from sidflow.lib.ranking.catalog import Catalog
 from sidflow.lib.ranking.log import Log
-from sidflow.lib.ranking.ranker import Cases
 from sidflow.run import Run
 from sidflow.tasks.features import build_features
 from sidflow.tasks.histories import read_log

@@ -10,7 +10,8 @@ from common import row, run_parts, timed
 from logs import SEEDS, Means, beauty, cases_of, catalog_of, is_last, log_of, read
 
 from sidflow.lib.evaluation.ranking import mrr, ndcg, recall
-from sidflow.lib.ranking.ranker import Cases, Popularity
+from sidflow.lib.ranking.cases import Cases
+from sidflow.lib.ranking.ranker import Popularity
 from sidflow.lib.recommenders.automlp import AutoMlp, search_length
 from sidflow.lib.recommenders.automlp_method import TRIAL_EFFORT
 from sidflow.lib.recommenders.baselines import GRU4Rec, SASRec
@@ -42,7 +43,14 @@ def dhe_gowalla(data):
     for seed in SEEDS:
         rng, model = seeded(seed), method.build(catalog, log.training(), method.default_plan(catalog, log))
         add("DHE", model, timed(model.fit, rng, validation.validator(model))[0])
-        add("its teacher, a full table", model.teacher[0], 0)
+        add("full table, default penalty", model.teacher[0], 0)
+        if seed == 2:
+            add(
+                "DHE, brought up to date",
+                *timed(method.brought_up_to_date, model, log, method.default_plan(catalog, log), rng)[::-1],
+            )
+        table = tables(model, 0.25)["full table"]
+        add("full table, penalty 0.25", table, timed(table.fit, rng)[0])
         for name in tables(model, None) if seed == 0 else ():
             tries = {l2: tables(model, l2)[name] for l2 in (0.01, 0.04, 0.12)}
             seconds = {l2: timed(table.fit, rng)[0] for l2, table in tries.items()}
@@ -76,10 +84,8 @@ def ciess(data):
     """Sizes are chosen on a quarter of the pairs, which then join the training half, as in the paper's code."""
     events = read(data / "ml1m/events.csv")
     catalog = catalog_of(events[["item_id"]].drop_duplicates())
-    means, config = (
-        Means("stored bytes", "Recall@20", "NDCG@20", "validation Recall@20", "seconds so far"),
-        CiessConfig(),
-    )
+    means = Means("stored bytes", "Recall@20", "NDCG@20", "validation Recall@20", "seconds so far")
+    config = CiessConfig()
     for seed in SEEDS:
         rng = seeded(seed)
         places = pd.Series(rng.random(len(events))).groupby(events["user_id"]).rank(pct=True).to_numpy()
@@ -141,10 +147,8 @@ def _popular_negatives(cases, counts, rng):
 
 def automlp(data):
     (catalog, log, cases), config = _movies(data), AutoMlpConfig()
-    means, validation = (
-        Means("MRR@10", "NDCG@10", "HR@10", "full NDCG@10", "full HR@10", "seconds"),
-        Cases.held_out(log),
-    )
+    means = Means("MRR@10", "NDCG@10", "HR@10", "full NDCG@10", "full HR@10", "seconds")
+    validation = Cases.held_out(log)
     for seed in SEEDS:
         rng, training = seeded(seed), log.training()
         candidates = _popular_negatives(cases, np.bincount(log.items, minlength=len(catalog)), rng)

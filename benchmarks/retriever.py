@@ -14,11 +14,12 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sidflow.lib.evaluation.ranking import mrr, ndcg, recall, target_ranks
 from sidflow.lib.idmap import positions
 from sidflow.lib.ragged import Ragged
+from sidflow.lib.ranking.cases import Cases
 from sidflow.lib.ranking.catalog import Catalog
 from sidflow.lib.ranking.config import SequenceConfig
 from sidflow.lib.ranking.log import Asks
 from sidflow.lib.ranking.profiles import WIDTH
-from sidflow.lib.ranking.ranker import Cases, Popularity
+from sidflow.lib.ranking.ranker import Popularity
 from sidflow.lib.recommenders.baselines import SASRec
 from sidflow.lib.retriever.config import MODES, RetrieverConfig
 from sidflow.lib.retriever.method import RetrieverMethod
@@ -144,10 +145,8 @@ def bestbuy(data):
     )
     clicks["key"] = clicks["query"].str.lower().str.replace(r"[\W_]", "", regex=True)
     events, test = clicks[clicks["timestamp"] < "2011-10-25"], clicks[clicks["timestamp"] >= "2011-10-25"]
-    items, new = (
-        read(data / "bestbuy/items.csv").rename(columns={"sku": "item_id"}),
-        ~test["key"].isin(events["key"]).to_numpy(),
-    )
+    items = read(data / "bestbuy/items.csv").rename(columns={"sku": "item_id"})
+    new = ~test["key"].isin(events["key"]).to_numpy()
     means = Means(f"MRR@5, {len(test):,} clicks", f"MRR@5, {new.sum()} with new queries", "seconds")
     for seed in SEEDS:
         with workspace(f"bestbuy-{seed}") as folder:

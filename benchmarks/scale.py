@@ -41,10 +41,8 @@ def spark(data):
 
     x = titles_vectors(data)
     with tempfile.TemporaryDirectory() as folder, spark_standalone(Path(folder), "4g") as standalone:
-        pieces, cluster = (
-            _write(x, f"{folder}/vectors"),
-            Cluster(Spark(master=standalone.url, conf={"spark.executor.memory": "4g"})),
-        )
+        pieces = _write(x, f"{folder}/vectors")
+        cluster = Cluster(Spark(master=standalone.url, conf={"spark.executor.memory": "4g"}))
         while cluster.wait_for_slots() < 2:
             pass
         runner = SparkRunner(cluster)

@@ -84,17 +84,19 @@ def release_with_models(
         assert parent
         draft = restated(parent)
     draft.flow, names, losers = wanted.flow, [] if held or draft.held else wanted.models, {}
-    tied = bool(parent and "retriever" in parent.models and parent.generation.number != draft.generation.number)
-    for name in dict.fromkeys(["retriever"] * tied + names):
+    tied = ["retriever"] if parent and "retriever" in parent.models and "retriever" not in draft.models else []
+    for name in dict.fromkeys(tied + names):
         if (challenger := _challenger(run, draft, parent, name, wanted)) is None:
             continue
         if challenger.unable:
-            notes = [*notes, f"The {name} model was not trained: {challenger.unable}."]
+            (draft.held if name in tied else draft.notes).append(
+                f"The {name} model was not trained: {challenger.unable}."
+            )
             continue
-        finding, holds = (
-            gate_challenger(name, challenger.comparison, run.config.gates) if challenger.comparison else ("", False)
-        )
-        if holds and not (tied and name == "retriever"):
+        finding, holds = "", False
+        if challenger.comparison:
+            finding, holds = gate_challenger(name, challenger.comparison, run.config.gates)
+        if holds and name not in tied:
             losers[name] = challenger, finding
         else:
             _enter(draft, name, challenger)
@@ -104,13 +106,12 @@ def release_with_models(
         outcome = step(decide)(run, draft, notes, held)
     else:
         assert parent
-        outcome = Outcome(status="unchanged", release=parent, notes=notes)
+        outcome = Outcome(status="unchanged", release=parent, notes=draft.notes)
     if not losers or outcome.status == "held":
         return outcome
     draft = restated(outcome.release)
     for name, (challenger, _) in losers.items():
         _enter(draft, name, challenger)
-    first = [f"Release {outcome.release.number} was published first, with the champion."] * (
-        outcome.status == "published"
-    )
-    return step(decide)(run, draft, first, [finding for _, finding in losers.values()])
+    if outcome.status == "published":
+        draft.notes.insert(0, f"Release {outcome.release.number} was published first, with the champion.")
+    return step(decide)(run, draft, [], [finding for _, finding in losers.values()])

@@ -53,7 +53,12 @@ def _promote(run: Run, number: int) -> Outcome:
         releases.publish(workspace, release, promoted=True)
         workspace.write(f"releases/{number}.json", release)
         return Outcome(status="published", release=release)
-    if parent and release.generation.number == parent.generation.number and release.retrained:
+    if (
+        parent
+        and release.generation.number == parent.generation.number
+        and release.retrained
+        and number < parent.number
+    ):
         draft = restated(parent)
         carry_models(draft, release, release.retrained)
         note = f"The models of release {number} were brought up to the catalog of release {parent.number}."

@@ -105,10 +105,8 @@ class Services:
                 raise OSError(f"The service {name} has stopped. See {self.logs / name}.log.")
 
     def wait_for(self, url: str) -> None:
-        direct, deadline = (
-            urllib.request.build_opener(urllib.request.ProxyHandler({})),
-            time.monotonic() + START_SECONDS,
-        )
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        deadline = time.monotonic() + START_SECONDS
         while time.monotonic() < deadline:
             self.check()
             with suppress(OSError), direct.open(url, timeout=5):
@@ -126,11 +124,9 @@ def local_services(workspace: Workspace, prefect_port: int, mlflow_port: int) ->
             raise InputError(f"`sidflow up` is already running for {workspace.home}.") from None
         _require_port(prefect_port, "--prefect-port")
         _require_port(mlflow_port, "--mlflow-port")
-        prefect, mlflow, tracking = (
-            f"http://{HOST}:{prefect_port}",
-            f"http://{HOST}:{mlflow_port}",
-            registry.tracking_uri(workspace),
-        )
+        prefect = f"http://{HOST}:{prefect_port}"
+        mlflow = f"http://{HOST}:{mlflow_port}"
+        tracking = registry.tracking_uri(workspace)
         settings = _own_prefect(workspace) | {
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}",
             "SIDFLOW_HOME": str(workspace.home),

@@ -83,10 +83,8 @@ def generate_shop(items: int = 2000, users: int = 1500, searches: int = 20_000, 
     order = np.argsort(kinds, kind="stable")
     edges = np.append(0, popularity[order].cumsum())[np.searchsorted(kinds[order], np.arange(49))]
     cumulative, activity = popularity[order].cumsum(), rng.lognormal(0, 1, users)
-    seconds, shoppers = (
-        np.sort(rng.integers(days * 86_400, size=searches)),
-        rng.choice(users, searches, p=activity / activity.sum()),
-    )
+    seconds = np.sort(rng.integers(days * 86_400, size=searches))
+    shoppers = rng.choice(users, searches, p=activity / activity.sum())
     last: dict[int, int] = {}
     rows = []
     for second, user, draws in zip(seconds.tolist(), shoppers.tolist(), rng.random((searches, 10)), strict=True):

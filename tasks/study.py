@@ -34,11 +34,9 @@ def study(run: Run, release: Release) -> Study:
         from sidflow.lib.study.retrieval import Experiment
         from sidflow.lib.study.variants import variants
 
-        began, features, catalog = (
-            time.monotonic(),
-            build_features(run, data),
-            load_catalog(model_parts(run, release, "retriever")),
-        )
+        began = time.monotonic()
+        features = build_features(run, data)
+        catalog = load_catalog(model_parts(run, release, "retriever"))
         assert catalog.vectors is not None
         experiment = Experiment(
             catalog, read_log(run, data, features, catalog).log, config.retriever, config.study, config.seed

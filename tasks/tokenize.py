@@ -126,10 +126,8 @@ def tokenize(
             vectors = _joined(vectors, ids, behaviour)
             codes, error = _encode(quantizer, vectors)
             rows = positions(ids, ledger.item_ids)
-            new, changed = (
-                np.flatnonzero(rows < 0),
-                int((codes[rows >= 0] != ledger.codes[rows[rows >= 0]]).any(1).sum()),
-            )
+            new = np.flatnonzero(rows < 0)
+            changed = int((codes[rows >= 0] != ledger.codes[rows[rows >= 0]]).any(1).sum())
             if id_source is None and source.lower().endswith(".npy") and changed > (len(ids) - len(new)) / 2:
                 raise InputError(
                     f"Without --ids, ids are row numbers, and {changed:,} rows differ from those in {state}. "

@@ -11,8 +11,9 @@ from sidflow.lib.evaluation.paired import compare
 from sidflow.lib.evaluation.ranking import ndcg
 from sidflow.lib.idmap import positions
 from sidflow.lib.ranking import scoring
+from sidflow.lib.ranking.cases import Cases
 from sidflow.lib.ranking.log import Log
-from sidflow.lib.ranking.ranker import Cases, Ranker
+from sidflow.lib.ranking.ranker import Ranker
 from sidflow.lib.reports import comparison_report
 from sidflow.lib.training import best_device, seeded
 from sidflow.records import Challenger, ModelRecord, Release, Search

@@ -42,11 +42,9 @@ def status(options: Namespace) -> Answer:
 
 def list_releases(options: Namespace) -> Answer:
     workspace = repaired(options)
-    manifest, rows, lines = (
-        releases.read_manifest(workspace),
-        [],
-        ["release  state        generation      items  created           flow"],
-    )
+    manifest = releases.read_manifest(workspace)
+    rows = []
+    lines = ["release  state        generation      items  created           flow"]
     for release in releases.all_releases(workspace):
         state = releases.state(manifest, release)
         rows.append({"state": state, "flow": release.flow} | describe(workspace, release))

@@ -36,15 +36,11 @@ class TokenizerModel(Model):
         self.encoder = Encoder.load(parts["encoder"]) if "encoder" in parts else None
         self.quantizer = from_bytes(parts["quantizer"].read_bytes())
         self.behaviour = Behaviour.from_bytes(parts["behaviour"].read_bytes()) if "behaviour" in parts else None
-        self.sids, vectors = (
-            read_part(parts["sids"]).combine_chunks(),
-            read_part(parts["vectors"], ["item_id", "embedding"]),
-        )
+        self.sids = read_part(parts["sids"]).combine_chunks()
+        vectors = read_part(parts["vectors"], ["item_id", "embedding"])
         self.items = IdMap(self.sids["item_id"])
-        self.vectors, self.vector_rows = (
-            to_matrix(vectors["embedding"]),
-            positions(self.sids["item_id"], vectors["item_id"]),
-        )
+        self.vectors = to_matrix(vectors["embedding"])
+        self.vector_rows = positions(self.sids["item_id"], vectors["item_id"])
 
     @classmethod
     def signature(cls) -> ModelSignature:

@@ -41,13 +41,11 @@ def _choose(start: int, stop: int, batch: Batch, places: int, weights: Array, pr
 @kernel
 def _move(first: int, last: int, batch: Batch, labels: Array, totals: Totals) -> None:
     """Each thread owns a range of clusters, so sums need no locks and do not depend on the thread count."""
-    values, words, scales, sums, olds = (
-        batch.rows.values,
-        batch.rows.words,
-        batch.rows.scales,
-        totals.sums,
-        batch.labels,
-    )
+    values = batch.rows.values
+    words = batch.rows.words
+    scales = batch.rows.scales
+    sums = totals.sums
+    olds = batch.labels
     movers, count = np.empty(len(labels) + 1, np.int32), 0
     for row in range(len(labels)):
         old, new = olds[row], labels[row]

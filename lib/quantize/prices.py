@@ -171,10 +171,8 @@ class Balancer:
         fall, rise = self._reach(excess)
         rise *= trust
         start = prices = best = self.clusters.prices.copy()
-        rates, least = (
-            np.where(excess < 0, np.minimum(fall, 4 * rise), rise) / 2,
-            self._imbalance(excess),
-        )
+        rates = np.where(excess < 0, np.minimum(fall, 4 * rise), rise) / 2
+        least = self._imbalance(excess)
         for _ in range(steps):
             prices = self._moved(prices, rates * np.clip(excess, -1, 1))
             prices = np.clip(prices, start - fall, start + rise).astype(np.float32)

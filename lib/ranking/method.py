@@ -6,9 +6,10 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.ranking.cases import Cases
 from sidflow.lib.ranking.catalog import Catalog
 from sidflow.lib.ranking.log import Log
-from sidflow.lib.ranking.ranker import Cases, Ranker
+from sidflow.lib.ranking.ranker import Ranker
 from sidflow.lib.reports import Section
 from sidflow.lib.settings import Settings
 

@@ -9,10 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from sidflow.lib.arrays import Array
-from sidflow.lib.evaluation.ranking import ndcg, target_ranks
 from sidflow.lib.ragged import Ragged
 from sidflow.lib.ranking.catalog import Catalog
-from sidflow.lib.ranking.log import FEWEST_OF_A_KIND, Asks, Log
+from sidflow.lib.ranking.log import Asks, Log
 from sidflow.lib.training import History
 
 SCORES_AT_ONCE, CLOSER_LOOKS = 1 << 22, 1 << 15
@@ -29,6 +28,8 @@ class Ranked(NamedTuple):
 class Ranker(nn.Module, ABC):
     """Built for one catalog and one log. `load_state_dict` carries what it learned over to others."""
 
+    popularity: Tensor
+
     def __init__(self, catalog: Catalog, log: Log) -> None:
         super().__init__()
         self.catalog, self.log = catalog, log
@@ -38,8 +39,6 @@ class Ranker(nn.Module, ABC):
         )
         self._kept: dict[str, Any] = {}
         self.register_load_state_dict_post_hook(Ranker._forget)
-
-    popularity: Tensor
 
     @abstractmethod
     def fit(self, rng: np.random.Generator, validate: Validate = None, effort: float = 1) -> History:
@@ -67,10 +66,8 @@ class Ranker(nn.Module, ABC):
 
     def chunks(self, asks: Asks, breadth: int = 1) -> Iterator[Array]:
         """Rows with histories of like length, few enough to score at once and to rescore `breadth` items each."""
-        order, size = (
-            np.argsort(asks.histories.lengths, kind="stable"),
-            max(1, min(256, max(8, SCORES_AT_ONCE // len(self.catalog)), CLOSER_LOOKS // breadth)),
-        )
+        order = np.argsort(asks.histories.lengths, kind="stable")
+        size = max(1, min(256, max(8, SCORES_AT_ONCE // len(self.catalog)), CLOSER_LOOKS // breadth))
         return (order[start : start + size] for start in range(0, len(asks), size))
 
     def barred(self, asks: Asks, drop_seen: Array, candidates: list[Array | None]) -> Tensor:
@@ -117,51 +114,6 @@ class Popularity(Ranker):
 
     def scores(self, asks: Asks) -> Tensor:
         return self.popularity.expand(len(asks), -1)
-
-
-class Cases(NamedTuple):
-    """Events to predict."""
-
-    asks: Asks
-    targets: Array
-
-    @classmethod
-    def held_out(cls, log: Log, most: int = 3000) -> Self:
-        """A fixed sample. It leaves out repeats where seen items would be dropped, since no model could find them."""
-        events = np.flatnonzero(log.held_out)
-        of_goal = events[log.kinds[events] == log.goal()]
-        events = np.random.default_rng(0).permutation(of_goal if len(of_goal) >= 10 * FEWEST_OF_A_KIND else events)[
-            :most
-        ]
-        cases = cls(log.asks(events), log.items[events])
-        rows, seen = cases.asks.histories.pairs()
-        repeats = np.bincount(rows, seen == cases.targets[rows], len(events)) > 0
-        return cases.take(np.flatnonzero(~repeats | cases.asks.searching))
-
-    def take(self, rows: Array) -> Self:
-        return type(self)(self.asks.take(rows), self.targets[rows])
-
-    def ranks(self, model: Ranker, k: int = 10, **options: Any) -> Array:
-        return target_ranks(model.rank(self.asks, k, **options).items, self.targets)
-
-    @torch.no_grad()
-    def auc(self, model: Ranker) -> Array:
-        """For each case, the share of the items that its user has not seen which score below its target."""
-        shares = np.empty(len(self.targets))
-        for rows in model.chunks(self.asks):
-            asks, targets = self.asks.take(rows), model.tensor(self.targets[rows, None])
-            scores, rivals = (
-                model.scores(asks),
-                ~model.barred(asks, np.ones(len(rows), bool), []).scatter_(1, targets, True),
-            )
-            signs = (scores.gather(1, targets) - scores).sign_().mul_(rivals)
-            shares[rows] = 0.5 + 0.5 * (signs.sum(1) / rivals.sum(1).clamp(min=1)).cpu().numpy()
-        return shares
-
-    def validator(self, model: Ranker, **options: Any) -> Validate:
-        """NDCG@100, which is less noisy than @10. With too few cases there is none."""
-        enough = len(self.targets) >= 2 * FEWEST_OF_A_KIND
-        return (lambda: float(ndcg(self.ranks(model, 100, **options), 100).mean())) if enough else None
 
 
 def seen_pairs(histories: Ragged, device: torch.device) -> tuple[Tensor, Tensor]:

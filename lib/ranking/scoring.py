@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.evaluation.ranking import ndcg, recall
-from sidflow.lib.ranking.ranker import Cases, Popularity, Ranker
+from sidflow.lib.ranking.cases import Cases
+from sidflow.lib.ranking.ranker import Popularity, Ranker
 from sidflow.lib.reports import Figures, Row, Section
 
 

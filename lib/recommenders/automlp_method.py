@@ -4,10 +4,11 @@ import time
 
 import numpy as np
 
+from sidflow.lib.ranking.cases import Cases
 from sidflow.lib.ranking.catalog import Catalog
 from sidflow.lib.ranking.log import Log
 from sidflow.lib.ranking.method import Method, Plan, Searched
-from sidflow.lib.ranking.ranker import Cases, Popularity, Ranker
+from sidflow.lib.ranking.ranker import Popularity, Ranker
 from sidflow.lib.ranking.scoring import quality
 from sidflow.lib.recommenders.automlp import AutoMlp, search_length
 from sidflow.lib.recommenders.baselines import GRU4Rec, SASRec

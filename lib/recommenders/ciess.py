@@ -33,11 +33,9 @@ class Judge:
     def figures(self, model: Ranker) -> dict[str, Array]:
         """Recall and NDCG at 5, 10 and 20, for each user."""
         items = model.rank(self.training.asks_of(self.users), 20).items
-        hits, gains, figures = (
-            np.isin(self.users[:, None] << 32 | items, self.pairs),
-            1 / np.log2(np.arange(20) + 2),
-            {},
-        )
+        hits = np.isin(self.users[:, None] << 32 | items, self.pairs)
+        gains = 1 / np.log2(np.arange(20) + 2)
+        figures = {}
         for k in 5, 10, 20:
             figures[f"Recall@{k}"] = hits[:, :k].sum(1) / self.counts
             figures[f"NDCG@{k}"] = (

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.ranking.cases import Cases
 from sidflow.lib.ranking.catalog import Catalog
 from sidflow.lib.ranking.layers import matching_rows
 from sidflow.lib.ranking.log import Log
 from sidflow.lib.ranking.method import Method, Plan, Searched
-from sidflow.lib.ranking.ranker import Cases, Ranker
+from sidflow.lib.ranking.ranker import Ranker
 from sidflow.lib.recommenders.ciess import Judge, Trial, search_sizes, tried
 from sidflow.lib.recommenders.config import CiessConfig
 from sidflow.lib.recommenders.factors import frequencies

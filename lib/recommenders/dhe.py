@@ -102,10 +102,8 @@ class Dhe(Factors):
         items, users = np.empty((len(catalog), 0), np.float32), np.empty((len(log.keys), 0), np.float32)
         if config.side_features and catalog.columns:
             chose = sparse.csr_array((np.ones(len(log), np.float32), (log.users, log.items)), (len(users), len(items)))
-            items, users = (
-                catalog.attributes,
-                np.hstack([unit_rows(chose @ catalog.attributes), log.profile_vectors / 4]),
-            )
+            items = catalog.attributes
+            users = np.hstack([unit_rows(chose @ catalog.attributes), log.profile_vectors / 4])
         sides = (Hashed(*side, parameters // 2, config) for side in ((log.keys, users), (catalog.keys, items)))
         super().__init__(catalog, log, config, *sides)
         self.l2 /= 4 if config.l2 is None else 1  # a network overfits less than a table

@@ -6,10 +6,11 @@ from typing import get_args
 import numpy as np
 from torch import nn
 
+from sidflow.lib.ranking.cases import Cases
 from sidflow.lib.ranking.catalog import Catalog
 from sidflow.lib.ranking.log import Log
 from sidflow.lib.ranking.method import Method, Plan
-from sidflow.lib.ranking.ranker import Cases, Ranker
+from sidflow.lib.ranking.ranker import Ranker
 from sidflow.lib.ranking.scoring import quality
 from sidflow.lib.recommenders.config import DheConfig
 from sidflow.lib.recommenders.dhe import Dhe

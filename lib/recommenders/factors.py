@@ -114,11 +114,9 @@ class Factors(Ranker):
 
     def batches(self, rng: np.random.Generator) -> Iterator[Batch]:
         """An item with no events is never a negative, or it could not recover once it had some."""
-        size, shared, active = (
-            self.batch_size,
-            NEGATIVES if self.backbone.is_product else 8,
-            np.flatnonzero(self.counts),
-        )
+        size = self.batch_size
+        shared = NEGATIVES if self.backbone.is_product else 8
+        active = np.flatnonzero(self.counts)
         negatives = {"softmax": shared, "bce": 4 * size, "bpr": size}[self.config.loss]
         events = np.repeat(np.arange(len(self.log)), np.where(self.log.held_out, HELD_OUT_WEIGHT, 1))
         while True:

@@ -25,10 +25,8 @@ class Graph:
         rows, columns = np.concatenate(ends), np.concatenate(ends[::-1])
         degrees, order = np.bincount(rows, minlength=self.nodes), np.argsort(rows << 32 | columns)
         self.starts, self.columns = np.append(0, degrees.cumsum()), columns[order].astype(np.int32)
-        self.values, self.events = (
-            ((degrees[rows] * degrees[columns])[order] ** -0.5).astype(np.float32),
-            order % max(1, len(log)),
-        )
+        self.values = ((degrees[rows] * degrees[columns])[order] ** -0.5).astype(np.float32)
+        self.events = order % max(1, len(log))
         self._leading: dict[int, Tensor] = {}
 
     def matrix(self, hidden: Array | None = None) -> Tensor:
@@ -46,10 +44,8 @@ class Graph:
     def leading_vectors(self, width: int) -> Tensor:
         """(nodes, at most width): its singular vectors, by subspace iteration."""
         if width not in self._leading:
-            matrix, basis = (
-                self.matrix(),
-                torch.randn(self.nodes, width + 8, generator=torch.Generator().manual_seed(0)),
-            )
+            matrix = self.matrix()
+            basis = torch.randn(self.nodes, width + 8, generator=torch.Generator().manual_seed(0))
             basis[: self.users] = 0
             for _ in range(4):
                 basis = torch.linalg.qr(matrix @ (matrix @ basis))[0]

@@ -8,10 +8,12 @@ from torch import Tensor
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.ranking.catalog import Catalog
-from sidflow.lib.ranking.layers import Table, gather
+from sidflow.lib.ranking.layers import Table, gather, matching_rows
 from sidflow.lib.ranking.log import Log
+from sidflow.lib.ranking.ranker import Validate
 from sidflow.lib.recommenders.config import CiessConfig
 from sidflow.lib.recommenders.factors import SPREAD, Factors
+from sidflow.lib.training import History
 
 
 class MaskedTable(Table):
@@ -21,7 +23,8 @@ class MaskedTable(Table):
 
     def __init__(self, keys: Array, width: int, sizes: Array) -> None:
         super().__init__(keys, width, SPREAD, may_be_sparse=False)
-        self.register_buffer("sizes", torch.tensor(sizes, dtype=torch.uint8), False)
+        self.planned = torch.tensor(sizes, dtype=torch.uint8)  # loading restores the sizes that were trained
+        self.register_buffer("sizes", self.planned.clone(), False)
 
     def _mask(self, sizes: Tensor) -> Tensor:
         return torch.arange(self.weight.shape[1], device=sizes.device) < sizes[..., None]
@@ -31,13 +34,13 @@ class MaskedTable(Table):
 
     def _save_to_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
         super()._save_to_state_dict(state, prefix, *arguments)
-        state[f"{prefix}values"], state[f"{prefix}sizes"] = (
-            state.pop(f"{prefix}weight")[self._mask(self.sizes)],
-            self.sizes,
-        )
+        state[f"{prefix}values"] = state.pop(f"{prefix}weight")[self._mask(self.sizes)]
+        state[f"{prefix}sizes"] = self.sizes
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
-        values, mask = state.pop(f"{prefix}values"), self._mask(state.pop(f"{prefix}sizes"))
+        values, sizes = state.pop(f"{prefix}values"), state.pop(f"{prefix}sizes").to(self.sizes)
+        mask, rows = self._mask(sizes), matching_rows(self.keys, state[f"{prefix}keys"])
+        self.sizes[rows >= 0] = sizes[rows[rows >= 0]]
         state[f"{prefix}weight"] = values.new_zeros(mask.shape).masked_scatter(mask, values)
         super()._load_from_state_dict(state, prefix, *arguments)
 
@@ -59,6 +62,11 @@ class Sized(Factors):
 
     def stored_bytes(self) -> int:
         return self.users.stored_bytes() + self.items.stored_bytes()
+
+    def fit(self, rng: np.random.Generator, validate: Validate = None, effort: float = 1) -> History:
+        for table in self.users, self.items:
+            table.sizes.copy_(table.planned)
+        return super().fit(rng, validate, effort)
 
     def mean_sizes(self) -> tuple[float, float]:
         return float(self.users.sizes.float().mean()), float(self.items.sizes.float().mean())

@@ -22,10 +22,8 @@ class Agent:
     def __init__(self, size_step: float) -> None:
         """`size_step` is the change in an action that adds one to a size."""
         self.size_step, self.updates = size_step, 0
-        self.actor, self.critics = (
-            _network(STATE).append(nn.Tanh()),
-            nn.ModuleList(_network(STATE + 1) for _ in range(2)),
-        )
+        self.actor = _network(STATE).append(nn.Tanh())
+        self.critics = nn.ModuleList(_network(STATE + 1) for _ in range(2))
         self.target_actor, self.target_critics = deepcopy(self.actor), deepcopy(self.critics)
         self.actor_optimizer = torch.optim.Adam(self.actor.parameters(), 0.001, fused=True)
         self.critic_optimizer = torch.optim.Adam(self.critics.parameters(), 0.003, fused=True)

@@ -3,10 +3,11 @@
 import numpy as np
 
 from sidflow.lib.evaluation.ranking import recall
+from sidflow.lib.ranking.cases import Cases
 from sidflow.lib.ranking.catalog import Catalog
 from sidflow.lib.ranking.log import Log
 from sidflow.lib.ranking.method import Method, Plan
-from sidflow.lib.ranking.ranker import Cases, Ranker
+from sidflow.lib.ranking.ranker import Ranker
 from sidflow.lib.ranking.scoring import quality
 from sidflow.lib.reports import Row, Section
 from sidflow.lib.retriever.config import MODES, RetrieverConfig

@@ -48,10 +48,8 @@ class Retriever(Sequential):
         self.project, self.tokens = nn.Linear(dimensions, width), Table(self.trie.keys, width)
         self.reader = transformer(width, config.layers, config.history, self.rate)
         self.query = nn.Linear(SKETCH_WIDTH + dimensions * bool(catalog.encoder), width)
-        self.profile, self.kinds = (
-            nn.Linear(profiles.WIDTH, width, bias=False),
-            nn.Parameter(torch.randn(len(KINDS), width)),
-        )
+        self.profile = nn.Linear(profiles.WIDTH, width, bias=False)
+        self.kinds = nn.Parameter(torch.randn(len(KINDS), width))
         self.fuse = nn.Sequential(FeedForward(width, 2 * width, self.rate), nn.LayerNorm(width))
         self.match = nn.Parameter(torch.tensor(0.5))  # a tenth of the weight of the encoder's own score
         self.generator = Generator(self.trie, width, self.rate * 0.5)
@@ -162,7 +160,7 @@ class Retriever(Sequential):
         first: Array | None = None,
         **_: Any,
     ) -> tuple[Tensor, Tensor]:
-        """A `beam` as wide as the catalog scores every item."""
+        """The hybrid mode rescores the beam's items and the dense head's best. `first` is as in `Generator.search`."""
         if mode == "dense":
             return super().best(asks, k, barred)
         (states, queries), room = self.read(asks), len(self.catalog) - barred.sum(1)
@@ -171,15 +169,12 @@ class Retriever(Sequential):
         # Seen items take places in the beam that they may then lose.
         spare = self.config.history if mode == "generative" else 0
         chances, found = self.generator.search(states, width + spare, first)
-        scores = torch.full(barred.shape, NEVER, device=barred.device).scatter_reduce_(
-            1, self.tensor(found), chances, "amax"
-        )
+        scores = states.new_full(barred.shape, NEVER).scatter_reduce_(1, self.tensor(found), chances, "amax")
         dense = self._dense(asks, states, queries).masked_fill_(barred, NEVER) if mode == "hybrid" else None
         if dense is None:  # where the beam misses most of what may be offered, as with candidates, score all of that
             reached = ((scores > NEVER) & ~barred).sum(1)
-            wanted = ((reached < room.clamp(max=k)) | (room + seen.sum(1) < len(self.catalog)))[:, None] & (
-                first is None
-            )
+            missed = (reached < room.clamp(max=k)) | (room + seen.sum(1) < len(self.catalog))
+            wanted = missed[:, None] & (first is None)
         else:
             wanted = torch.zeros_like(barred).scatter_(1, dense.topk(width)[1], True)
         rows, items = (wanted & ~barred & (scores == NEVER)).nonzero().T

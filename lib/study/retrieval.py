@@ -13,9 +13,10 @@ from scipy.special import ndtri
 from sidflow.lib.arrays import Array
 from sidflow.lib.evaluation.paired import margin
 from sidflow.lib.evaluation.ranking import ndcg, recall, target_ranks
+from sidflow.lib.ranking.cases import Cases
 from sidflow.lib.ranking.catalog import Catalog
 from sidflow.lib.ranking.log import Log
-from sidflow.lib.ranking.ranker import Cases, Popularity
+from sidflow.lib.ranking.ranker import Popularity
 from sidflow.lib.ranking.scoring import quality
 from sidflow.lib.reports import Row, Section
 from sidflow.lib.retriever.config import RetrieverConfig
@@ -56,13 +57,11 @@ def _ranks_given_first(model: Retriever, cases: Cases) -> Array:
 
 class Experiment:
     def __init__(self, catalog: Catalog, log: Log, retriever: RetrieverConfig, config: StudyConfig, seed: int) -> None:
-        self.catalog, self.training, self.retriever, self.config, self.seed = (
-            catalog,
-            log.training(),
-            retriever,
-            config,
-            seed,
-        )
+        self.catalog = catalog
+        self.training = log.training()
+        self.retriever = retriever
+        self.config = config
+        self.seed = seed
         cases = Cases.held_out(log, config.cases)
         self.validation, self.test = map(cases.take, np.array_split(np.arange(len(cases.targets)), 2))
 

@@ -179,10 +179,8 @@ def test_folders_and_globs_find_data_files_only(tmp_path):
 def test_a_catalog_joins_files_with_other_columns_and_keeps_an_ids_first_row(tmp_path):
     (tmp_path / "a.csv").write_text("sku,Name\n2,Cap\n1,Mug\n2,Cap\n1,Jug\n")
     (tmp_path / "b.jsonl").write_text('{"sku": 3, "brand": "Acme"}\n')
-    sources, inputs = (
-        [str(tmp_path / "a.csv"), str(tmp_path / "b.jsonl")],
-        Inputs(columns={"item_id": "sku", "title": "name"}),
-    )
+    sources = [str(tmp_path / "a.csv"), str(tmp_path / "b.jsonl")]
+    inputs = Inputs(columns={"item_id": "sku", "title": "name"})
     readings = read_snapshot(sources, "item_id", str(tmp_path / "out"), inputs)
     expected = {"item_id": ["1", "2", "3"], "title": ["Mug", "Cap", None], "brand": [None, None, "Acme"]}
     assert store.read_table(str(tmp_path / "out/rows")).to_pydict() == expected

@@ -8,7 +8,8 @@ import pytest
 from planted import QUICK, catalog_of, log_of, topical_histories
 from sidflow.lib import methods
 from sidflow.lib.evaluation.ranking import recall
-from sidflow.lib.ranking.ranker import Cases, Popularity
+from sidflow.lib.ranking.cases import Cases
+from sidflow.lib.ranking.ranker import Popularity
 from sidflow.lib.training import seeded
 
 

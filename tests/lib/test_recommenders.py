@@ -9,7 +9,7 @@ from torch import nn
 from planted import QUICK, catalog_of, log_of, topical_histories
 from sidflow import DeepHashEmbedding
 from sidflow.lib.evaluation.ranking import recall
-from sidflow.lib.ranking.ranker import Cases
+from sidflow.lib.ranking.cases import Cases
 from sidflow.lib.ranking.windows import window_batches
 from sidflow.lib.recommenders.automlp import AutoMlp, search_length
 from sidflow.lib.recommenders.baselines import GRU4Rec, SASRec
@@ -165,10 +165,8 @@ def test_no_state_depends_on_a_later_input_and_serving_computes_the_same(name):
 @pytest.mark.parametrize("layers", [1, 2, 3])
 @torch.no_grad()
 def test_the_short_term_module_reads_exactly_its_length(layers):
-    stack, inputs = (
-        AutoMlp(CATALOG, LOG, AutoMlpConfig(width=8, layers=layers), [8]).eval().shorts[0],
-        torch.randn(1, 20, 8),
-    )
+    stack = AutoMlp(CATALOG, LOG, AutoMlpConfig(width=8, layers=layers), [8]).eval().shorts[0]
+    inputs = torch.randn(1, 20, 8)
     changes = [
         not torch.equal(
             stack(inputs + torch.randn(8) * (torch.arange(20) == place)[:, None])[0, -1], stack(inputs)[0, -1]

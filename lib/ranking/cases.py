@@ -1,0 +1,51 @@
+"""Events that a model is asked to predict."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+
+from sidflow.lib.arrays import Array
+from sidflow.lib.evaluation.ranking import ndcg, target_ranks
+from sidflow.lib.ranking.log import FEWEST_OF_A_KIND, Asks, Log
+from sidflow.lib.ranking.ranker import Ranker, Validate
+
+
+class Cases(NamedTuple):
+    asks: Asks
+    targets: Array
+
+    @classmethod
+    def held_out(cls, log: Log, most: int = 3000) -> Self:
+        """A fixed sample. It leaves out repeats where seen items would be dropped, since no model could find them."""
+        events = np.flatnonzero(log.held_out)
+        of_goal = events[log.kinds[events] == log.goal()]
+        events = of_goal if len(of_goal) >= 10 * FEWEST_OF_A_KIND else events
+        events = np.random.default_rng(0).permutation(events)[:most]
+        cases = cls(log.asks(events), log.items[events])
+        rows, seen = cases.asks.histories.pairs()
+        repeats = np.bincount(rows, seen == cases.targets[rows], len(events)) > 0
+        return cases.take(np.flatnonzero(~repeats | cases.asks.searching))
+
+    def take(self, rows: Array) -> Self:
+        return type(self)(self.asks.take(rows), self.targets[rows])
+
+    def ranks(self, model: Ranker, k: int = 10, **options: Any) -> Array:
+        return target_ranks(model.rank(self.asks, k, **options).items, self.targets)
+
+    @torch.no_grad()
+    def auc(self, model: Ranker) -> Array:
+        """For each case, the share of the items that its user has not seen which score below its target."""
+        shares = np.empty(len(self.targets))
+        for rows in model.chunks(self.asks):
+            asks, targets = self.asks.take(rows), model.tensor(self.targets[rows, None])
+            scores = model.scores(asks)
+            rivals = ~model.barred(asks, np.ones(len(rows), bool), []).scatter_(1, targets, True)
+            signs = (scores.gather(1, targets) - scores).sign_().mul_(rivals)
+            shares[rows] = 0.5 + 0.5 * (signs.sum(1) / rivals.sum(1).clamp(min=1)).cpu().numpy()
+        return shares
+
+    def validator(self, model: Ranker, **options: Any) -> Validate:
+        """NDCG@100, which is less noisy than @10. With too few cases there is none."""
+        enough = len(self.targets) >= 2 * FEWEST_OF_A_KIND
+        return (lambda: float(ndcg(self.ranks(model, 100, **options), 100).mean())) if enough else None
