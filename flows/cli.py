@@ -14,7 +14,7 @@ from sidflow.flows.commands import Answer
 from sidflow.lib.errors import InputError, is_from_a_service
 
 MODELS = ("retriever", "dhe", "ciess", "automlp")
-FLOWS = ("sids", "daily", *MODELS, "study")
+FLOWS = ("sids", "daily", "weekly", *MODELS, "study")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 

@@ -36,6 +36,7 @@ def _flow(name: str, description: str, work: Callable[[Run], Outcome] | None = N
 
 sids = _flow("sids", "Give every item a semantic ID, and publish the IDs with their models.")
 daily = _flow("daily", "Update the semantic IDs, then retrain the models of `daily.models`.")
+weekly = _flow("weekly", "Search again for CIESS's sizes and AutoMLP's length, then retrain.")
 retriever = _flow("retriever", "Retrain the generative retriever.")
 dhe = _flow("dhe", "Retrain DHE, the recommender with no embedding table.")
 ciess = _flow("ciess", "Retrain CIESS, the recommender with a size for every user and item.")

@@ -89,9 +89,12 @@ def _ingest(run: Run, wanted: Wanted) -> tuple[Data, Release | None]:
 
 
 def publish(run: Run, flow: str = "sids") -> Outcome:
-    """`sids` retrains no model, `daily` those of `daily.models`, and a model's flow that model."""
+    """`sids` retrains no model, `daily` those of `daily.models`, and a model's flow that model.
+
+    `weekly` is `daily` with new searches.
+    """
     config = run.config
-    wanted = Wanted(flow, [*config.daily.models] if flow == "daily" else [] if flow == "sids" else [flow])
+    wanted = Wanted(flow, [*config.daily.models] if flow in ("daily", "weekly") else [] if flow == "sids" else [flow])
     check_remedy(len(config.quantizer.sizes or range(3)), config.ids)
     if config.events.where:
         parse_condition(config.events.where)
@@ -104,7 +107,11 @@ def publish(run: Run, flow: str = "sids") -> Outcome:
     with run.workspace.lock("release"):
         data, before = _ingest(run, wanted)
         champions = before.models if before else {}
-        due = [name for name in wanted.models if data.events and search_is_due(run, data, name, champions.get(name))]
+        due = [
+            name
+            for name in wanted.models
+            if data.events and search_is_due(run, data, name, champions.get(name), flow == "weekly")
+        ]
         if not due:
             return release(data)
         if before is None:

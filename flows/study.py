@@ -16,4 +16,4 @@ def run_study(run: Run) -> Outcome:
     result = step(study)(run, outcome.release)
     report = step(record_study)(run, outcome.release, result)
     outcome.details["study"] = result.model_dump() | {"report": report}
-    return outcome.noting(result.verdict).noting(f"Report, study: {report}")
+    return outcome.noting(result.verdict).noting(f"Study report: {report}")

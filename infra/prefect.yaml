@@ -17,14 +17,8 @@ deployments:
     name: sids
     entrypoint: sidflow.flows.entrypoints.sids
   - <<: *common
-    name: ciess-search
-    entrypoint: sidflow.flows.entrypoints.ciess
-    parameters: {config: {ciess: {search: always}}}
-    schedules: [{cron: "0 6 * * 6", timezone: UTC}]
-  - <<: *common
-    name: automlp-search
-    entrypoint: sidflow.flows.entrypoints.automlp
-    parameters: {config: {automlp: {search: always}}}
+    name: weekly
+    entrypoint: sidflow.flows.entrypoints.weekly
     schedules: [{cron: "0 6 * * 0", timezone: UTC}]
   - <<: *common
     name: retriever

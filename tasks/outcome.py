@@ -9,6 +9,8 @@ from sidflow.records import Release
 from sidflow.registry import registered_name
 from sidflow.workspace import Workspace
 
+_TITLES = {"dhe": "DHE", "ciess": "CIESS", "automlp": "AutoMLP"}
+
 
 class Outcome(BaseModel):
     status: Literal["published", "unchanged", "held"]
@@ -91,7 +93,9 @@ def release_lines(workspace: Workspace, release: Release) -> list[str]:
     lines.append(
         "Models: " + ", ".join(f"{registered_name(n)} version {m.version}" for n, m in release.models.items()) + "."
     )
-    return lines + [f"Report, {name}: {workspace.at(file)}" for name, file in release.reports.items()]
+    return lines + [
+        f"{_TITLES.get(name, name.capitalize())} report: {workspace.at(file)}" for name, file in release.reports.items()
+    ]
 
 
 def outcome_lines(workspace: Workspace, outcome: Outcome) -> list[str]:

@@ -32,11 +32,13 @@ def reusable(run: Run, model: str, champion: ModelRecord | None) -> Search | Non
     return champion.search if champion and champion.search and champion.search.purpose == _purpose(run, model) else None
 
 
-def search_is_due(run: Run, data: Data, model: str, champion: ModelRecord | None) -> bool:
+def search_is_due(run: Run, data: Data, model: str, champion: ModelRecord | None, again: bool) -> bool:
     if model not in SEARCHED_FOR or (choice := getattr(run.config, model).search) == "never":
         return False
     last = reusable(run, model, champion)
-    return last is None or ((choice == "always" or not last.found) and last.inputs != _inputs(run, data, model))
+    return last is None or (
+        (again or choice == "always" or not last.found) and last.inputs != _inputs(run, data, model)
+    )
 
 
 def read_plan(run: Run, result: Search | None) -> dict[str, Array]:

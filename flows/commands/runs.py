@@ -22,10 +22,10 @@ from sidflow.workspace import Workspace
 logger = logging.getLogger(__name__)
 # Shorter training than the defaults, so that the demo is quick.
 DEMO_SETTINGS = {
-    "retriever": {"max_steps": 200},
+    "retriever": {"max_steps": 200, "width": 64, "history": 20, "learning_rate": 0.005},
     "dhe": {"epochs": 10, "distil": 20},
     "ciess": {"epochs": 10, "episodes": 2, "iterations": 3, "finalists": 1},
-    "automlp": {"max_steps": 200},
+    "automlp": {"max_steps": 200, "width": 64, "history": 20},
 }
 
 
@@ -50,7 +50,7 @@ def _run(flow: str, workspace: Workspace) -> Answer:
     try:
         result = getattr(entrypoints, flow)(str(workspace.home), Config.model_validate(workspace.stated))
     except HeldError as held:
-        data = {"status": "held", **describe(workspace, held.outcome.release)}
+        data = {"status": "held", **describe(workspace, held.outcome.release), **held.outcome.details}
         return Answer(data, outcome_lines(workspace, held.outcome), 3)
     return Answer(result, result.pop("summary"))
 

@@ -105,12 +105,12 @@ class Factors(Ranker):
 
     @property
     def batch_size(self) -> int:
-        """A graph is propagated whole at every step, so its steps are few and large."""
-        size = min(max(BATCH, len(self.log) // 16), 1 << 17) if isinstance(self.backbone, LightGCN) else BATCH
-        return min(
-            1 + len(self.log) // FEWEST_STEPS,
-            len(self.log) if self.whole else size if self.backbone.is_product else 1024,
-        )
+        events = len(self.log)
+        if not self.backbone.is_product:  # an MLP needs many small steps
+            return min(1024, 1 + events // 16)
+        # A graph is propagated whole at every step, so its steps are few and large.
+        size = min(max(BATCH, events // 16), 1 << 17) if isinstance(self.backbone, LightGCN) else BATCH
+        return min(1 + events // FEWEST_STEPS, events if self.whole else size)
 
     def batches(self, rng: np.random.Generator) -> Iterator[Batch]:
         """An item with no events is never a negative, or it could not recover once it had some."""

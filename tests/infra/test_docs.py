@@ -25,6 +25,12 @@ def test_every_command_in_the_docs_parses_with_its_settings():
         validated(Config, assignments(getattr(options, "set", [])))
 
 
+def test_the_embedding_example_runs():
+    names = {}
+    exec(*python_examples("docs/recommenders.md"), names)
+    assert names["vectors"].shape == (1, 2, 32)
+
+
 def test_the_quantiser_examples_run():
     for example in python_examples("docs/quantizers.md"):
         names = {}

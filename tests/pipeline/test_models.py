@@ -1,6 +1,7 @@
 """The flows that train models, with Spark and MLflow, without Prefect. The tests share one workspace, in order."""
 
 import json
+import shutil
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from sidflow import registry, store
 from sidflow.flows import publishing
 from sidflow.flows.study import run_study
 from sidflow.lib.errors import InputError
+from support import ROOT
 
 pytestmark = pytest.mark.usefixtures("spark")
 
@@ -190,8 +192,8 @@ def test_a_long_search_neither_blocks_the_daily_run_nor_undoes_it(shop, monkeypa
 
     monkeypatch.setattr(publishing, "search", search)
     release = shop.run_flow(
-        "automlp",
-        "automlp.search=always",
+        "weekly",
+        "daily.models=automlp",
         "as_of=2026-03-25T12:00",
         "gates.tolerance=1",
         items=shop.folder / "items.csv",
@@ -199,7 +201,7 @@ def test_a_long_search_neither_blocks_the_daily_run_nor_undoes_it(shop, monkeypa
     assert (release.data.as_of.day, release.ids.items, release.retrained) == (26, len(items) - 1, ["automlp"])
     assert release.models["automlp"].search != shop.first.models["automlp"].search
     config = shop.workspace().config
-    assert (Path(config.inputs.items[0]).name, config.automlp.search) == ("newer.csv", "auto")
+    assert (Path(config.inputs.items[0]).name, config.daily.models) == ("newer.csv", MODELS)
 
 
 def test_a_new_generation_is_published_only_with_a_retriever_trained_on_it(shop, cli):
@@ -250,3 +252,18 @@ def test_daily_passes_over_models_that_the_log_cannot_train_and_their_own_flows_
     assert site.run_flow("daily").status == "unchanged"
     with pytest.raises(InputError, match="ciess model cannot be trained"):
         site.run_flow("ciess")
+
+
+def test_a_workspace_of_format_2_opens_whole_and_goes_on(site):
+    """Never rewrite this fixture: it stands for what users have stored."""
+    import mlflow
+
+    shutil.unpack_archive(ROOT / "tests/fixtures/format-2.tar.xz", site.home)
+    expected = json.loads((ROOT / "tests/fixtures/format-2.json").read_text())
+    assert site.sids() == expected["sids"]
+    for name in MODELS:
+        answer = mlflow.pyfunc.load_model(str(site.home / "models" / name)).predict({"user_id": ["U000001"]})
+        assert answer["scores"][0] == pytest.approx(expected[name], abs=1e-3)
+    inputs = {name: site.home / f"inputs/{name}.csv" for name in ("events", "items", "users")}
+    release = site.run_flow("daily", "gates.tolerance=1", **inputs).release
+    assert site.sids() == expected["sids"] and all(release.models[name].metrics["warm_start"] for name in MODELS)

@@ -13,6 +13,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from planted import SETTINGS
 from servers import background, free_port, listening, wait_until
 from sidflow import registry, releases, store
 from support import command, program
@@ -116,7 +117,10 @@ def test_everything_runs_on_s3_and_an_outage_while_publishing_leaves_one_whole_r
     for name, path in shop_files.items():
         store.copy(str(path), f"s3://shop/in/{name}/day [1].csv")
     inputs = "--events=s3://shop/in/ev*/*.csv", "--items=s3://shop/in/items", "--set=storage.tables=s3://shop/tables"
-    first = command("run", "sids", "--home", site.home, *inputs, secrets=(SECRET, PASSWORD))
+    models = [f"--set={setting}" for setting in (*SETTINGS, "daily.models=retriever,automlp")]
+    first = command("run", "daily", "--home", site.home, *inputs, *models, secrets=(SECRET, PASSWORD))
+    assert "tent" in cli("search", "tent", "--home", site.home)["items"][0]["title"]
+    assert len(site.model("automlp").predict({"history": [["P000007"]]})["item_ids"][0]) == 10
     assert first["sids"].startswith("s3://shop/tables/") and not (site.home / "data").exists()
     assert site.model("tokenizer").predict(pd.DataFrame({"item_id": ["P000007"]}))["sid"][0] == site.sids()["P000007"]
     run = registry.connect(site.workspace()).get_run(first["mlflow_run"])

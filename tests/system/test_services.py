@@ -120,7 +120,7 @@ def start_from_the_form(page, prefect):
 def commands_use_the_running_server(demo, prefect):
     deploy = [sys.executable, "-m", "prefect", "deploy", "--all", "--no-prompt"]
     own_server = os.environ | {"PREFECT_API_URL": f"{prefect}/api", "PREFECT_HOME": str(demo.folder / "client")}
-    assert subprocess.check_output(deploy, cwd=ROOT, env=own_server, text=True).count("successfully created") == 9
+    assert subprocess.check_output(deploy, cwd=ROOT, env=own_server, text=True).count("successfully created") == 8
 
     (demo.folder / "bad.csv").write_text("sku\n1\n")
     refusal = command("run", "sids", "--home", demo.home, "--events", demo.folder / "bad.csv", status=2)
