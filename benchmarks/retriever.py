@@ -42,7 +42,7 @@ def _beauty_ids(folder, data):
 
 
 def amazon_beauty(data):
-    """The seeds share one set of IDs. Only seed 0 has the ablations."""
+    """The seeds share one set of IDs. Only seed 0 has the ablations and the baselines."""
     with workspace("beauty-0") as folder:
         catalog, log = _beauty_ids(folder, data)
     cases, means = cases_of(beauty(data)[1], log, catalog), Means("Recall@10", "NDCG@10", "seconds")
@@ -78,9 +78,9 @@ def amazon_beauty(data):
                 exclude_seen=False,
                 mode="generative",
             )
-        rival = SASRec(catalog, log.training(), SequenceConfig(epochs=30))  # with no text, it needs more passes
-        add("SASRec", rival, _trained(rival, log, rng))
-        add("popularity", Popularity(catalog, log.training()), 0)
+            rival = SASRec(catalog, log.training(), SequenceConfig(epochs=30))  # with no text, it needs more passes
+            add("SASRec", rival, _trained(rival, log, rng))
+            add("popularity", Popularity(catalog, log.training()), 0)
     means.show()
 
 
@@ -173,43 +173,22 @@ def bestbuy(data):
 
 
 def registered(data):
-    """The flow with no setting at all, then its registered model."""
+    """Speed through the registered model, at its default size. A brief training does for that."""
     events, test = beauty(data)
-    with workspace("registered") as folder:
-        events.to_csv(folder / "events.csv", index=False)
-        seconds, peak, answer = sidflow(
-            "run",
-            "retriever",
-            "--home",
-            folder / "home",
-            "--events",
-            folder / "events.csv",
-            "--items",
-            data / "amazon_beauty/items.csv",
-        )
-        row("seconds", "of them the retriever's", "driver GiB")
-        row(seconds, answer["models"]["sidflow-retriever"]["metrics"]["seconds"], peak)
+    with workspace("beauty-0") as folder:
+        if not (folder / "home").exists():
+            _beauty_ids(folder, data)
+        sidflow("run", "retriever", "--home", folder / "home", "--set=retriever.max_steps=200")
         model = champion(folder / "home", "retriever")
-        request = pd.DataFrame({"history": events.groupby("user_id")["item_id"].agg(list)[test["user_id"]].to_numpy()})
-        row("mode", "Recall@10", "NDCG@10", "requests a second", "one request ms", "one with a query ms")
+        request = pd.DataFrame({"history": events.groupby("user_id")["item_id"].agg(list)[test["user_id"]][:5000]})
+        row("mode", "requests a second", "with queries", "one request, ms", "with a query")
         for mode in MODES:
-            seconds, found = timed(model.predict, request, {"mode": mode})
-            ranks = np.array(
-                [
-                    items.index(item) + 1 if item in items else np.inf
-                    for items, item in zip(found["item_ids"], test["item_id"], strict=True)
-                ]
+            requests = (
+                request,
+                request.assign(query=read(data / "amazon_beauty/items.csv")["title"].str[:25][:5000].tolist()),
             )
-            ones = (
-                timed(model.predict, one, {"mode": mode}, repeats=15)[0]
-                for one in (request[:1], request[:1].assign(query="argan oil"))
-            )
-            row(
-                mode,
-                *(float(each.mean()) for each in _figures(ranks)),
-                len(request) / seconds,
-                *(1000 * one for one in ones),
-            )
+            ones = [1000 * timed(model.predict, each[:1], {"mode": mode}, repeats=9)[0] for each in requests]
+            row(mode, *(len(each) / timed(model.predict, each, {"mode": mode})[0] for each in requests), *ones)
 
 
 def study(data):

@@ -68,13 +68,12 @@ class Seen(BaseModel):
 
     @classmethod
     def of(cls, data: Data, features: Features) -> Self:
-        sizes = [
-            (log, log.reading.rows + log.reading.ignored + sum(log.reading.rejected.values())) for log in data.logs
-        ]
-        return cls(
-            until=features.newest,
-            rows={name: size for log, size in sizes for name in (log.reading.source, log.content)},
-        )
+        rows = {}
+        for log in data.logs:
+            reading = log.reading
+            rows[reading.source] = rows[log.content] = reading.rows + reading.ignored + sum(reading.rejected.values())
+        # One event with a date in the future must not make all others look old.
+        return cls(until=min(features.newest, data.horizon) if features.newest and data.horizon else None, rows=rows)
 
     def lacks(self, data: Data, events: pa.Table) -> Array:
         """By its time; or for an event with none, by its lying past the end that its file then had."""

@@ -91,11 +91,11 @@ class _Training:
 
         with store.staged(run.at(folder, "model")) as target:
             methods.save(target, description, plan, method.brought_up_to_date(model, log, plan, rng))
-        run.workspace.write(f"{folder}/{SEEN}", Seen.of(data, features))
+        run.workspace.write(f"{folder}/{SEEN}", seen := Seen.of(data, features))
         metrics = scored.metrics | {"seconds": time.monotonic() - began, "warm_start": start is not None}
         return Challenger(
             record=ModelRecord(
-                folder=folder, inputs=inputs, trained_until=features.newest, search=search, metrics=metrics
+                folder=folder, inputs=inputs, trained_until=seen.until, search=search, metrics=metrics
             ),
             report=f"{folder}/{REPORT}",
             summary=f"{method.title}: {verdict}",

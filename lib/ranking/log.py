@@ -125,9 +125,9 @@ class Log:
         return replace(log, user_ids=self.user_ids.filter(named), profiles=self.profiles.filter(named), users=users)
 
     def distinct(self) -> Self:
-        """Each user's last event with each item."""
+        """Each user's first event with each item, so that no held-out pair has been trained on."""
         pairs = self.users.astype(np.int64) << 32 | self.items
-        return self.where(np.sort(len(self) - 1 - np.unique(pairs[::-1], return_index=True)[1]))
+        return self.where(np.sort(np.unique(pairs, return_index=True)[1]))
 
     @cached_property
     def histories(self) -> Ragged:

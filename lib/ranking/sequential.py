@@ -85,8 +85,9 @@ class Sequential(Ranker):
         return Schedule.of(effort * min(config.max_steps, max(steps, min(3 * steps, 1000), 100)))
 
     def fit(self, rng: np.random.Generator, validate: Validate = None, effort: float = 1) -> History:
+        rate = self.config.learning_rate * (min(1, 2 * effort) if self.ids.learned.any() else 1)
         self.ids.learned |= self.tensor(self.counts > 0)
-        optimizers = adam(self, self.config.learning_rate * min(1, 2 * effort), self.config.weight_decay)
+        optimizers = adam(self, rate, self.config.weight_decay)
         return train(self, optimizers, self.batches(rng), self.schedule(effort), type(self).__name__, validate)
 
     def last_states(self, asks: Asks) -> Tensor:

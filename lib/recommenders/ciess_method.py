@@ -147,7 +147,4 @@ class CiessMethod(Method[CiessConfig]):
     def describe(self, model: Ranker, cases: Cases) -> tuple[str, list[Section]]:
         assert isinstance(model, Sized)
         own, table = model.stored_bytes(), 4 * (model.users.weight.numel() + model.items.weight.numel())
-        return (
-            f"Its vectors are stored in {own:,} bytes, {own / table:.0%} of a full table's; serving unpacks them.",
-            [],
-        )
+        return f"Its vectors are stored in {own:,} bytes, {own / table:.0%} of a full table's.", []

@@ -72,9 +72,13 @@ class Factors(Ranker):
         with torch.no_grad():
             logits.view(-1)[self.tensor(np.delete(pairs, events))] = UNKNOWN
         chances = logits.log_softmax(1).flatten().index_select(0, self.tensor(pairs[events]))
-        return -chances.float().mean(), (own.square().sum(1) * self.tensor(frequencies(self.catalog, log))).sum() / len(
-            log
+        # Users with few events count for more than those events, and are held closer to their neighbours.
+        weights = self.tensor(log.histories.lengths[log.users[events]] ** -0.25).float()
+        penalties = frequencies(self.catalog, log) + 3 * len(log) / len(log.keys) * (
+            np.arange(len(own)) < len(log.keys)
         )
+        lengths = (own.square().sum(1) * self.tensor(penalties).float()).sum() / len(log)
+        return -(chances.float() * weights).sum() / weights.sum(), lengths
 
     def _sampled_loss(self, events: Array, negatives: Array) -> tuple[Tensor, Tensor]:
         rows = self.tensor(self.log.users[events]), self.tensor(np.append(self.log.items[events], negatives))
@@ -124,7 +128,10 @@ class Factors(Ranker):
                 yield Batch(chosen, None if self.whole else rng.choice(active, negatives))
 
     def steps(self) -> float:
-        return min(self.config.max_steps, self.config.epochs * max(FEWEST_STEPS, len(self.log) / self.batch_size))
+        an_epoch = max(FEWEST_STEPS, len(self.log) / self.batch_size)
+        if isinstance(self.backbone, LightGCN):  # it starts well, and each step costs as much as the graph is large
+            an_epoch = min(an_epoch, 2 * FEWEST_STEPS)
+        return min(self.config.max_steps, self.config.epochs * an_epoch)
 
     def mark_learned(self) -> None:
         self.users.learned |= self.tensor(self.log.histories.lengths > 0)
