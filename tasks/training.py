@@ -94,9 +94,7 @@ class _Training:
         run.workspace.write(f"{folder}/{SEEN}", seen := Seen.of(data, features))
         metrics = scored.metrics | {"seconds": time.monotonic() - began, "warm_start": start is not None}
         return Challenger(
-            record=ModelRecord(
-                folder=folder, inputs=inputs, trained_until=seen.until, search=search, metrics=metrics
-            ),
+            record=ModelRecord(folder=folder, inputs=inputs, trained_until=seen.until, search=search, metrics=metrics),
             report=f"{folder}/{REPORT}",
             summary=f"{method.title}: {verdict}",
             comparison=judged and compare(ndcg(judged[0], 10), ndcg(judged[1], 10), run.config.gates.tolerance),

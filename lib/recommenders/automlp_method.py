@@ -42,7 +42,7 @@ class AutoMlpMethod(Method[AutoMlpConfig]):
             model.to(best_device()).fit(rng, None, TRIAL_EFFORT)
             trained, ranks = time.monotonic(), cases.ranks(model)
             costs = {
-                "seconds to train": trained - began,
+                "seconds to train": round(trained - began, 1),
                 "ms a request": 1000 * (time.monotonic() - trained) / len(ranks),
             }
             return Row.of(name, quality(ranks) | costs, ours)
@@ -72,6 +72,7 @@ class AutoMlpMethod(Method[AutoMlpConfig]):
                 "popularity": Popularity(catalog, training),
             }
             text = f"Each had {TRIAL_EFFORT:.0%} of the usual steps, and {len(cases.targets):,} held-out events."
+            text += " SASRec and GRU4Rec read ids only."
             rows = [chosen, *(trial(*each) for each in others.items())]
             sections.append(
                 Section(

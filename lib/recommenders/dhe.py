@@ -12,12 +12,12 @@ from torch.nn import functional
 
 from sidflow.lib.arrays import Array, unit_rows
 from sidflow.lib.ranking.catalog import Catalog
-from sidflow.lib.ranking.layers import Keyed, adam
+from sidflow.lib.ranking.layers import Keyed, Table, adam
 from sidflow.lib.ranking.log import Log
 from sidflow.lib.ranking.ranker import Validate
 from sidflow.lib.recommenders.config import DheConfig
 from sidflow.lib.recommenders.deep_hash import DeepHashEmbedding, parameter_count
-from sidflow.lib.recommenders.factors import Factors
+from sidflow.lib.recommenders.factors import SPREAD, Factors
 from sidflow.lib.training import History, Schedule, train
 
 NARROWEST = 16  # hidden units; a small log gets this many even if its budget is less
@@ -61,6 +61,21 @@ class Hashed(Keyed):
         if self.features.shape[1]:
             inputs = torch.cat([inputs, self.features.index_select(0, rows).to(inputs)], 1)
         return self.embedding.network(inputs)  # type: ignore[no-any-return]
+
+
+class _Described(Table):
+    """The teacher's table, where there are side features. Half the time a row is hidden, and they must do alone."""
+
+    features: Tensor
+
+    def __init__(self, side: Hashed, width: int) -> None:
+        super().__init__(side.keys.cpu().numpy(), width, SPREAD)
+        self.register_buffer("features", side.features / (2 * FEATURE_LENGTH), False)
+        self.project = nn.Linear(side.features.shape[1], width, bias=False)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        shown = torch.rand(len(rows), 1, device=rows.device) >= 0.5 if self.training else 0.5
+        return torch.add(super().forward(rows) * shown, self.project(self.features.index_select(0, rows)))
 
 
 def _optimizers(model: nn.Module, rate: float) -> list[torch.optim.Optimizer]:
@@ -112,6 +127,13 @@ class Dhe(Factors):
     def scored_items(self) -> Tensor:
         return self.items.learned | bool(self.items.features.shape[1])
 
+    def full_table(self) -> Factors:
+        """Untrained, with the same side features."""
+        if not self.items.features.shape[1]:
+            return Factors.of_tables(self.catalog, self.log, self.config)
+        sides = (_Described(side, self.config.width) for side in (self.users, self.items))
+        return Factors(self.catalog, self.log, self.config, *sides)
+
     def _imitate(self, teacher: Factors, rng: np.random.Generator) -> None:
         self.backbone.load_state_dict(teacher.backbone.state_dict())
         users, items = (each.detach() for each in teacher.all_vectors())
@@ -135,7 +157,7 @@ class Dhe(Factors):
         first = not self.users.learned.any()
         self.mark_learned()
         if first and self.config.distil:
-            self.teacher = [Factors.of_tables(self.catalog, self.log, self.config).to(self.popularity.device)]
+            self.teacher = [self.full_table().to(self.popularity.device)]
             self.teacher[0].fit(rng)
             self._imitate(self.teacher[0], rng)
         effort *= AFTER_IMITATION if first and self.config.distil else 1

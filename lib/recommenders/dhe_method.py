@@ -65,13 +65,14 @@ class DheMethod(Method[DheConfig]):
                 each is model,
             )
 
-        full = model.teacher[0] if model.teacher else Factors.of_tables(model.catalog, model.log, self.config)
+        full = model.teacher[0] if model.teacher else model.full_table()
         models = [
             ("DHE", model),
             ("full table", full),
             *(baselines(model, self.config) if self.config.baselines else ()),
         ]
         text = f"On {len(cases.targets):,} held-out events. AUC is against all the items that the user has not chosen."
+        text += " Only DHE and the full table read side features." * bool(model.items.features.shape[1])
         return [
             Section(
                 title="What the table's size buys",

@@ -54,6 +54,9 @@ class Factors(Ranker):
         """Of the users' vectors, and of the items'."""
         return self.config.width, self.config.width
 
+    def fullness(self) -> float:
+        return float(np.sqrt(np.prod(self.mean_sizes())) / self.config.width)
+
     def _own_vectors(self) -> Tensor:
         return torch.cat([side(self.tensor(np.arange(len(side.keys)))).float() for side in (self.users, self.items)])
 
@@ -74,9 +77,8 @@ class Factors(Ranker):
         chances = logits.log_softmax(1).flatten().index_select(0, self.tensor(pairs[events]))
         # Users with few events count for more than those events, and are held closer to their neighbours.
         weights = self.tensor(log.histories.lengths[log.users[events]] ** -0.25).float()
-        penalties = frequencies(self.catalog, log) + 3 * len(log) / len(log.keys) * (
-            np.arange(len(own)) < len(log.keys)
-        )
+        closer = 3 * min(1, 0.2 / self.fullness()) * len(log) / len(log.keys)
+        penalties = frequencies(self.catalog, log) + closer * (np.arange(len(own)) < len(log.keys))
         lengths = (own.square().sum(1) * self.tensor(penalties).float()).sum() / len(log)
         return -(chances.float() * weights).sum() / weights.sum(), lengths
 
@@ -104,8 +106,7 @@ class Factors(Ranker):
 
     def forward(self, batch: Batch) -> Tensor:
         loss, lengths = self._whole_loss(batch.events) if batch.negatives is None else self._sampled_loss(*batch)  # type: ignore[arg-type]
-        share = float(np.prod(self.mean_sizes())) ** 0.5 / self.config.width  # smaller vectors need less of a penalty
-        return loss.add(lengths, alpha=self.l2 * share)
+        return loss.add(lengths, alpha=self.l2 * self.fullness())  # smaller vectors need less of a penalty
 
     @property
     def batch_size(self) -> int:
