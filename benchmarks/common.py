@@ -6,11 +6,9 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import psutil
 
 from sidflow.environment import turn_off_telemetry
 
@@ -49,25 +47,23 @@ def timed(function, *arguments, repeats=1):
 
 
 def sidflow(*arguments, allowed=(0,)):
-    """Run a command. Returns its seconds, its own peak resident GiB, and its answer, with `total GiB` added."""
+    """Run a command. Returns its seconds, its own peak resident GiB, and its answer."""
     start = time.perf_counter()
     # A child inherits its parent's peak, so a small process goes in between.
     measure = (
         "import os, subprocess, sys; _, status, usage = os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0);"
         "print(os.waitstatus_to_exitcode(status), usage.ru_maxrss)"
     )
-    command = [sys.executable, "-Sc", measure, SIDFLOW, *map(str, arguments), "--json"]
-    process, total = psutil.Popen(command, stdout=subprocess.PIPE, text=True), 0
-    while True:
-        try:
-            answer, last = process.communicate(timeout=2)[0].splitlines()
-            break
-        except subprocess.TimeoutExpired:
-            with suppress(psutil.Error):  # one has just ended
-                total = max(total, sum(child.memory_full_info().pss for child in process.children(recursive=True)))
+    output = subprocess.run(
+        [sys.executable, "-Sc", measure, SIDFLOW, *map(str, arguments), "--json"],
+        stdout=subprocess.PIPE,
+        text=True,
+        check=True,
+    )
+    answer, last = output.stdout.splitlines()
     status, peak = map(int, last.split())
     assert status in allowed, answer
-    return time.perf_counter() - start, peak / 2**20, json.loads(answer) | {"total GiB": total / 2**30}
+    return time.perf_counter() - start, peak / 2**20, json.loads(answer)
 
 
 def champion(home, name):

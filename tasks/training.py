@@ -80,7 +80,7 @@ class _Training:
         verdict = f"{scored.sentence} {saving}".strip()
         sections = [
             *baselines,
-            *read_sections(run, search and search.folder),
+            *read_sections(run, search.folder if search else None),
             *own,
             *scored.sections,
             *scoring.against_champion(judged),

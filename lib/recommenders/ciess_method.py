@@ -106,7 +106,7 @@ class CiessMethod(Method[CiessConfig]):
         counts = frequencies(catalog, log)
         for side, keys, first in ("user", log.keys, 0), ("item", catalog.keys, len(log.keys)):
             order = np.argsort(counts[first : first + len(keys)], kind="stable")
-            values = {
+            values: Plan = {
                 "keys": keys.view(np.int64)[order],
                 "counts": counts[first + order].astype(np.int32),
                 "sizes": sizes[first + order].astype(np.uint8),

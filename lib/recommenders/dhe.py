@@ -81,7 +81,7 @@ class _Described(Table):
 def _optimizers(model: nn.Module, rate: float) -> list[torch.optim.Optimizer]:
     """Muon for the networks' hidden layers, and Adam for the rest."""
     layers = [layer for side in model.modules() if isinstance(side, Hashed) for layer in side.modules()]
-    hidden = [layer.weight for layer in layers if isinstance(layer, nn.Linear) and layer.bias is None]
+    hidden = [layer.get_parameter("weight") for layer in layers if isinstance(layer, nn.Linear) and layer.bias is None]
     return [torch.optim.Muon(hidden, rate, 0.05, adjust_lr_fn="match_rms_adamw"), *adam(model, rate, without=hidden)]
 
 
