@@ -31,7 +31,9 @@ def against_popularity(title: str, model: Ranker, cases: Cases) -> Scored:
         bars=["Recall@10", "NDCG@10"],
     )
     return Scored(
-        f"NDCG@10 is {metrics['ndcg_10']:.3f}, where popularity has {ndcg(popular, 10).mean():.3f}.", metrics, [section]
+        f"NDCG@10 is {metrics['ndcg_10']:.3f} on {count:,} events; popularity has {ndcg(popular, 10).mean():.3f}.",
+        metrics,
+        [section],
     )
 
 
