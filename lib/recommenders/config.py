@@ -36,8 +36,8 @@ class DheConfig(FactorConfig):
     encoding: Literal["uniform", "gaussian"] = Field("uniform", description="Distribution of its values.")
     blocks: int = Field(5, ge=1, le=32, description="Of Linear, BatchNorm and Mish.")
     side_features: bool = Field(True, description="Also read items' text, and users' profiles and what they chose.")
-    distil: int = Field(
-        350, ge=0, description="Passes over the ids that imitate a full table, before training on pairs."
+    distil: int | None = Field(
+        None, ge=0, description="Passes over the ids that imitate a full table: 350, or 40 with side features."
     )
     baselines: bool = Field(
         True, description="Compare with other ways to spend the budget, when training from nothing."

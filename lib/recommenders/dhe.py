@@ -122,6 +122,8 @@ class Dhe(Factors):
         sides = (Hashed(*side, parameters // 2, config) for side in ((log.keys, users), (catalog.keys, items)))
         super().__init__(catalog, log, config, *sides)
         self.l2 /= 4 if config.l2 is None else 1  # a network overfits less than a table
+        usual = 40 if items.shape[1] else 350  # with side features, more passes gain nothing
+        self.passes = usual if config.distil is None else config.distil
         self.teacher: list[Factors] = []  # in a list, so that it is no part of the state
 
     def scored_items(self) -> Tensor:
@@ -150,16 +152,16 @@ class Dhe(Factors):
         for imitation, counts in imitations:
             size, chances = min(IDS_A_STEP, 2 + len(counts) // 2), np.sqrt(counts).cumsum()
             batches = (self.tensor(np.searchsorted(chances, (1 - rng.random(size)) * chances[-1])) for _ in count())
-            steps = min(self.config.distil * len(counts) / size, 2 * self.config.max_steps)
+            steps = min(self.passes * len(counts) / size, 2 * self.config.max_steps)
             train(imitation, _optimizers(imitation, 0.02), batches, Schedule.of(steps, 1), "DHE")
 
     def fit(self, rng: np.random.Generator, validate: Validate = None, effort: float = 1) -> History:
         first = not self.users.learned.any()
         self.mark_learned()
-        if first and self.config.distil:
+        if first and self.passes:
             self.teacher = [self.full_table().to(self.popularity.device)]
             self.teacher[0].fit(rng)
             self._imitate(self.teacher[0], rng)
-        effort *= AFTER_IMITATION if first and self.config.distil else 1
+        effort *= AFTER_IMITATION if first and self.passes else 1
         optimizers = _optimizers(self, 0.003 * min(1, 2 * effort))
         return train(self, optimizers, self.batches(rng), Schedule.of(effort * self.steps(), 4), "DHE", validate)
