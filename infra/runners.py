@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from sidflow import store
 from sidflow.lib.arrays import Array
-from sidflow.lib.encoder.ngrams import bags
+from sidflow.lib.encoder.ngrams import digests
 from sidflow.lib.progress import progress
 from sidflow.lib.quantize.team import ALONE, Team
 
@@ -36,7 +36,7 @@ class Source(NamedTuple):
 
 
 def by_text(column: str) -> Key:
-    return lambda table: bags(table[column], whole=True).keys >> np.uint64(1)
+    return lambda table: digests(table[column]) >> np.uint64(1)
 
 
 def by_first(*columns: str) -> Key:

@@ -16,7 +16,7 @@ from scipy import sparse
 
 from sidflow.lib.arrays import Array, unit_rows
 from sidflow.lib.encoder.documents import Documents
-from sidflow.lib.encoder.ngrams import bags, random_vectors
+from sidflow.lib.encoder.ngrams import bags, digests, random_vectors
 
 DETAILS_WEIGHT = 0.5  # of an item's other attributes, against its title
 ID_WEIGHT = 0.3  # of the vector that an item learns from its events
@@ -70,7 +70,7 @@ def new_vocabulary(documents: Documents, learned_ids: pa.Array, most: int) -> Vo
     counted = pa.concat_tables(seen).group_by("key").aggregate([("texts", "sum")])
     counted = counted.filter(pc.field("texts_sum") >= min(3, 1 + len(documents.ids) // 5000))
     counted = counted.sort_by([("texts_sum", "descending"), ("key", "ascending")])
-    ids = bags(learned_ids[: max(most // 2, most - len(counted))], whole=True).keys
+    ids = digests(learned_ids[: max(most // 2, most - len(counted))])
     counted = counted[: most - len(ids)]
     keys, first = np.unique(np.concatenate([counted["key"].to_numpy(), ids]), return_index=True)
     texts = np.append(np.concatenate([counted["texts_sum"].to_numpy(), np.ones(len(ids))])[first], 1)

@@ -11,7 +11,7 @@ import pyarrow as pa
 from sidflow.lib.arrays import Array, unit_rows
 from sidflow.lib.encoder.documents import Documents
 from sidflow.lib.encoder.dssm import Dssm
-from sidflow.lib.encoder.ngrams import bags
+from sidflow.lib.encoder.ngrams import digests
 
 
 class Tower(Protocol):
@@ -38,7 +38,7 @@ class Encoder:
         documents = Documents.of_items(items, self.columns)
         blank = ~documents.has_text()
         if isinstance(self.tower, Dssm) and blank.any():
-            blank[blank] = self.tower.vocabulary.find(bags(documents.ids.filter(blank), whole=True).keys) < 0
+            blank[blank] = self.tower.vocabulary.find(digests(documents.ids.filter(blank))) < 0
         return blank
 
     def save(self, folder: Path) -> None:
