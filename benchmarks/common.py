@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from sidflow.environment import turn_off_telemetry
+from sidflow.environment import prepare_environment
 
-turn_off_telemetry()
+prepare_environment()
 SIDFLOW = str(Path(sys.executable).with_name("sidflow"))
 BEST_BUY_COLUMNS = ["--column=user_id=user", "--column=item_id=sku", "--column=timestamp=click_time"]
 

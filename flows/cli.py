@@ -1,6 +1,8 @@
 """The command line: arguments, output and exit status. It imports nothing heavy, so that --help is instant."""
 
 import argparse
+import atexit
+import gc
 import json
 import logging
 import os
@@ -12,9 +14,9 @@ from typing import Any, NoReturn
 
 from sidflow.flows.commands import Answer
 from sidflow.lib.errors import InputError, is_from_a_service
+from sidflow.lib.names import TITLES
 
-MODELS = ("retriever", "dhe", "ciess", "automlp")
-FLOWS = ("sids", "daily", "weekly", *MODELS, "study")
+FLOWS = ("sids", "daily", "weekly", *TITLES, "study")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -93,7 +95,7 @@ def parser() -> argparse.ArgumentParser:
     search.add_argument("--user", help="for this user")
     recommend = command("recommend", "asking.recommend", "recommend items to a user")
     recommend.add_argument("user")
-    recommend.add_argument("--model", choices=MODELS, help="default: the retriever, or else any that is published")
+    recommend.add_argument("--model", choices=TITLES, help="default: the retriever, or else any that is published")
     for asking in search, recommend:
         asking.add_argument("-k", "--k", type=int, default=10, help="the number of items (default: 10)")
 
@@ -146,7 +148,10 @@ def _answers(arguments: Sequence[str]) -> Iterator[Answer]:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:  # the process is ours. Collecting among the libraries' objects would take seconds.
+        arguments = sys.argv[1:]
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     if {"-h", "--help"} & set(arguments):
         parser().parse_args(arguments)
     # Libraries and the JVM write to standard output, which must hold the answer alone.

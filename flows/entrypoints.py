@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from sidflow.environment import turn_off_telemetry
+from sidflow.environment import prepare_environment
 
-turn_off_telemetry()
+prepare_environment()
 
 from prefect import Flow  # noqa: E402
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, cast
 
 from sidflow.config import Config
-from sidflow.environment import turn_off_telemetry
+from sidflow.environment import prepare_environment
 from sidflow.lib.errors import InputError, is_from_a_service
 from sidflow.run import Run
 from sidflow.tasks.notify import notify
@@ -33,7 +33,7 @@ def step(function: Callable[Arguments, Result], name: str = "") -> Callable[Argu
 
     Prefect's cache is off: `Workspace.step` reuses results by the content of their inputs.
     """
-    turn_off_telemetry()
+    prepare_environment()
     from prefect import Task
     from prefect.cache_policies import NO_CACHE
     from prefect.context import FlowRunContext

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from sidflow.lib.encoder.config import EncoderConfig
 from sidflow.lib.errors import InputError
+from sidflow.lib.names import TITLES, ModelName
 from sidflow.lib.quantize.config import QuantizerConfig
 from sidflow.lib.recommenders.config import AutoMlpConfig, CiessConfig, DheConfig
 from sidflow.lib.retriever.config import RetrieverConfig
@@ -148,9 +149,7 @@ class Storage(Settings):
 class Daily(Settings):
     """What the daily flow does after the IDs."""
 
-    models: list[Literal["retriever", "dhe", "ciess", "automlp"]] = Field(
-        ["retriever", "dhe", "ciess", "automlp"], description="The models to retrain."
-    )
+    models: list[ModelName] = Field(list(TITLES), description="The models to retrain.")
 
 
 class Config(Settings):

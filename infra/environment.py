@@ -1,9 +1,9 @@
-"""Environment variables that must be set before Prefect, MLflow or Great Expectations are imported."""
+"""Environment variables that must be set before the libraries are imported. Most turn off telemetry."""
 
 import os
 import warnings
 
-QUIET = {
+ENVIRONMENT = {
     "DO_NOT_TRACK": "1",
     "GIT_PYTHON_REFRESH": "quiet",  # MLflow looks for git, and needs none
     "GX_ANALYTICS_ENABLED": "false",
@@ -18,11 +18,12 @@ QUIET = {
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
     "PREFECT_LOGGING_EXTRA_LOGGERS": "sidflow",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "THP_MEM_ALLOC_ENABLE": "1",  # huge pages for torch: page faults cost more than the arithmetic on a large tensor
 }
 
 
-def turn_off_telemetry() -> None:
-    for name, value in QUIET.items():
+def prepare_environment() -> None:
+    for name, value in ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     # Tables cross into Spark as Arrow, never as pandas.
     warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")

@@ -11,7 +11,7 @@ from typing import Any
 
 from sidflow import store
 from sidflow.config import flatten
-from sidflow.environment import turn_off_telemetry
+from sidflow.environment import prepare_environment
 from sidflow.packaging import SERVING, build_wheel, pinned
 from sidflow.records import ModelRecord
 from sidflow.releases import all_releases, read_manifest
@@ -45,7 +45,7 @@ def _create_database(path: Path) -> None:
 
 def connect(workspace: Workspace) -> Any:
     """MLflow's client, with its fluent interface pointed at the same place."""
-    turn_off_telemetry()
+    prepare_environment()
     import mlflow
 
     uri, database = tracking_uri(workspace), workspace.home / "mlflow.db"
@@ -98,6 +98,17 @@ def tag_run(tags: Mapping[str, str]) -> None:
     mlflow.set_tags(dict(tags))
 
 
+def _attach(folder: str, root: str, path: str) -> None:
+    """Put a folder among a logged model's files. `log_model` would copy it twice more, and it may hold gigabytes."""
+    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+    if root.startswith("/"):
+        store.copy(folder, f"{root}/{path}", share=True)
+    else:
+        with store.fetched(folder) as local:
+            get_artifact_repository(root).log_artifacts(str(local), path)
+
+
 def register(
     model: str,
     parts: Mapping[str, str],
@@ -112,8 +123,12 @@ def register(
 
     with tempfile.TemporaryDirectory() as folder:
         artifacts, wheel = {name: f"{folder}/{name}" for name in parts}, build_wheel(Path(folder))
+        tables = {name: location for name, location in parts.items() if store.is_folder(location)}
         for name, location in parts.items():  # MLflow keeps base names, and ours repeat
-            store.copy(location, artifacts[name])
+            if name in tables:
+                Path(artifacts[name]).mkdir()
+            else:
+                store.copy(location, artifacts[name])
         artifacts["settings"] = f"{folder}/settings.json"
         Path(artifacts["settings"]).write_text(json.dumps({"model": model, **settings}))
         logged = mlflow.pyfunc.log_model(
@@ -123,6 +138,8 @@ def register(
             signature=MODELS[model].signature(),
             pip_requirements=[*pinned(SERVING + needs), f"artifacts/{wheel.name}"],
         )
+    for name, location in tables.items():
+        _attach(location, logged.artifact_path, f"artifacts/{name}")
     client, name = mlflow.MlflowClient(), registered_name(model)
     if not client.search_registered_models(f"name = '{name}'"):
         client.create_registered_model(name)

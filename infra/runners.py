@@ -1,6 +1,8 @@
 """Where a step's plain functions run. Steps are written once, and a runner takes them to the data."""
 
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -31,6 +33,9 @@ class Source(NamedTuple):
         layout = store.schema(tables[0])
         return cls(store.pieces(*tables), pa.schema(map(layout.field, columns or layout.names)))
 
+    def tables(self) -> Iterator[pa.Table]:
+        return (piece.read(self.layout.names) for piece in self.pieces)
+
     def joined(self, parts: Sequence[pa.Table]) -> pa.Table:
         return (pa.concat_tables(parts) if parts else self.layout.empty_table()).combine_chunks()
 
@@ -48,6 +53,22 @@ def by_first(*columns: str) -> Key:
         )
 
     return key
+
+
+def scattered(table: pa.Table, key: Key, buckets: int) -> Iterator[tuple[int, pa.Table]]:
+    """Each bucket's rows, in their order."""
+    homes = (key(table) % buckets).astype(np.int64)
+    rows = np.argsort(homes, kind="stable")
+    for part in np.split(rows, np.flatnonzero(np.diff(homes[rows])) + 1):
+        yield int(homes[part[0]]), table.take(part)
+
+
+def _streams(path: Path) -> list[pa.Table]:
+    """The tables that were appended to a file, if there is one."""
+    tables, reader = [], pa.memory_map(str(path)) if path.exists() else pa.BufferReader(b"")
+    while reader.tell() < reader.size():
+        tables.append(pa.ipc.open_stream(reader).read_all())
+    return tables
 
 
 def bucket_count(size: float) -> int:
@@ -74,17 +95,27 @@ class LocalRunner:
     def grouped(
         self, function: Callable[..., Result], key: Key, sources: Sequence[Source], buckets: int, label: str
     ) -> list[Result]:
-        """Reads the sources once for each bucket, and so holds only one in memory."""
+        """Several buckets wait in temporary files, so that the sources are read once and one bucket is in memory."""
+        if buckets == 1:
+            return [function(0, *(each.joined(list(each.tables())) for each in sources))]
+        with tempfile.TemporaryDirectory() as folder:
 
-        def rows(source: Source, bucket: int) -> pa.Table:
-            parts = (piece.read(source.layout.names) for piece in source.pieces)
-            return source.joined(
-                [part.filter(key(part) % buckets == bucket) if buckets > 1 else part for part in parts]
-            )
+            def file(number: int, bucket: int) -> Path:
+                return Path(folder, f"{number}-{bucket}")
 
-        return self.map(
-            lambda bucket, _: function(bucket, *(rows(each, bucket) for each in sources)), range(buckets), label
-        )
+            for number, source in enumerate(sources):
+                for table in source.tables():
+                    for bucket, part in scattered(table, key, buckets):
+                        with (
+                            file(number, bucket).open("ab") as output,
+                            pa.ipc.new_stream(output, part.schema) as stream,
+                        ):
+                            stream.write(part)
+
+            def gathered(bucket: int, _: int) -> Result:
+                return function(bucket, *(each.joined(_streams(file(n, bucket))) for n, each in enumerate(sources)))
+
+            return self.map(gathered, range(buckets), label)
 
     def together(self, function: Callable[[int, Team], Result]) -> Result:
         return function(0, ALONE)

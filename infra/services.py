@@ -1,5 +1,6 @@
 """Prefect's server and worker and MLflow's UI on this machine, and pointing a command at them."""
 
+import atexit
 import logging
 import os
 import signal
@@ -15,7 +16,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from sidflow import registry
-from sidflow.environment import turn_off_telemetry
+from sidflow.environment import prepare_environment
 from sidflow.lib.errors import InputError
 from sidflow.workspace import Workspace
 
@@ -30,9 +31,24 @@ def _up_lock(workspace: Workspace) -> FileLock:
 
 
 def _own_prefect(workspace: Workspace) -> dict[str, str]:
-    turn_off_telemetry()
+    prepare_environment()
     (workspace.home / "prefect").mkdir(parents=True, exist_ok=True)
     return {"PREFECT_HOME": str(workspace.home / "prefect"), "PREFECT_SERVER_DATABASE_TIMEOUT": "60"}
+
+
+def _start_run_server() -> str:
+    """Returns its address at once. Requests wait in the socket's queue until it is ready."""
+    settings = {"PREFECT_UI_ENABLED": "false", "PREFECT_API_BLOCKS_REGISTER_ON_START": "false"}
+    with socket.create_server((HOST, 0)) as listener:
+        server = subprocess.Popen(
+            [sys.executable, "-Pm", "sidflow.run_server", str(listener.fileno())],
+            env=os.environ | settings,
+            stdin=subprocess.PIPE,
+            pass_fds=[listener.fileno()],
+            start_new_session=True,  # after Ctrl-C it must still record the run's end
+        )
+        atexit.register(server.communicate)  # before Prefect is imported, and so after its last logs are sent
+        return f"http://{HOST}:{listener.getsockname()[1]}/api"
 
 
 def point_at_prefect(workspace: Workspace) -> None:
@@ -42,8 +58,8 @@ def point_at_prefect(workspace: Workspace) -> None:
     os.environ.update(_own_prefect(workspace))
     try:
         with _up_lock(workspace):
-            os.environ["PREFECT_SERVER_ALLOW_EPHEMERAL_MODE"] = "true"
-            os.environ["PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS"] = str(START_SECONDS)
+            os.environ["PREFECT_API_URL"] = _start_run_server()
+            os.environ.setdefault("PREFECT_API_REQUEST_TIMEOUT", str(START_SECONDS))
     except Timeout:
         os.environ["PREFECT_API_URL"] = (workspace.home / "prefect" / "url").read_text()
 

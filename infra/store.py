@@ -58,6 +58,10 @@ def exists(location: str) -> bool:
     return bool(kind(location) != fs.FileType.NotFound)
 
 
+def is_folder(location: str) -> bool:
+    return bool(kind(location) == fs.FileType.Directory)
+
+
 def children(folder: str, recursive: bool = False) -> list[str]:
     """Sorted locations: of a folder's entries, or with `recursive`, of all the files below it."""
     system, path = locate(folder)
@@ -68,7 +72,7 @@ def children(folder: str, recursive: bool = False) -> list[str]:
 def delete(location: str) -> None:
     system, path = locate(location)
     with suppress(FileNotFoundError):
-        (system.delete_dir if kind(location) == fs.FileType.Directory else system.delete_file)(path)
+        (system.delete_dir if is_folder(location) else system.delete_file)(path)
 
 
 def read_bytes(location: str) -> bytes | None:
@@ -135,12 +139,16 @@ def swap(location: str, expected: bytes | None, data: bytes) -> bool:
     return True
 
 
-def copy(source: str, target: str) -> None:
-    """Copy a file, or the files below a folder."""
-    files = children(source, recursive=True) if kind(source) == fs.FileType.Directory else [source]
+def copy(source: str, target: str, share: bool = False) -> None:
+    """Copy a file, or the files below a folder. With `share`, files that never change may be hard links instead."""
+    files = children(source, recursive=True) if is_folder(source) else [source]
     for file in files:
         system, path = locate(file)
         with replacing(target + file[len(source) :]) as draft:
+            with suppress(OSError):  # from S3, or another file system
+                if share:
+                    os.link(file, draft)
+                    continue
             fs.copy_files(path, draft, source_filesystem=system, destination_filesystem=fs.LocalFileSystem())
 
 

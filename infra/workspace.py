@@ -23,14 +23,14 @@ from pydantic_core import to_jsonable_python
 from sidflow import store
 from sidflow.config import Config, merged, read_yaml
 from sidflow.lib.errors import InputError
+from sidflow.lib.names import TITLES
 from sidflow.lib.settings import validated
 
 logger = logging.getLogger(__name__)
 Record = TypeVar("Record", bound=BaseModel)
 
 # What the next run takes over from the last, unless told otherwise. One-off choices such as `refit` are not.
-REMEMBERED = {"inputs", "events", "seed", "features", "encoder", "quantizer", "ids", "storage"}
-REMEMBERED |= {"retriever", "dhe", "ciess", "automlp"}
+REMEMBERED = {"inputs", "events", "seed", "features", "encoder", "quantizer", "ids", "storage", *TITLES}
 ONE_OFF = {"ciess": {"search"}, "automlp": {"search"}}
 DONE = "done.json"
 

@@ -8,3 +8,9 @@ def normalize(texts: pa.Array) -> pa.Array:
     """NFKC, lower case, and single spaces for everything but letters, marks and digits. Null becomes empty."""
     lowered = pc.utf8_lower(pc.utf8_normalize(pc.fill_null(texts.cast(pa.string()), ""), "NFKC"))
     return pc.utf8_trim_whitespace(pc.replace_substring_regex(lowered, r"[^\p{L}\p{M}\p{N}]+", " "))
+
+
+def normalize_queries(queries: pa.Array) -> pa.Array:
+    """One with no letter or digit becomes null, as where there was no query."""
+    texts = normalize(queries)
+    return pc.if_else(pc.equal(texts, ""), None, texts)

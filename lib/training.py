@@ -89,7 +89,7 @@ def train(
                 rate.step()
         model.eval()
         if not total.isfinite():
-            raise InputError(f"Training the {label} diverged. Lower its learning rate.")
+            raise InputError(f"Training diverged ({label}). Lower its `learning_rate`.")
         history.losses.append(total.item() / schedule.steps)
         if validate is None:
             continue

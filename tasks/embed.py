@@ -11,9 +11,10 @@ from sidflow import store
 from sidflow.lib.arrays import Array, to_lists, to_matrix
 from sidflow.lib.encoder.documents import Documents, text_columns
 from sidflow.lib.encoder.encoder import from_company
-from sidflow.lib.encoder.ngrams import bags
+from sidflow.lib.encoder.ngrams import digests
 from sidflow.lib.errors import InputError, some
 from sidflow.lib.idmap import positions
+from sidflow.lib.selection import first_rows
 from sidflow.readers.vectors import vector_width
 from sidflow.records import Data
 from sidflow.run import Run
@@ -32,10 +33,10 @@ class Embedded(BaseModel):
 
 
 def _heaviest_links(table: str, column: str, other: str, ids: pa.Array) -> pa.Table:
-    links = store.schema(table).empty_table().select([column, other, "weight"])
-    for piece in store.pieces(table):
-        links = pa.concat_tables([links, piece.read(links.column_names).filter(pc.field(column).isin(ids))])
-        links = links.sort_by([("weight", "descending"), (column, "ascending"), (other, "ascending")])[:MOST_LINKS]
+    source = Source.of(table, columns=[column, other, "weight"])
+    parts = (part.filter(pc.field(column).isin(ids)) for part in source.tables())
+    order = [("weight", "descending"), (column, "ascending"), (other, "ascending")]
+    links = first_rows(source.layout.empty_table(), parts, order, MOST_LINKS)
     return links.rename_columns(["item_id", "other", "weight"])
 
 
@@ -75,11 +76,9 @@ def _from_text(
     encoder = load_encoder(folder)
     if lacking := set(encoder.columns[:1]) - set(items.column_names):
         raise InputError(f"The encoder reads the catalog column {some(lacking)}, which is gone. Restore it, or refit.")
-    digests = bags(
-        pc.binary_join_element_wise(Documents.of_items(items, encoder.columns).texts(), "", "."), whole=True
-    ).keys
+    texts = digests(pc.binary_join_element_wise(Documents.of_items(items, encoder.columns).texts(), "", "."))
     rows = positions(items["item_id"], old["item_id"]) if old else np.full(len(items), -1)
-    same = (rows >= 0) & (old["digest"].to_numpy()[rows] == digests) if old else rows >= 0
+    same = (rows >= 0) & (old["digest"].to_numpy()[rows] == texts) if old else rows >= 0
     fresh = encoder.items(items.filter(~same))
     vectors = np.empty((len(items), fresh.shape[1]), np.float32)
     vectors[~same] = fresh
@@ -88,7 +87,7 @@ def _from_text(
     if placed:
         rows = positions(items["item_id"], placed["item_id"])
         vectors[rows >= 0] = to_matrix(placed["embedding"])[rows[rows >= 0]]
-    return vectors, digests, same
+    return vectors, texts, same
 
 
 def _from_given(items: pa.Table, old: pa.Table | None, given: pa.Table, width: int) -> tuple[Array, Array, Array]:
@@ -132,14 +131,14 @@ def embed(
         def embed_bucket(bucket: int, *tables: pa.Table) -> None:
             items, old, given = map(dict(zip(names, tables, strict=True)).get, ("items", "old", "given"))
             assert items is not None
-            vectors, digests, same = (
+            vectors, texts, same = (
                 _from_text(model, items, old, given) if model else _from_given(items, old, given, width)
             )
             changed = ~same & later
             if old:
                 changed |= same & old["changed"].to_numpy()[positions(items["item_id"], old["item_id"])]
             shown = pc.coalesce(pc.utf8_slice_codeunits(items[title[0]], 0, 200), items["item_id"])
-            columns = {"item_id": items["item_id"], "title": shown, "digest": digests, "changed": changed}
+            columns = {"item_id": items["item_id"], "title": shown, "digest": texts, "changed": changed}
             store.write_table(target, pa.table(columns | {"embedding": to_lists(vectors)}), bucket)
 
         runner = run.runner(data.catalog.rows, width)

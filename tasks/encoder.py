@@ -15,9 +15,11 @@ from sidflow.lib.encoder.examples import Examples
 from sidflow.lib.errors import InputError, some
 from sidflow.lib.idmap import positions
 from sidflow.lib.quantize.team import Team
+from sidflow.lib.selection import Order, first_rows
 from sidflow.records import Data, Generation
 from sidflow.run import Run
-from sidflow.tasks.features import Features, top_rows
+from sidflow.runners import Source
+from sidflow.tasks.features import Features
 
 OTHER_ITEMS = 200_000  # beyond those in pairs, as negatives and for word counts
 CASES = 3000
@@ -34,8 +36,13 @@ def load_encoder(folder: str) -> Encoder:
         return Encoder.load(path)
 
 
+def _top_rows(table: str, order: Order, most: int) -> pa.Table:
+    source = Source.of(table)
+    return first_rows(source.layout.empty_table(), source.tables(), order, most)
+
+
 def validation_cases(features: str) -> pa.Table:
-    return top_rows(f"{features}/validation", [("draw", "ascending"), ("position", "ascending")], CASES)
+    return _top_rows(f"{features}/validation", [("draw", "ascending"), ("position", "ascending")], CASES)
 
 
 def _items(catalog: str, wanted: pa.Array, stride: int) -> pa.Table:
@@ -61,8 +68,8 @@ def train_encoder(run: Run, data: Data, features: Features, previous: Generation
             from sidflow.lib.encoder.fit import fit_encoder
 
             heaviest = [("weight", "descending"), ("item_id", "ascending")]
-            pairs = top_rows(f"{tables}/pairs", [*heaviest, ("query", "ascending")], config.max_pairs)
-            neighbours = top_rows(f"{tables}/neighbours", [*heaviest, ("other_id", "ascending")], config.max_pairs)
+            pairs = _top_rows(f"{tables}/pairs", [*heaviest, ("query", "ascending")], config.max_pairs)
+            neighbours = _top_rows(f"{tables}/neighbours", [*heaviest, ("other_id", "ascending")], config.max_pairs)
             cases = validation_cases(tables)
             named = (
                 pairs["item_id"],

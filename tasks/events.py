@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sidflow import store
-from sidflow.lib.text import normalize
+from sidflow.lib.text import normalize_queries
 from sidflow.readers import events as reader
 from sidflow.records import Data
 from sidflow.run import Run
@@ -55,7 +55,6 @@ class EventPieces:
         table = table.filter(time.is_null() | (time >= self.start)) if self.start else table
         table = table.filter(time.is_null() | (time < self.stop)) if self.stop else table
         distinct = table["query"].combine_chunks().dictionary_encode()
-        texts = normalize(distinct.dictionary)
-        queries = pc.if_else(pc.equal(texts, ""), None, texts).take(distinct.indices)
+        queries = normalize_queries(distinct.dictionary).take(distinct.indices)
         columns = {"query": queries, "position": pc.add(table["row"], file << 40)}
         return pa.table([columns[name] if name in columns else table[name] for name in SCHEMA.names], SCHEMA)

@@ -10,15 +10,12 @@
 """
 
 import logging
-from collections.abc import Iterator
 from datetime import UTC, datetime
-from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 from pydantic import BaseModel
 
-from sidflow import store
 from sidflow.config import Features as Settings
 from sidflow.lib.errors import InputError
 from sidflow.records import Data
@@ -186,18 +183,3 @@ def build_features(run: Run, data: Data, since: datetime | None = None) -> Featu
         )
 
     return run.workspace.step("features", (data.fingerprint, settings, since), Features, build)
-
-
-def first_rows(parts: Iterator[pa.Table], order: list[tuple[str, str]], most: int) -> pa.Table:
-    """The first rows in some order, holding little more than those in memory."""
-    kept = next(parts)
-    for part in parts:
-        kept = pa.concat_tables([kept, part])
-        kept = kept.sort_by(order)[:most] if len(kept) > 2 * most else kept
-    return kept.sort_by(order)[:most].combine_chunks()
-
-
-def top_rows(table: str, order: list[tuple[str, str]], most: int) -> pa.Table:
-    return first_rows(
-        chain([store.schema(table).empty_table()], (piece.read() for piece in store.pieces(table))), order, most
-    )

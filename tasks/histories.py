@@ -15,16 +15,16 @@ from sidflow.lib.idmap import positions
 from sidflow.lib.ranking.catalog import Catalog
 from sidflow.lib.ranking.log import Log, by_user
 from sidflow.lib.ranking.profiles import PROFILES, shared_values
-from sidflow.records import Data
+from sidflow.lib.selection import first_rows
+from sidflow.records import Data, Folder
 from sidflow.run import Run
 from sidflow.tasks.events import SCHEMA
-from sidflow.tasks.features import Features, first_rows
+from sidflow.tasks.features import Features
 
 LAYOUT = pa.schema([*SCHEMA, ("weight", pa.float64()), ("held_out", pa.bool_())])
 
 
 def _events(folder: str, held_out: bool) -> Iterator[pa.Table]:
-    yield LAYOUT.empty_table()
     for piece in store.pieces(f"{folder}/histories"):
         table = piece.read(["user_id", "events"]).combine_chunks()
         events = pa.Table.from_struct_array(pc.list_flatten(table["events"]))
@@ -36,10 +36,16 @@ def _events(folder: str, held_out: bool) -> Iterator[pa.Table]:
 
 def latest_events(run: Run, features: Features, held_out: bool = True) -> pa.Table:
     """At most `features.max_events`, by `owner` and then by time."""
-    parts = (table.select(LAYOUT.names).cast(LAYOUT) for table in _events(run.at(features.folder), held_out))
-    return by_user(
-        first_rows(parts, [("timestamp", "descending"), ("position", "descending")], run.config.features.max_events)
-    )
+
+    def build(folder: str) -> Folder:
+        parts = (table.select(LAYOUT.names).cast(LAYOUT) for table in _events(run.at(features.folder), held_out))
+        newest = [("timestamp", "descending"), ("position", "descending")]
+        events = first_rows(LAYOUT.empty_table(), parts, newest, run.config.features.max_events)
+        store.write_table(run.at(folder, "rows"), by_user(events))
+        return Folder(folder=folder)
+
+    made = run.workspace.step("latest-events", (features.folder, held_out), Folder, build)
+    return store.read_table(run.at(made.folder, "rows")).combine_chunks()
 
 
 def _users(run: Run, data: Data, events: pa.Table) -> tuple[pa.Table, list[str]]:

@@ -5,11 +5,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from sidflow.lib.names import title_of
 from sidflow.records import Release
 from sidflow.registry import registered_name
 from sidflow.workspace import Workspace
-
-_TITLES = {"dhe": "DHE", "ciess": "CIESS", "automlp": "AutoMLP"}
 
 
 class Outcome(BaseModel):
@@ -93,9 +92,7 @@ def release_lines(workspace: Workspace, release: Release) -> list[str]:
     lines.append(
         "Models: " + ", ".join(f"{registered_name(n)} version {m.version}" for n, m in release.models.items()) + "."
     )
-    return lines + [
-        f"{_TITLES.get(name, name.capitalize())} report: {workspace.at(file)}" for name, file in release.reports.items()
-    ]
+    return lines + [f"{title_of(name)} report: {workspace.at(file)}" for name, file in release.reports.items()]
 
 
 def outcome_lines(workspace: Workspace, outcome: Outcome) -> list[str]:

@@ -1,5 +1,6 @@
 """The searches of CIESS and AutoMLP, whose results later retrainings reuse."""
 
+import logging
 import time
 from datetime import UTC, datetime
 
@@ -7,6 +8,7 @@ from safetensors.numpy import load, save
 
 from sidflow import store
 from sidflow.lib.arrays import Array
+from sidflow.lib.names import title_of
 from sidflow.lib.reports import Section, Sections
 from sidflow.records import Data, ModelRecord, Search
 from sidflow.run import Run
@@ -15,6 +17,7 @@ from sidflow.tasks.histories import read_log
 from sidflow.tasks.parts import described_catalog, load_catalog
 from sidflow.workspace import fingerprint
 
+logger = logging.getLogger(__name__)
 PLAN, SECTIONS = "plan.safetensors", "sections.json"
 # A result is of use only while these settings stay as they were.
 SEARCHED_FOR = {"ciess": {"width", "backbone", "sparsity"}, "automlp": {"lengths"}}
@@ -64,6 +67,7 @@ def search(run: Run, data: Data, model: str) -> Search:
         catalog = load_catalog({"catalog": described_catalog(run, data.catalog.folder)})
         method, features = method_of(model, run.config.model_settings(model)), build_features(run, data)
         log, began = method.usable(read_log(run, data, features, catalog).log), time.monotonic()
+        logger.info("%s: searching; later runs reuse the result", title_of(model))
         plan, sections = method.search(catalog, log, seeded(run.config.seed)) if len(log) else ({}, [])
         store.write_bytes(run.at(folder, PLAN), save(plan))
         write_sections(run, folder, sections, dated=True)

@@ -1,5 +1,6 @@
 """Train a challenger, judge it against the champion, then bring it up to date on the events that judged it."""
 
+import logging
 import time
 from contextlib import nullcontext
 from dataclasses import replace
@@ -10,6 +11,7 @@ from sidflow.lib.arrays import Array
 from sidflow.lib.evaluation.paired import compare
 from sidflow.lib.evaluation.ranking import ndcg
 from sidflow.lib.idmap import positions
+from sidflow.lib.names import title_of
 from sidflow.lib.ranking import scoring
 from sidflow.lib.ranking.cases import Cases
 from sidflow.lib.ranking.log import Log
@@ -23,6 +25,7 @@ from sidflow.tasks.histories import Seen, read_log
 from sidflow.tasks.parts import load_catalog, model_parts
 from sidflow.tasks.search import read_plan, read_sections, write_sections
 
+logger = logging.getLogger(__name__)
 SEEN, REPORT = "seen.json", "report.html"
 LEAST_WARM_EFFORT = 0.1
 ENOUGH_FRESH = 500  # held-out events, for a model that starts from nothing to train on all the older ones
@@ -34,7 +37,7 @@ class _Training:
         self.run, self.draft, self.name, self.search, self.parent = run, draft, name, search, parent
         self.last = parent.models[name] if parent else ModelRecord()
         self.same_ids = name != "retriever" or not parent or parent.generation.number == draft.generation.number
-        self.method = methods.method_of(name, run.config.model_settings(name))
+        self.method, self.title = methods.method_of(name, run.config.model_settings(name)), title_of(name)
 
     def _judged(self, model: Ranker, log: Log, champion: methods.Stored) -> tuple[Array, Array]:
         """The ranks that the challenger and the champion give the held-out events, on the items that both can offer."""
@@ -70,13 +73,16 @@ class _Training:
         plan = start.plan if start else read_plan(run, search) or method.default_plan(catalog, log)
         model = start.on(catalog, log.training()) if start else method.build(catalog, log.training(), plan)
         cases, effort = Cases.held_out(log), min(1, max(LEAST_WARM_EFFORT, 2 * events.fresh_share)) if start else 1
+        logger.info(
+            "%s: training on %s events, from %s", self.title, f"{len(log):,}", "the champion" if start else "nothing"
+        )
         model.to(best_device()).fit(rng, cases.validator(model), effort)
         judged = self._judged(model, fresh, champion) if champion else None
 
         # Baselines are costly, so a warm start repeats what was found when the model last started from nothing.
         baselines = read_sections(run, last.folder) if start else method.compare(model, cases, rng)
         write_sections(run, folder, baselines, dated=not start)
-        (saving, own), scored = method.describe(model, cases), scoring.against_popularity(method.title, model, cases)
+        (saving, own), scored = method.describe(model, cases), scoring.against_popularity(self.title, model, cases)
         verdict = f"{scored.sentence} {saving}".strip()
         sections = [
             *baselines,
@@ -85,9 +91,7 @@ class _Training:
             *scored.sections,
             *scoring.against_champion(judged),
         ]
-        store.write_bytes(
-            run.at(folder, REPORT), comparison_report(f"{method.title} report", verdict, sections).encode()
-        )
+        store.write_bytes(run.at(folder, REPORT), comparison_report(f"{self.title} report", verdict, sections).encode())
 
         with store.staged(run.at(folder, "model")) as target:
             methods.save(target, description, plan, method.brought_up_to_date(model, log, plan, rng))
@@ -96,7 +100,7 @@ class _Training:
         return Challenger(
             record=ModelRecord(folder=folder, inputs=inputs, trained_until=seen.until, search=search, metrics=metrics),
             report=f"{folder}/{REPORT}",
-            summary=f"{method.title}: {verdict}",
+            summary=f"{self.title}: {verdict}",
             comparison=judged and compare(ndcg(judged[0], 10), ndcg(judged[1], 10), run.config.gates.tolerance),
         )
 

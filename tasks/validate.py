@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sidflow.environment import turn_off_telemetry
+from sidflow.environment import prepare_environment
 from sidflow.lib.arrays import to_matrix
 from sidflow.lib.errors import InputError, some
 from sidflow.lib.idmap import positions
@@ -24,7 +24,7 @@ _CURES = {
 
 def failures(table: pa.Table, checks: Callable[[Any], Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
     """The result of each named expectation that the table fails. `checks` is handed GX's expectations module."""
-    turn_off_telemetry()
+    prepare_environment()
     import great_expectations as gx
 
     context = gx.get_context(mode="ephemeral")

@@ -8,14 +8,14 @@ from pyarrow import csv
 
 from sidflow import registry
 from sidflow.config import Spark
-from sidflow.environment import turn_off_telemetry
+from sidflow.environment import prepare_environment
 from sidflow.flows.cli import main
 from sidflow.lib.shop import generate_shop
 from sidflow.spark.session import Cluster
 from sidflow.workspace import Workspace
 from support import Site, program
 
-turn_off_telemetry()
+prepare_environment()
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 for name in "MLFLOW_TRACKING_URI", "PREFECT_API_URL", "SIDFLOW_HOME", "SIDFLOW_WEBHOOK_URL":
     os.environ.pop(name, None)

@@ -8,6 +8,7 @@ import time
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import suppress
+from importlib import import_module
 
 from sidflow import registry, releases, services
 from sidflow.config import Config
@@ -38,6 +39,10 @@ def _run(flow: str, workspace: Workspace) -> Answer:
     from prefect.logging.configuration import setup_logging
 
     from sidflow.flows import entrypoints
+
+    # Prefect's server takes seconds to start, on one core. These use another meanwhile.
+    import_module("great_expectations")
+    registry.connect(workspace)
 
     # Prefect's own lines, and its tracebacks, go to the run's log in its UI and not to the terminal.
     setup_logging()

@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import Array as ListOf
@@ -17,10 +15,6 @@ from sidflow.lib.errors import InputError
 
 MAX_K = 10_000
 MAX_RESULTS = 100_000_000
-
-
-def read_part(folder: Path, columns: list[str] | None = None) -> pa.Table:
-    return pa.concat_tables(pq.ParquetFile(file).read(columns) for file in sorted(folder.glob("*.parquet")))
 
 
 class Model(ABC):

@@ -2,13 +2,27 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import pyarrow as pa
 
 from sidflow import store
-from sidflow.lib.arrays import to_matrix
+from sidflow.lib.arrays import Array, to_matrix
 from sidflow.lib.encoder.encoder import Encoder
 from sidflow.lib.idmap import positions
 from sidflow.lib.ranking.catalog import Catalog
+
+
+def read_vectors(table: str, item_ids: pa.Array) -> Array:
+    """In the order of `item_ids`. A row group at a time, since one copy of them may take most of the memory."""
+    pieces, rows = store.pieces(table), positions(store.read_table(table, ["item_id"])["item_id"], item_ids)
+    vectors = np.empty((0, 0), np.float32)
+    for piece, places in zip(
+        pieces, np.split(rows, np.cumsum([piece.rows for piece in pieces[:-1]], dtype=int)), strict=True
+    ):
+        part = to_matrix(piece.read(["embedding"])["embedding"])
+        vectors = vectors if len(vectors) else np.empty((len(item_ids), part.shape[1]), np.float32)
+        vectors[places] = part
+    return vectors
 
 
 def read_catalog(parts: Mapping[str, str], columns: list[str]) -> Catalog:
@@ -16,8 +30,7 @@ def read_catalog(parts: Mapping[str, str], columns: list[str]) -> Catalog:
     if "catalog" in parts:
         return Catalog(store.read_table(parts["catalog"]).combine_chunks(), columns)
     sids = store.read_table(parts["sids"], ["item_id", "tokens"]).sort_by("item_id").combine_chunks()
-    vectors = store.read_table(parts["vectors"], ["item_id", "embedding"])
-    matrix = to_matrix(vectors["embedding"])[positions(sids["item_id"], vectors["item_id"])]
+    matrix = read_vectors(parts["vectors"], sids["item_id"])
     catalog = Catalog(pa.table({"item_id": sids["item_id"]}), [], sids["tokens"].combine_chunks(), matrix)
     if "encoder" in parts:
         with store.fetched(parts["encoder"]) as folder:

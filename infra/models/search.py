@@ -8,18 +8,20 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from sidflow.lib.arrays import to_matrix
+from sidflow import store
 from sidflow.lib.encoder.encoder import Encoder
 from sidflow.lib.idmap import IdMap
 from sidflow.lib.search import nearest
-from sidflow.models.base import RankingModel, read_part
+from sidflow.models.base import RankingModel
+from sidflow.models.catalog import read_vectors
 from sidflow.models.requests import Request
 
 
 class SearchModel(RankingModel):
     def __init__(self, parts: Mapping[str, Path], settings: Mapping[str, Any]) -> None:
-        self.encoder, table = Encoder.load(parts["encoder"]), read_part(parts["vectors"], ["item_id", "embedding"])
-        self.items, self.vectors = IdMap(table["item_id"]), to_matrix(table["embedding"])
+        self.encoder, table = Encoder.load(parts["encoder"]), str(parts["vectors"])
+        ids = store.read_table(table, ["item_id"])["item_id"]
+        self.items, self.vectors = IdMap(ids), read_vectors(table, ids)
 
     def predict(self, frame: Any, params: Mapping[str, Any]) -> pd.DataFrame:
         request = Request(frame, ["query", "candidates"], ["query"])

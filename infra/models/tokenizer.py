@@ -12,14 +12,16 @@ from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, DataType, Schema
 from mlflow.types.schema import Array as ListOf
 
-from sidflow.lib.arrays import Array, to_matrix
+from sidflow import store
+from sidflow.lib.arrays import Array
 from sidflow.lib.encoder.encoder import Encoder
 from sidflow.lib.errors import InputError
-from sidflow.lib.idmap import IdMap, positions
+from sidflow.lib.idmap import IdMap
 from sidflow.lib.quantize.storage import from_bytes
 from sidflow.lib.quantize.vectors import check_width
 from sidflow.lib.sids.behaviour import Behaviour
-from sidflow.models.base import Model, read_part
+from sidflow.models.base import Model
+from sidflow.models.catalog import read_vectors
 from sidflow.models.requests import Request
 
 
@@ -36,11 +38,9 @@ class TokenizerModel(Model):
         self.encoder = Encoder.load(parts["encoder"]) if "encoder" in parts else None
         self.quantizer = from_bytes(parts["quantizer"].read_bytes())
         self.behaviour = Behaviour.from_bytes(parts["behaviour"].read_bytes()) if "behaviour" in parts else None
-        self.sids = read_part(parts["sids"]).combine_chunks()
-        vectors = read_part(parts["vectors"], ["item_id", "embedding"])
+        self.sids = store.read_table(str(parts["sids"])).combine_chunks()
         self.items = IdMap(self.sids["item_id"])
-        self.vectors = to_matrix(vectors["embedding"])
-        self.vector_rows = positions(self.sids["item_id"], vectors["item_id"])
+        self.vectors = read_vectors(str(parts["vectors"]), self.sids["item_id"])
 
     @classmethod
     def signature(cls) -> ModelSignature:
@@ -72,7 +72,7 @@ class TokenizerModel(Model):
         rows = self.items.rows(request.ids("item_id"))
         found = self.sids.take(pa.array(rows, mask=rows < 0))
         answer = {name: found[name].to_pylist() for name in ("sid", "tokens", "codes")}
-        vectors = self.vectors[self.vector_rows[rows]]
+        vectors = self.vectors[rows]
         if len(unknown := np.flatnonzero(rows < 0)):
             vectors[unknown] = self._embed(request, unknown)
             ids = pa.array(request.ids("item_id"), pa.string()).take(unknown)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from mlflow.types import DataType, ParamSpec
 
 from sidflow.lib.errors import InputError
@@ -16,7 +15,7 @@ from sidflow.lib.ragged import Ragged
 from sidflow.lib.ranking.log import Asks
 from sidflow.lib.ranking.profiles import PROFILES, profile_vectors
 from sidflow.lib.retriever.config import MODES
-from sidflow.lib.text import normalize
+from sidflow.lib.text import normalize_queries
 from sidflow.models.base import RankingModel
 from sidflow.models.catalog import read_catalog
 from sidflow.models.requests import Request
@@ -90,8 +89,7 @@ class RetrieverModel(UserModel):
         return profile_vectors(pa.array([list(each.items()) for each in profiles], PROFILES), log.profile_entries)
 
     def asks(self, request: Request) -> Asks:
-        asks, queries = super().asks(request), normalize(pa.array(request.texts("query"), pa.string()))
-        queries = pc.if_else(pc.equal(queries, ""), None, queries)
+        asks, queries = super().asks(request), normalize_queries(pa.array(request.texts("query"), pa.string()))
         return Asks(asks.users, asks.histories, queries, self._profiles(request, asks.users))
 
     def options(self, params: Mapping[str, Any]) -> dict[str, Any]:

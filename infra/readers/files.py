@@ -12,7 +12,6 @@ from pathlib import Path, PurePosixPath
 
 import pyarrow as pa
 from charset_normalizer import from_bytes
-from pyarrow import fs
 
 from sidflow import store
 from sidflow.lib.errors import InputError
@@ -60,7 +59,7 @@ def find_files(locations: Iterable[str], optional: bool = False) -> list[str]:
         found = [location] if store.exists(location) else _matches(location) if re.search(r"[*?\[]", location) else []
         before = len(files)
         for entry in found:
-            is_folder = store.kind(entry) == fs.FileType.Directory
+            is_folder = store.is_folder(entry)
             hidden = entry != location and PurePosixPath(entry).name.startswith((".", "_"))
             files += [] if hidden else _data_files(entry) if is_folder else [entry]
         if len(files) == before and not optional:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from py4j.protocol import Py4JJavaError
 from pyspark import BarrierTaskContext
@@ -18,7 +17,7 @@ from sidflow.lib.arrays import Array
 from sidflow.lib.errors import InputError
 from sidflow.lib.quantize.team import Team
 from sidflow.lib.sids.ledger import NeedsAllItemsError
-from sidflow.runners import Item, Key, Result, Source
+from sidflow.runners import Item, Key, Result, Source, scattered
 from sidflow.spark.session import Cluster
 
 logger = logging.getLogger(__name__)
@@ -93,11 +92,8 @@ class SparkRunner:
 
         def scatter(job: tuple[int, int, store.Piece]) -> Iterator[tuple[int, Any]]:
             order, number, piece = job
-            table = piece.read(empty[number].layout.names)
-            homes = (key(table) % buckets).astype(np.int64)
-            rows = np.argsort(homes, kind="stable")
-            for part in np.split(rows, np.flatnonzero(np.diff(homes[rows])) + 1):
-                yield int(homes[part[0]]), (order, number, table.take(part))
+            for bucket, part in scattered(piece.read(empty[number].layout.names), key, buckets):
+                yield bucket, (order, number, part)
 
         def gather(bucket: int, pairs: Iterable[tuple[int, Any]]) -> Iterator[Any]:
             parts: list[tuple[int, int, pa.Table]] = sorted((part for _, part in pairs), key=lambda part: part[0])
@@ -108,8 +104,8 @@ class SparkRunner:
             yield _caught(function, bucket, *tables)
 
         pieces = [(number, piece) for number, source in enumerate(sources) for piece in source.pieces]
-        scattered = self._spread([(order, *job) for order, job in enumerate(pieces)]).flatMap(scatter)
-        return _raised(scattered.partitionBy(buckets, int).mapPartitionsWithIndex(gather).collect())
+        spread = self._spread([(order, *job) for order, job in enumerate(pieces)]).flatMap(scatter)
+        return _raised(spread.partitionBy(buckets, int).mapPartitionsWithIndex(gather).collect())
 
     def together(self, function: Callable[[int, Team], Result]) -> Result:
         """Spark does not retry a barrier stage, so after the loss of an executor this does, with those that remain."""

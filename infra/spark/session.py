@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sidflow.config import Spark
-from sidflow.environment import QUIET, turn_off_telemetry
+from sidflow.environment import ENVIRONMENT, prepare_environment
 from sidflow.lib.errors import InputError
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def _configuration(settings: Spark) -> dict[str, str]:
         quiet = Path(__file__).with_name("log4j2.properties").as_uri()
         conf["spark.driver.defaultJavaOptions"] = f"-Dlog4j2.configurationFile={quiet}"
     passed = (
-        QUIET
+        ENVIRONMENT
         | {"PYTHONWARNINGS": "ignore::FutureWarning"}
         | {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     )
@@ -85,7 +85,7 @@ class Cluster:
         return self.warm_up().result()
 
     def _start(self) -> "SparkSession":
-        turn_off_telemetry()
+        prepare_environment()
         from pyspark import SparkContext
         from pyspark.sql import SparkSession
 

@@ -11,7 +11,7 @@ from transformers.utils import logging
 
 from sidflow.lib.arrays import Array, unit_rows
 from sidflow.lib.encoder.documents import Documents
-from sidflow.lib.encoder.ngrams import bags, random_vectors
+from sidflow.lib.encoder.ngrams import digests, random_vectors
 from sidflow.lib.errors import InputError
 from sidflow.lib.progress import progress
 from sidflow.lib.training import best_device
@@ -53,10 +53,8 @@ class Transformer(nn.Module):
             return np.empty((0, width), np.float32)
         with torch.no_grad():
             vectors = self(texts, show_progress=True).cpu().numpy()
-        blank, ids = ~documents.has_text(), bags(documents.ids, whole=True)
-        vectors[blank] = 0
-        named = np.diff(ids.starts) > 0
-        vectors[blank & named] = random_vectors(ids.keys[blank[named]], width)
+        blank, ids = ~documents.has_text(), digests(documents.ids)
+        vectors[blank] = random_vectors(ids[blank], width) * (ids[blank, None] != 0)
         return unit_rows(vectors)
 
     def save(self, folder: Path) -> None:

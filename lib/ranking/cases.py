@@ -10,6 +10,8 @@ from sidflow.lib.evaluation.ranking import ndcg, target_ranks
 from sidflow.lib.ranking.log import FEWEST_OF_A_KIND, Asks, Log
 from sidflow.lib.ranking.ranker import Ranker, Validate
 
+ROUND_SCORES = 150_000_000  # of a case and an item, after each round of training
+
 
 class Cases(NamedTuple):
     asks: Asks
@@ -30,6 +32,9 @@ class Cases(NamedTuple):
     def take(self, rows: Array) -> Self:
         return type(self)(self.asks.take(rows), self.targets[rows])
 
+    def first(self, most: int) -> Self:
+        return self.take(np.arange(min(most, len(self.targets))))
+
     def ranks(self, model: Ranker, k: int = 10, **options: Any) -> Array:
         return target_ranks(model.rank(self.asks, k, **options).items, self.targets)
 
@@ -47,5 +52,8 @@ class Cases(NamedTuple):
 
     def validator(self, model: Ranker, **options: Any) -> Validate:
         """NDCG@100, which is less noisy than @10. With too few cases there is none."""
-        enough = len(self.targets) >= 2 * FEWEST_OF_A_KIND
-        return (lambda: float(ndcg(self.ranks(model, 100, **options), 100).mean())) if enough else None
+        enough, some = (
+            len(self.targets) >= 2 * FEWEST_OF_A_KIND,
+            self.first(max(500, ROUND_SCORES // len(model.catalog))),
+        )
+        return (lambda: float(ndcg(some.ranks(model, 100, **options), 100).mean())) if enough else None

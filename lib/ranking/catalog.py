@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from sidflow.lib.arrays import Array
+from sidflow.lib.arrays import Array, unit_rows
 from sidflow.lib.encoder.documents import Documents
 from sidflow.lib.encoder.dssm import sketch
 from sidflow.lib.encoder.encoder import Encoder
@@ -31,6 +31,12 @@ class Catalog:
     @cached_property
     def keys(self) -> Array:
         return digests(self.table["item_id"])
+
+    @cached_property
+    def directions(self) -> Array:
+        """The vectors at unit length. An encoder's already are, and a copy of them may take gigabytes."""
+        assert self.vectors is not None
+        return self.vectors if self.encoder else unit_rows(self.vectors)
 
     @cached_property
     def attributes(self) -> Array:

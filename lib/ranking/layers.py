@@ -35,6 +35,9 @@ class Keyed(nn.Module):
         self.register_buffer("keys", torch.tensor(keys.view(np.int64)))
         self.register_buffer("learned", torch.zeros(len(keys), dtype=torch.bool))
 
+    def every_row(self) -> Tensor:
+        return self(torch.arange(len(self.keys), device=self.keys.device)).float()  # type: ignore[no-any-return]
+
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
         rows = matching_rows(self.keys, state[f"{prefix}keys"])
         for name, own in [*self.named_parameters(recurse=False), ("keys", self.keys), ("learned", self.learned)]:

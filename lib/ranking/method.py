@@ -24,8 +24,6 @@ class Searched(NamedTuple):
 
 
 class Method(ABC, Generic[Config]):
-    title: str
-
     def __init__(self, config: Config) -> None:
         self.config = config
 

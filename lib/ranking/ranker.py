@@ -14,7 +14,8 @@ from sidflow.lib.ranking.catalog import Catalog
 from sidflow.lib.ranking.log import Asks, Log
 from sidflow.lib.training import History
 
-SCORES_AT_ONCE, CLOSER_LOOKS = 1 << 22, 1 << 15
+SCORES_AT_ONCE, CLOSER_LOOKS = 1 << 25, 1 << 15
+BLOCK = 64
 NEVER = float("-inf")
 UNKNOWN = -1e4  # the score of an item that a model has nothing to go by for
 Validate = Callable[[], float] | None
@@ -25,10 +26,26 @@ class Ranked(NamedTuple):
     scores: Array
 
 
+def top(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """`scores.topk(k)`. In long rows it looks only at the blocks with the highest maxima, which is far quicker."""
+    rows, count = scores.shape
+    whole = count // BLOCK * BLOCK
+    if whole < 8 * k * BLOCK:
+        values, places = scores.topk(k)
+        return values, places
+    blocks = scores[:, :whole].unflatten(1, (-1, BLOCK)).amax(2).topk(k)[1]
+    numbers = torch.arange(BLOCK, device=scores.device)
+    rest = (whole + numbers[: count - whole]).expand(rows, -1)
+    columns = torch.cat([(blocks[..., None] * BLOCK + numbers).flatten(1), rest], 1)
+    values, places = scores.gather(1, columns).topk(k)
+    return values, columns.gather(1, places)
+
+
 class Ranker(nn.Module, ABC):
     """Built for one catalog and one log. `load_state_dict` carries what it learned over to others."""
 
     popularity: Tensor
+    label = "baseline"  # in the log
 
     def __init__(self, catalog: Catalog, log: Log) -> None:
         super().__init__()
@@ -67,7 +84,7 @@ class Ranker(nn.Module, ABC):
     def chunks(self, asks: Asks, breadth: int = 1) -> Iterator[Array]:
         """Rows with histories of like length, few enough to score at once and to rescore `breadth` items each."""
         order = np.argsort(asks.histories.lengths, kind="stable")
-        size = max(1, min(256, max(8, SCORES_AT_ONCE // len(self.catalog)), CLOSER_LOOKS // breadth))
+        size = max(1, min(256, max(1, SCORES_AT_ONCE // len(self.catalog)), CLOSER_LOOKS // breadth))
         return (order[start : start + size] for start in range(0, len(asks), size))
 
     def barred(self, asks: Asks, drop_seen: Array, candidates: list[Array | None]) -> Tensor:
@@ -83,8 +100,7 @@ class Ranker(nn.Module, ABC):
 
     def best(self, asks: Asks, k: int, barred: Tensor, **options: Any) -> tuple[Tensor, Tensor]:
         """(asks, k) scores and items."""
-        scores, items = self.scores(asks).masked_fill(barred, NEVER).topk(k)
-        return scores, items
+        return top(self.scores(asks).masked_fill(barred, NEVER), k)
 
     @torch.no_grad()
     def rank(

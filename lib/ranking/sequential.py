@@ -45,7 +45,10 @@ class Sequential(Ranker):
 
     def all_item_vectors(self) -> Tensor:
         everything = torch.arange(len(self.catalog), device=self.start.device)
-        return torch.cat([self.item_vectors(items) for items in everything.split(1 << 15)])
+        vectors = self.start.new_empty(len(everything), self.config.width)
+        for items in everything.split(1 << 15):
+            vectors[items] = self.item_vectors(items).float()
+        return vectors
 
     def embedded(self, vectors: Tensor, inputs: Tensor) -> Tensor:
         """`inputs` are rows of `vectors`, or -1 for the start of a history."""
@@ -88,7 +91,7 @@ class Sequential(Ranker):
         rate = self.config.learning_rate * (min(1, 2 * effort) if self.ids.learned.any() else 1)
         self.ids.learned |= self.tensor(self.counts > 0)
         optimizers = adam(self, rate, self.config.weight_decay)
-        return train(self, optimizers, self.batches(rng), self.schedule(effort), type(self).__name__, validate)
+        return train(self, optimizers, self.batches(rng), self.schedule(effort), self.label, validate)
 
     def last_states(self, asks: Asks) -> Tensor:
         recent, reach = asks.histories.last(self.config.history), self.config.history
@@ -106,4 +109,5 @@ class Sequential(Ranker):
 
     def scores(self, asks: Asks) -> Tensor:
         scores = self.with_repeats(self.last_states(asks) @ self.kept(self.all_item_vectors).T, asks)
-        return torch.where(self.tensor(asks.histories.lengths > 0)[:, None], scores, self.popularity)
+        scores[self.tensor(asks.histories.lengths == 0)] = self.popularity
+        return scores

@@ -26,6 +26,7 @@ SEARCH_EFFORT, STEPS_AN_UPDATE = 0.15, 4
 class AutoMlp(Sequential):
     """With several `lengths`, their stacks are mixed by `softmax(alpha)`. With none, only the long-term one is left."""
 
+    label = "AutoMLP"
     config: AutoMlpConfig
     attributes: Tensor
 

@@ -21,8 +21,6 @@ FEWEST_HELD_OUT = 20
 
 
 class AutoMlpMethod(Method[AutoMlpConfig]):
-    title = "AutoMLP"
-
     def default_plan(self, catalog: Catalog, log: Log) -> Plan:
         return {"length": np.array([self.config.lengths[len(self.config.lengths) // 2]])}
 

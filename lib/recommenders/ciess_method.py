@@ -22,6 +22,7 @@ from sidflow.lib.training import best_device
 
 HELD_OUT = 0.2  # of the pairs. Rewards are for each user, so most users need some.
 SHORTLIST, FEWEST_USERS = 3, 10
+MOST_PAIRS = 1_000_000  # that a search trains on, some forty times
 SEARCHED, EQUAL = "searched sizes", "equal sizes"
 
 
@@ -33,6 +34,17 @@ class Result(NamedTuple):
     @property
     def quality(self) -> float:
         return float(np.mean(list(self.figures.values())))
+
+
+def _sample(catalog: Catalog, log: Log, rng: np.random.Generator) -> tuple[Catalog, Log, Array]:
+    """Of a large log, some whole users and their items. The rows say where those are among all users and items."""
+    if len(log) <= MOST_PAIRS:
+        return catalog, log, np.arange(len(log.keys) + len(catalog))
+    chosen = rng.random(len(log.keys)) < MOST_PAIRS / len(log)
+    part = log.where(chosen[log.users])
+    items, numbers = np.unique(part.items, return_inverse=True)
+    rows = np.append(np.unique(part.users), len(log.keys) + items)
+    return Catalog(catalog.table.take(items), catalog.columns), replace(part.of_users(), items=numbers), rows
 
 
 class Selection:
@@ -77,8 +89,6 @@ class Selection:
 
 
 class CiessMethod(Method[CiessConfig]):
-    title = "CIESS"
-
     def usable(self, log: Log) -> Log:
         return log.of_users().distinct()
 
@@ -86,7 +96,7 @@ class CiessMethod(Method[CiessConfig]):
         return {}
 
     def _sizes(self, catalog: Catalog, log: Log, plan: Plan) -> Array:
-        """A row that is new since the search gets the size of one that was as frequent."""
+        """A row that the search did not have gets the size of one that was as frequent."""
         sizes, sides = [], {"user": log.keys, "item": catalog.keys}
         for (side, keys), counts in zip(
             sides.items(), np.split(frequencies(catalog, log), [len(log.keys)]), strict=True
@@ -101,9 +111,8 @@ class CiessMethod(Method[CiessConfig]):
         return Sized(catalog, log, self.config, fitted(shape, self.config.width, self.config.sparsity[0]))
 
     @staticmethod
-    def plan_of(catalog: Catalog, log: Log, sizes: Array) -> Plan:
+    def plan_of(catalog: Catalog, log: Log, sizes: Array, counts: Array) -> Plan:
         plan: Plan = {}
-        counts = frequencies(catalog, log)
         for side, keys, first in ("user", log.keys, 0), ("item", catalog.keys, len(log.keys)):
             order = np.argsort(counts[first : first + len(keys)], kind="stable")
             values: Plan = {
@@ -115,7 +124,9 @@ class CiessMethod(Method[CiessConfig]):
         return plan
 
     def search(self, catalog: Catalog, log: Log, rng: np.random.Generator) -> Searched:
-        log = log.training()  # those events will judge the result
+        whole = log.training()  # the held-out events will judge the result
+        counts = frequencies(catalog, whole)
+        catalog, log, sampled = _sample(catalog, whole, rng)
         log = replace(log, held_out=rng.random(len(log)) < HELD_OUT)
         if len(Judge(log).users) < FEWEST_USERS:
             return super().search(catalog, log, rng)
@@ -136,13 +147,14 @@ class CiessMethod(Method[CiessConfig]):
             text = f"{winner.capitalize()} did best on the held-out events of {len(selection.judge.users):,} users"
             text += ". " if winners else ", and are what the model uses. "
             text += "The search's sizes were scaled to meet the budget."
+            text += f" It ran on {len(log):,} of the {len(whole):,} pairs." * (len(log) < len(whole))
             sections.append(
                 Section(
                     title=f"Sizes at {sparsity:.0%} sparsity", text=text, rows=rows, bars=["stored bytes", "Recall@20"]
                 )
             )
             winners.append(results[winner].sizes)
-        return Searched(self.plan_of(catalog, log, winners[0]), sections)
+        return Searched(self.plan_of(catalog, log, winners[0], counts[sampled]), sections)
 
     def describe(self, model: Ranker, cases: Cases) -> tuple[str, list[Section]]:
         assert isinstance(model, Sized)

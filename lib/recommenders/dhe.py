@@ -109,6 +109,7 @@ class _Imitation(nn.Module):
 
 
 class Dhe(Factors):
+    label = "DHE"
     config: DheConfig
     users: Hashed
     items: Hashed
@@ -153,7 +154,7 @@ class Dhe(Factors):
             size, chances = min(IDS_A_STEP, 2 + len(counts) // 2), np.sqrt(counts).cumsum()
             batches = (self.tensor(np.searchsorted(chances, (1 - rng.random(size)) * chances[-1])) for _ in count())
             steps = min(self.passes * len(counts) / size, 2 * self.config.max_steps)
-            train(imitation, _optimizers(imitation, 0.02), batches, Schedule.of(steps, 1), "DHE")
+            train(imitation, _optimizers(imitation, 0.02), batches, Schedule.of(steps, 1), "DHE's imitation")
 
     def fit(self, rng: np.random.Generator, validate: Validate = None, effort: float = 1) -> History:
         first = not self.users.learned.any()
@@ -164,4 +165,4 @@ class Dhe(Factors):
             self._imitate(self.teacher[0], rng)
         effort *= AFTER_IMITATION if first and self.passes else 1
         optimizers = _optimizers(self, 0.003 * min(1, 2 * effort))
-        return train(self, optimizers, self.batches(rng), Schedule.of(effort * self.steps(), 4), "DHE", validate)
+        return train(self, optimizers, self.batches(rng), Schedule.of(effort * self.steps(), 4), self.label, validate)

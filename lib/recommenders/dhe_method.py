@@ -38,8 +38,6 @@ def baselines(model: Dhe, config: DheConfig) -> Iterator[tuple[str, Factors]]:
 
 
 class DheMethod(Method[DheConfig]):
-    title = "DHE"
-
     def usable(self, log: Log) -> Log:
         return log.of_users().distinct()
 

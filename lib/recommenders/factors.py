@@ -58,7 +58,7 @@ class Factors(Ranker):
         return float(np.sqrt(np.prod(self.mean_sizes())) / self.config.width)
 
     def _own_vectors(self) -> Tensor:
-        return torch.cat([side(self.tensor(np.arange(len(side.keys)))).float() for side in (self.users, self.items)])
+        return torch.cat([side.every_row() for side in (self.users, self.items)])
 
     def _spread(self, own: Tensor, hidden: Array | None = None) -> tuple[Tensor, Tensor]:
         spread = self.backbone.propagate(own, hidden) if isinstance(self.backbone, LightGCN) else own
@@ -141,10 +141,11 @@ class Factors(Ranker):
     @torch.no_grad()
     def _start_from(self, backbone: LightGCN) -> None:
         """The graph's leading vectors. From noise, LightGCN takes several times the steps and ends worse."""
-        users, items = (side.get_parameter("weight") for side in (self.users, self.items))
-        split, sizes = [len(users)], (self._own_vectors() != 0).sum(1, keepdim=True).float()
+        used = self._own_vectors() != 0
+        users, items = (side.get_parameter("weight")[:, : used.shape[1]] for side in (self.users, self.items))
+        split, sizes = [len(users)], used.sum(1, keepdim=True).float()
         counts = self.tensor(frequencies(self.catalog, self.log))[:, None] + 5.0
-        vectors = backbone.graph.leading_vectors(self.config.width).to(users.device)
+        vectors = backbone.graph.leading_vectors(self.config.width)[:, : used.shape[1]].to(users.device)
         sides = zip(
             (users, items), (0.5, 0.25), *(each.tensor_split(split) for each in (vectors, counts, sizes)), strict=True
         )
@@ -159,8 +160,9 @@ class Factors(Ranker):
 
         # A dimension that few rows have would be too weak ever to catch up.
         start = self._own_vectors()
-        backbone.gains = (strength(torch.cat((users, items))) / strength(start)).sqrt().clamp(max=4)
-        length = (start * backbone.gains).square().sum(1).mean().sqrt()
+        gains = (strength(torch.cat((users, items))) / strength(start)).sqrt().clamp(max=4)
+        backbone.gains[: len(gains)] = gains
+        length = (start * gains).square().sum(1).mean().sqrt()
         users.div_(length)
         items.div_(length)
 
@@ -177,15 +179,19 @@ class Factors(Ranker):
         )
         optimizers = adam(self, rate * (1 if first else min(1, 2 * effort)), without=layers)
         optimizers += adam(self.backbone, 0.003) if layers else []
-        return train(
-            self, optimizers, self.batches(rng), Schedule.of(effort * self.steps(), 4), self.config.backbone, validate
-        )
+        return train(self, optimizers, self.batches(rng), Schedule.of(effort * self.steps(), 4), self.label, validate)
 
     def scored_items(self) -> Tensor:
         return self.items.learned
 
     def scores(self, asks: Asks) -> Tensor:
         """Users whom it has not learned get popular items."""
-        (users, items), rows = self.kept(self.all_vectors), self.tensor(asks.users)
-        scores = self.backbone.matrix(users[rows], items).masked_fill_(~self.scored_items(), UNKNOWN)
-        return torch.where(((rows >= 0) & self.users.learned[rows])[:, None], scores, self.popularity)
+        rows = self.tensor(asks.users)
+        if isinstance(self.backbone, LightGCN):
+            users, items = self.kept(self.all_vectors)
+            users = users[rows]
+        else:
+            users, items = self.users(rows.clamp(min=0)).float(), self.kept(self.items.every_row)
+        scores = self.backbone.matrix(users, items).masked_fill_(~self.scored_items(), UNKNOWN)
+        scores[(rows < 0) | ~self.users.learned[rows]] = self.popularity
+        return scores

@@ -26,11 +26,14 @@ class MaskedTable(Table):
         self.planned = torch.tensor(sizes, dtype=torch.uint8)  # loading restores the sizes that were trained
         self.register_buffer("sizes", self.planned.clone(), False)
 
-    def _mask(self, sizes: Tensor) -> Tensor:
-        return torch.arange(self.weight.shape[1], device=sizes.device) < sizes[..., None]
+    def _mask(self, sizes: Tensor, columns: int | None = None) -> Tensor:
+        return torch.arange(columns or self.weight.shape[1], dtype=torch.uint8, device=sizes.device) < sizes[..., None]
 
     def forward(self, rows: Tensor) -> Tensor:
         return gather(self.weight, rows) * self._mask(self.sizes[rows])
+
+    def first_columns(self, count: int) -> Tensor:
+        return self.weight[:, :count] * self._mask(self.sizes, count)
 
     def _save_to_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
         super()._save_to_state_dict(state, prefix, *arguments)
@@ -51,6 +54,7 @@ class MaskedTable(Table):
 class Sized(Factors):
     """`sizes` has the users' rows, then the items'."""
 
+    label = "CIESS"
     config: CiessConfig
     users: MaskedTable
     items: MaskedTable
@@ -59,6 +63,12 @@ class Sized(Factors):
         sizes = np.full(len(log.keys) + len(catalog), config.width) if sizes is None else sizes
         sides = zip((log.keys, catalog.keys), np.split(sizes, [len(log.keys)]), strict=True)
         super().__init__(catalog, log, config, *(MaskedTable(keys, config.width, own) for keys, own in sides))
+
+    def _own_vectors(self) -> Tensor:
+        """Without layers, a column that no row has stays zero, and need not be computed."""
+        largest = int(torch.cat([self.users.sizes, self.items.sizes]).max())
+        count = self.config.width if list(self.backbone.parameters()) else largest
+        return torch.cat([side.first_columns(count) for side in (self.users, self.items)])
 
     def stored_bytes(self) -> int:
         return self.users.stored_bytes() + self.items.stored_bytes()

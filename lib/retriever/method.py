@@ -1,7 +1,5 @@
 """The retriever, as its flow trains and reports it."""
 
-import numpy as np
-
 from sidflow.lib.evaluation.ranking import recall
 from sidflow.lib.ranking.cases import Cases
 from sidflow.lib.ranking.catalog import Catalog
@@ -17,8 +15,6 @@ MOST_PAIRS = 2_000_000  # of a case and an item, when every item is scored
 
 
 class RetrieverMethod(Method[RetrieverConfig]):
-    title = "Retriever"
-
     def usable(self, log: Log) -> Log:
         return log
 
@@ -31,7 +27,7 @@ class RetrieverMethod(Method[RetrieverConfig]):
     def describe(self, model: Ranker, cases: Cases) -> tuple[str, list[Section]]:
         if not len(cases.targets):
             return "", []
-        some = cases.take(np.arange(min(len(cases.targets), 500, 1 + MOST_PAIRS // len(model.catalog))))
+        some = cases.first(min(500, 1 + MOST_PAIRS // len(model.catalog)))
         rows = []
         for mode in MODES:
             lost = 0.0

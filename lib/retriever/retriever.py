@@ -17,7 +17,7 @@ from sidflow.lib.ranking import profiles
 from sidflow.lib.ranking.catalog import SKETCH_WIDTH, Catalog
 from sidflow.lib.ranking.layers import FeedForward, Table, transformer
 from sidflow.lib.ranking.log import KINDS, Asks, Log
-from sidflow.lib.ranking.ranker import NEVER, Validate, seen_pairs
+from sidflow.lib.ranking.ranker import NEVER, Validate, seen_pairs, top
 from sidflow.lib.ranking.sequential import Sequential
 from sidflow.lib.ranking.windows import Windows
 from sidflow.lib.retriever.config import Mode, RetrieverConfig
@@ -30,9 +30,22 @@ HIDDEN_INPUTS = 0.15  # share of queries, and of profiles, that a step leaves ou
 GENERATOR_SHARE = 0.3  # of a hybrid score
 NEW_SHARE, NEW_BONUS = 0.05, 1.0
 CACHED_QUERIES = 100_000
+SUMMED_ITEMS, SUMMED_BEST = 50_000, 100
+
+
+def _log_total(logits: Tensor) -> Tensor:
+    """(n, 1): the softmax's denominator. In a large catalog, the best items count exactly, and the rest by a sample."""
+    stride = -(-logits.shape[1] // SUMMED_ITEMS)
+    if stride == 1:
+        return logits.logsumexp(1, keepdim=True)
+    best = top(logits, SUMMED_BEST)[0]
+    highest, bar = best[:, :1], best[:, -1:]
+    rest = (logits[:, ::stride].clamp(max=bar) - highest).exp_().mean(1, keepdim=True) * logits.shape[1]
+    return highest + (rest + ((best - highest).exp() - (bar - highest).exp()).sum(1, keepdim=True)).log()
 
 
 class Retriever(Sequential):
+    label = "Retriever"
     config: RetrieverConfig
     content: Tensor
     goal: Tensor
@@ -42,7 +55,7 @@ class Retriever(Sequential):
         super().__init__(catalog, log, config)
         assert catalog.vectors is not None
         width, dimensions, self.trie = config.width, catalog.vectors.shape[1], Trie(catalog.tokens)
-        self.register_buffer("content", functional.normalize(torch.tensor(catalog.vectors)), False)
+        self.register_buffer("content", torch.from_numpy(catalog.directions), False)
         self.register_buffer("goal", torch.tensor(0))  # the kind of event that is asked for
         self.register_buffer("repeat_odds", torch.zeros(()))  # the generator's correction for items already seen
         self.project, self.tokens = nn.Linear(dimensions, width), Table(self.trie.keys, width)
@@ -81,8 +94,8 @@ class Retriever(Sequential):
             states = states + self.query(self.dropout(queries) * SKETCH_WIDTH**0.5) * queries.any(-1, keepdim=True)
         return self.fuse(states)  # type: ignore[no-any-return]
 
-    def _matches(self, queries: Tensor, content: Tensor) -> Tensor:
-        return 10 * self.match * queries[..., SKETCH_WIDTH:] @ content.T
+    def _wanted_content(self, queries: Tensor) -> Tensor:
+        return 10 * self.match * queries[..., SKETCH_WIDTH:]
 
     def forward(self, batch: Windows) -> Tensor:
         log, events, items = self.log, batch.events, self.tensor(batch.items)
@@ -102,7 +115,7 @@ class Retriever(Sequential):
         states = self._fused(states, queries, profile, self.tensor(log.kinds[events]).long())
         logits = functional.linear(states, vectors, -self.tensor(batch.log_chances))
         if queries is not None and self.catalog.encoder:
-            logits = logits + self._matches(queries, self.content.index_select(0, items))
+            logits = logits + self._wanted_content(queries) @ self.content.index_select(0, items).T
         targets, weights = batch.items[batch.targets].ravel(), self.tensor(batch.weights).flatten()
         return self.softmax_loss(logits, batch) + self.generator.loss(
             states.flatten(0, 1), targets, weights, self.config
@@ -144,8 +157,9 @@ class Retriever(Sequential):
             self.kept(self.all_item_vectors).T,
         )
         if queries is not None and self.catalog.encoder:
-            logits += self._matches(queries, self.content)
-        return self.with_repeats(logits, asks).log_softmax(1)
+            logits.addmm_(self._wanted_content(queries), self.content.T)
+        logits = self.with_repeats(logits, asks)
+        return logits.sub_(_log_total(logits))
 
     def scores(self, asks: Asks) -> Tensor:
         return self._dense(asks, *self.read(asks))
@@ -176,12 +190,11 @@ class Retriever(Sequential):
             missed = (reached < room.clamp(max=k)) | (room + seen.sum(1) < len(self.catalog))
             wanted = missed[:, None] & (first is None)
         else:
-            wanted = torch.zeros_like(barred).scatter_(1, dense.topk(width)[1], True)
+            wanted = torch.zeros_like(barred).scatter_(1, top(dense, width)[1], True)
         rows, items = (wanted & ~barred & (scores == NEVER)).nonzero().T
         scores[rows, items] = self.generator.score(states, rows.cpu().numpy(), items.cpu().numpy())
         scores += seen * self.repeat_odds
         if dense is not None:
-            mixed = GENERATOR_SHARE * scores + (1 - GENERATOR_SHARE) * dense
+            mixed = scores.mul_(GENERATOR_SHARE).add_(dense, alpha=1 - GENERATOR_SHARE)
             scores = torch.where(self.ids.learned, mixed, dense)
-        scores, items = scores.masked_fill_(barred, NEVER).topk(k)
-        return scores, items
+        return top(scores.masked_fill_(barred, NEVER), k)
