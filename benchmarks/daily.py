@@ -46,9 +46,9 @@ def replay(data):
                 f"{folder}/items.csv", index=False
             )
             inputs = "--events", data / "bestbuy/clicks.csv", "--items", f"{folder}/items.csv", *BEST_BUY_COLUMNS
-            seconds, _, answer = sidflow("run", "sids", *home, *inputs, "--as-of", as_of, allowed=(0, 3))
-            moved = 0
-            for release in sidflow("releases", *home)[2]["releases"]:
+            cost = sidflow("run", "sids", *home, *inputs, "--as-of", as_of, allowed=(0, 3))
+            answer, moved = cost.answer, 0
+            for release in sidflow("releases", *home).answer["releases"]:
                 for item, sid in pd.read_parquet(release["sids"], columns=["item_id", "sid"]).to_numpy():
                     generation = issued.setdefault(release["generation"], {})
                     moved += generation.setdefault(item, sid) != sid
@@ -61,7 +61,7 @@ def replay(data):
                 *changes,
                 moved,
                 answer["drift"].get("fit_loss", ""),
-                seconds,
+                cost.seconds,
                 " ".join(answer["held"]),
             )
             if answer["status"] == "held":
@@ -83,9 +83,9 @@ def history(_):
                 if day >= days - 1:
                     pq.write_table(shop.items[: 19_700 + 100 * (day - days + 1)], folder / "items.parquet")
                     inputs = "--events", folder / "logs", "--items", folder / "items.parquet"
-                    *cost, answer = sidflow("run", "sids", "--home", folder / "home", *inputs)
-                    assert (answer["status"], answer["generation"]) == ("published", 1)
-                    seconds.append(cost)
+                    cost = sidflow("run", "sids", "--home", folder / "home", *inputs)
+                    assert (cost.answer["status"], cost.answer["generation"]) == ("published", 1)
+                    seconds.append(cost[:2])
             row(f"{days * 100_000:,}", *seconds[0], *map(float, np.median(seconds[1:], axis=0)))
 
 

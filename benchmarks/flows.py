@@ -1,13 +1,11 @@
-"""The `sids` flow and the command line on real logs, each from a new workspace."""
+"""The `sids` flow on real logs, each from a new workspace."""
 
-import subprocess
 import tempfile
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from common import BEST_BUY_COLUMNS, SIDFLOW, champion, row, run_parts, sidflow, timed
+from common import BEST_BUY_COLUMNS, champion, read, row, run_parts, sidflow, timed
 from sklearn.feature_extraction.text import CountVectorizer
 from titles import MODEL
 
@@ -15,14 +13,11 @@ from sidflow.lib.evaluation.ranking import mean_by, recall, target_ranks
 from sidflow.lib.text import normalize
 
 
-def _read(path):
-    return pd.read_csv(path, dtype=str, keep_default_na=False)
-
-
 def _publish(name, home, *options):
-    seconds, peak, answer = sidflow("run", "sids", "--home", home, *options)
+    cost = sidflow("run", "sids", "--home", home, *options)
+    answer = cost.answer
     sidflow("export", "sids", "--home", home, "--out", f"{home}/sids.csv")
-    exported = _read(f"{home}/sids.csv")
+    exported = read(f"{home}/sids.csv")
     served = champion(home, "tokenizer").predict(exported[["item_id"]])
     ginis = ", ".join(f"{level['gini']:.3f}" for level in answer["diagnosis"]["levels"])
     row(
@@ -31,8 +26,8 @@ def _publish(name, home, *options):
         f"{answer['items']:,}",
         answer["sizes"],
         ginis,
-        seconds,
-        peak,
+        cost.seconds,
+        cost.driver,
         (served["sid"] == exported["sid"]).all(),
     )
     return answer
@@ -54,8 +49,6 @@ def bestbuy(data):
             data / "bestbuy/items.csv",
             *BEST_BUY_COLUMNS,
         )
-        row("status", timed(sidflow, "status", "--home", home, repeats=5)[0])
-    row("--help", timed(subprocess.check_output, [SIDFLOW, "--help"], repeats=5)[0])
 
 
 def other_logs(data):
@@ -73,7 +66,7 @@ def _recalls(ranked, test, queries):
 
 
 def _homedepot(data, *settings):
-    test = _read(data / "homedepot/test.csv")
+    test = read(data / "homedepot/test.csv")
     queries = test["query"].unique()
     _header()
     with tempfile.TemporaryDirectory() as home:
@@ -101,7 +94,7 @@ def homedepot_transformer(data):
 
 def homedepot_bm25(data):
     """Over the same normalised words, with k1 and b chosen on the training queries."""
-    items, texts = _read(data / "homedepot/items.csv"), CountVectorizer(token_pattern=r"[^\W\d]+|\d+")
+    items, texts = read(data / "homedepot/items.csv"), CountVectorizer(token_pattern=r"[^\W\d]+|\d+")
     counts = texts.fit_transform(normalize(pa.array(items["title"])).to_pylist()).astype(np.float32).tocoo()
     lengths, holders = np.asarray(counts.sum(1))[:, 0], np.bincount(counts.col)
     idf = np.log(1 + (len(items) - holders + 0.5) / (holders + 0.5))
@@ -116,36 +109,20 @@ def homedepot_bm25(data):
         best = np.take_along_axis(best, np.argsort(-np.take_along_axis(scores, best, 1), axis=1), 1)
         return _recalls(items["item_id"].to_numpy()[best], pairs, queries)
 
-    training = _read(data / "homedepot/events.csv")
+    training = read(data / "homedepot/events.csv")
     training = training[training["query"].isin(training["query"].unique()[::10])]
     settings = max(
         ((k1, b) for k1 in (0.6, 1.2) for b in (0.3, 0.75, 1)), key=lambda pair: sum(recalls(training, *pair))
     )
     row("Recall@10", "Recall@100", "k1, b")
-    row(*recalls(_read(data / "homedepot/test.csv"), *settings), settings)
+    row(*recalls(read(data / "homedepot/test.csv"), *settings), settings)
 
 
-def standalone(data):
-    rng = np.random.default_rng(0)
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        np.save(folder / "x.npy", rng.standard_normal((10_000, 384), np.float32))
-        row(
-            "tokenize 10,000 x 384",
-            timed(sidflow, "tokenize", folder / "x.npy", "--out", folder / "x.parquet", repeats=3)[0],
-        )
-        codes = rng.integers(256, size=(1_000_000, 3))
-        for label in "uniform", "hourglass":
-            pd.DataFrame({"sid": [f"<a_{a}><b_{b}><c_{c}>" for a, b, c in codes.tolist()]}).to_parquet(
-                folder / "ids.parquet"
-            )
-            seconds, _, answer = sidflow("diagnose", folder / "ids.parquet", "--html", folder / "report.html")
-            row(f"diagnose 1,000,000 {label}", seconds, answer["verdict"])
-            codes[::2, 1] %= 16
+def peers(data):
     for table in sorted((data / "peer_sids").iterdir()):
-        answer = sidflow("diagnose", table)[2]
+        answer = sidflow("diagnose", table).answer
         row(table.name, answer["items"], answer["distinct_ids"], answer["verdict"])
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, bestbuy, homedepot, homedepot_transformer, homedepot_bm25, other_logs, standalone)
+    run_parts(__doc__, bestbuy, homedepot, homedepot_transformer, homedepot_bm25, other_logs, peers)

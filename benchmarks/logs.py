@@ -1,15 +1,12 @@
 """The public logs, split as their papers split them, and tables of means over seeds."""
 
 import os
-import tempfile
 from collections import defaultdict
-from contextlib import contextmanager, nullcontext
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from common import row
+from common import read, row
 
 from sidflow.config import assignments, merged
 from sidflow.flows.publishing import publish
@@ -26,10 +23,6 @@ from sidflow.workspace import Workspace
 
 SEEDS = [int(seed) for seed in os.environ.get("SEEDS", "0,1,2").split(",")]
 PAPERS_SPLIT = "features.split=user", "features.validation_share=0.5"  # every user's last event
-
-
-def read(path):
-    return pd.read_csv(path, dtype=str, keep_default_na=False)
 
 
 def catalog_of(items):
@@ -60,15 +53,6 @@ def cases_of(test, log, catalog):
     users = positions(pa.array(test["user_id"].tolist()), log.user_ids)
     targets = positions(pa.array(test["item_id"].tolist()), catalog.table["item_id"])
     return Cases(log.asks_of(users[users >= 0]), targets[users >= 0])
-
-
-@contextmanager
-def workspace(name):
-    """A new folder; or under WORKSPACES, one that later runs take their IDs from."""
-    kept = os.environ.get("WORKSPACES")
-    with nullcontext(kept) if kept else tempfile.TemporaryDirectory() as root:
-        Path(root, name).mkdir(parents=True, exist_ok=True)
-        yield Path(root, name)
 
 
 def with_ids(folder, events, items, *settings):

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import torch
-from common import row, run_parts, timed
-from logs import SEEDS, Means, beauty, cases_of, catalog_of, is_last, log_of, read
+from common import read, row, run_parts, timed
+from logs import SEEDS, Means, beauty, cases_of, catalog_of, is_last, log_of
 
 from sidflow.lib.evaluation.ranking import mrr, ndcg, recall
 from sidflow.lib.ranking.cases import Cases

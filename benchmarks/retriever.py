@@ -5,9 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
-from common import champion, row, run_parts, sidflow, timed
-from logs import PAPERS_SPLIT, SEEDS, Means, beauty, cases_of, is_last, read, with_ids, workspace
+from common import champion, read, row, run_parts, sidflow, timed, workspace
+from logs import PAPERS_SPLIT, SEEDS, Means, beauty, cases_of, is_last, with_ids
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
@@ -23,7 +22,7 @@ from sidflow.lib.ranking.ranker import Popularity
 from sidflow.lib.recommenders.baselines import SASRec
 from sidflow.lib.retriever.config import MODES, RetrieverConfig
 from sidflow.lib.retriever.method import RetrieverMethod
-from sidflow.lib.text import normalize
+from sidflow.lib.text import normalize_queries
 from sidflow.lib.training import seeded
 
 METHOD = RetrieverMethod(RetrieverConfig())
@@ -154,11 +153,11 @@ def bestbuy(data):
         model, rng = METHOD.build(catalog, log.training(), {}), seeded(seed)
         seconds = _trained(model, log, rng)
         more, model = timed(METHOD.brought_up_to_date, model, log, {}, rng)
-        queries, nothing = normalize(pa.array(test["query"].tolist())), np.zeros(len(test), int)
+        queries, nothing = normalize_queries(pa.array(test["query"].tolist())), np.zeros(len(test), int)
         asks = Asks(
             nothing - 1,
             Ragged.of_lengths(nothing, nothing),
-            pc.if_else(pc.equal(queries, ""), None, queries),
+            queries,
             np.zeros((len(test), WIDTH), np.float32),
         )
         cases = Cases(asks, positions(pa.array(test["item_id"].tolist()), catalog.table["item_id"]))
@@ -194,7 +193,8 @@ def registered(data):
 def study(data):
     with workspace("beauty-0") as folder:
         _beauty_ids(folder, data)
-        seconds, _, answer = sidflow("run", "study", "--home", folder / "home")
+        cost = sidflow("run", "study", "--home", folder / "home")
+    seconds, answer = cost.seconds, cost.answer
     for section in answer["study"]["sections"]:
         print(f"\n{section['title']}. {section['text']}")
         for each in section["rows"]:

@@ -97,10 +97,10 @@ def tokenize(_):
                 x[start : start + 10**6] = synthetic.mixture(np.random.default_rng(0), 10**6, 128, 20_000, spread=0)
                 x[start : start + 10**6] += 0.2 * synthetic.gaussian(np.random.default_rng(start + 1), 10**6, 128)
             x.flush()
-            seconds, peak, _ = sidflow(
+            seconds, peak, *_ = sidflow(
                 "tokenize", f"{folder}/x.npy", "--out", f"{folder}/ids.parquet", "--sizes=4096,4096,4096"
             )
-            found = sidflow("diagnose", f"{folder}/ids.parquet")[2]
+            found = sidflow("diagnose", f"{folder}/ids.parquet").answer
             assert found["distinct_ids"] == len(x)
             row(f"{len(x):,} x 128", seconds, seconds / millions, peak, max(level["gini"] for level in found["levels"]))
 

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 ROWS_A_PARTITION = 1_000_000
 DAY = 86_400
+GRAINS = 1 << 28  # in a weight of one
 
 
 class Features(BaseModel):
@@ -99,8 +100,8 @@ def _tables(marked: "DataFrame", shown: "DataFrame", settings: Settings) -> dict
     from pyspark.sql import functions as f
 
     training = marked.where(~f.col("held_out"))
-    # Sums of decimals do not depend on the order of adding, so neither do the IDs.
-    weight = f.greatest(f.sum(f.col("weight").cast("decimal(28, 12)")).cast("double"), f.lit(1e-12)).alias("weight")
+    # Sums of whole numbers do not depend on the order of adding, so neither do the IDs.
+    weight = f.greatest(f.sum(f.rint(f.col("weight") * GRAINS)) / GRAINS, f.lit(1e-12)).alias("weight")
     steps = training.select("item_id", "weight", f.posexplode("before").alias("gap", "other_id"))
     steps = steps.where(f.col("other_id") != f.col("item_id")).withColumn(
         "weight", f.col("weight") / (f.col("gap") + 1)
@@ -168,8 +169,9 @@ def build_features(run: Run, data: Data, since: datetime | None = None) -> Featu
                 for name, frame in _tables(marked, shown, settings).items()
             }
         finally:
-            marked.unpersist()
-            events.unpersist()
+            marked.unpersist(blocking=True)
+            events.unpersist(blocking=True)
+        run.cluster.return_memory()
         logger.info(
             "features: %s events, %s of them held out by %s", f"{log.events:,}", f"{rows['validation']:,}", split
         )

@@ -10,7 +10,7 @@ import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sidflow.config import Spark
 from sidflow.environment import ENVIRONMENT, prepare_environment
@@ -46,6 +46,7 @@ def _configuration(settings: Spark) -> dict[str, str]:
         "spark.sql.session.timeZone": "UTC",
         "spark.sql.warehouse.dir": str(Path(tempfile.gettempdir(), "sidflow-warehouse")),
         "spark.sql.execution.arrow.maxRecordsPerBatch": "50000",
+        "spark.sql.inMemoryColumnarStorage.compressed": "false",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": str(sys.stderr.isatty()).lower(),
     }
@@ -54,7 +55,7 @@ def _configuration(settings: Spark) -> dict[str, str]:
         conf |= {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
     if not os.environ.get("SPARK_CONF_DIR"):
         quiet = Path(__file__).with_name("log4j2.properties").as_uri()
-        conf["spark.driver.defaultJavaOptions"] = f"-Dlog4j2.configurationFile={quiet}"
+        conf["spark.driver.defaultJavaOptions"] = f"-Dlog4j2.configurationFile={quiet} -XX:+UseTransparentHugePages"
     passed = (
         ENVIRONMENT
         | {"PYTHONWARNINGS": "ignore::FutureWarning"}
@@ -113,6 +114,11 @@ class Cluster:
             self._settled = slots
             time.sleep(2)
         return slots
+
+    def return_memory(self) -> None:
+        """An idle JVM keeps its whole heap until it next collects, and training needs the room."""
+        jvm: Any = self.session.sparkContext._jvm
+        jvm.System.gc()
 
     def _watch(self) -> None:
         context, served = self.session.sparkContext, time.monotonic()

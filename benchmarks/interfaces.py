@@ -1,0 +1,207 @@
+"""Every feature through every interface, on generated shops, with default settings.
+
+With WORKSPACES set to a folder, a part can take up what an earlier one has published there.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import synthetic
+from common import SIDFLOW, Cost, Memory, measured, row, run_parts, sidflow, workspace
+from serving import loaded, served
+from shops import SEED, GeneratedShop
+
+from sidflow.lib.names import TITLES
+
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+from servers import background, free_port
+
+SMALL, LARGE, HUGE = (500, 6000, 20), (100_000, 5_000_000, 20), (1_000_000, 50_000_000, 50)  # items, events, days
+IN_PYTHON = """
+import json, sys
+from sidflow.config import Config
+from sidflow.flows import entrypoints
+getattr(entrypoints, sys.argv[1])(sys.argv[2], Config(inputs=json.loads(sys.argv[3])))
+"""
+QUANTIZER = """
+import sys, numpy, sidflow
+x = numpy.load(sys.argv[1])
+sidflow.ResidualQuantizer((256, 256, 256)).fit(x).encode(x)
+"""
+
+
+def _show(what, cost):
+    row(what, cost.seconds, cost.driver, cost.total)
+
+
+@contextmanager
+def _shop(size):
+    row("", "seconds", "GiB, the command's own process", "GiB, all processes")
+    with workspace(f"shop-{size[0]}") as folder:
+        yield GeneratedShop(folder, *size)
+
+
+@contextmanager
+def _command_line(shop, home):
+    def run(flow):
+        inputs = [f"--{name}={path}" for name, path in shop.inputs.items()]
+        return sidflow("run", flow, "--home", home, *inputs, allowed=(0, 3))
+
+    yield run
+
+
+@contextmanager
+def _python(shop, home):
+    own = os.environ | {"PREFECT_HOME": str(shop.folder / "prefect")}
+    yield lambda flow: measured([sys.executable, "-c", IN_PYTHON, flow, home, json.dumps(shop.inputs)], env=own)
+
+
+@contextmanager
+def _deployment(shop, home):
+    """From submitting a run to its end. The memory includes the servers and the worker."""
+    arguments = [SIDFLOW, "up", "--home", home, "--prefect-port", free_port(), "--mlflow-port", free_port(), "--json"]
+
+    def api(path, body=None):
+        request = urllib.request.Request(f"{prefect}/api/{path}", body, {"Content-Type": "application/json"})
+        return json.load(urllib.request.urlopen(request))
+
+    def run(flow):
+        began, deployment = time.perf_counter(), api(f"deployments/name/{flow}/{flow}")["id"]
+        body = json.dumps({"parameters": {"config": {"inputs": shop.inputs}}}).encode()
+        with Memory(up.pid) as memory:
+            state = api(f"deployments/{deployment}/create_flow_run", body)
+            while not state["end_time"]:
+                time.sleep(0.5)
+                state = api(f"flow_runs/{state['id']}")
+        assert state["state_name"] == "Completed", state["state"]
+        return Cost(time.perf_counter() - began, None, memory.peak, "")
+
+    began = time.perf_counter()
+    with background(arguments, shop.folder / "up.log", stdout=subprocess.PIPE) as up:
+        try:
+            with Memory(up.pid) as memory:
+                prefect = json.loads(up.stdout.readline())["prefect"]
+            _show("up", Cost(time.perf_counter() - began, None, memory.peak, ""))
+            yield run
+        finally:
+            up.send_signal(signal.SIGINT)
+            up.wait()
+
+
+INTERFACES = {"command line": _command_line, "Python": _python, "deployment": _deployment}
+
+
+def _release(what, home, run, *arguments):
+    before = set(home.glob("releases/*.json"))
+    _show(what, run(*arguments))
+    assert set(home.glob("releases/*.json")) - before, "the run had nothing to do"
+
+
+def _asking(shop, home, models):
+    for name, arguments in {
+        "status": ["status"],
+        "releases": ["releases"],
+        "export sids": ["export", "sids", "--out", shop.folder / "sids.parquet"],
+        "search": ["search", "steel kettle"],
+        **{f"recommend, {model}": ["recommend", "7", "--model", model] for model in models},
+    }.items():
+        _show(name, sidflow(*arguments, "--home", home))
+    row("", "seconds to the first answer", "ms for one row", "rows a second, 1,000 at once", "GiB")
+    for name, requests in shop.requests(1000).items():
+        if name in models or name not in TITLES:
+            row(f"{name}, loaded", *loaded(home, name, requests))
+            row(f"{name}, HTTP", *served(home, name, requests))
+
+
+def small_flows(_):
+    with _shop(SMALL) as shop:
+        for interface, opened in INTERFACES.items():
+            with opened(shop, home := shop.folder / interface.split()[0]) as run:
+                for later, flows in enumerate([["sids", *TITLES], ["sids"], ["daily"], ["weekly"]]):
+                    shop.write(later)
+                    for flow in flows:
+                        _release(f"{flow}, day {later}, {interface}", home, run, flow)
+
+
+def small_commands(_):
+    """After `small_flows`."""
+    with _shop(SMALL) as shop:
+        home = shop.folder / "command"
+        _show("study", sidflow("run", "study", "--home", home))
+        _show("export sft", sidflow("export", "sft", "--home", home, "--out", shop.folder / "sft"))
+        _asking(shop, home, TITLES)
+
+
+def _first_runs(size, flows):
+    with _shop(size) as shop, _command_line(shop, shop.folder / "home") as run:
+        if "sids" in flows:
+            shop.write()
+        for flow in flows:
+            _release(flow, shop.folder / "home", run, flow)
+
+
+def large_ids(_):
+    _first_runs(LARGE, ["sids"])
+
+
+def large_models(_):
+    """After `large_ids`."""
+    _first_runs(LARGE, TITLES)
+
+
+def large_days(_):
+    """After `large_models`."""
+    with _shop(LARGE) as shop:
+        for later, (interface, flow) in enumerate(
+            [*((each, "sids") for each in INTERFACES), ("command line", "daily")], 1
+        ):
+            shop.write(later)
+            with INTERFACES[interface](shop, shop.folder / "home") as run:
+                _release(f"{flow}, day {later}, {interface}", shop.folder / "home", run, flow)
+
+
+def large_commands(_):
+    """After `large_models`."""
+    with _shop(LARGE) as shop:
+        _asking(shop, shop.folder / "home", TITLES)
+
+
+def huge_ids(_):
+    _first_runs(HUGE, ["sids"])
+    with _shop(HUGE) as shop, _command_line(shop, shop.folder / "home") as run:
+        shop.write(1)
+        _release("sids, day 1", shop.folder / "home", run, "sids")
+        _asking(shop, shop.folder / "home", [])
+
+
+def standalone(_):
+    row("", "seconds", "GiB, the command's own process", "GiB, all processes")
+    with workspace("standalone") as folder:
+        _show("--help", measured([SIDFLOW, "--help"]))
+        for count in 10_000, 1_000_000:
+            np.save(folder / "x.npy", synthetic.mixture(np.random.default_rng(SEED), count, 384, 3000))
+            ids, sizes = folder / "ids.parquet", "--sizes=256,256,256"
+            _show(f"tokenize, {count:,} x 384", sidflow("tokenize", folder / "x.npy", "--out", ids, sizes))
+            _show("the same in Python", measured([sys.executable, "-c", QUANTIZER, folder / "x.npy"]))
+            _show(f"diagnose, {count:,}", sidflow("diagnose", ids, "--html", folder / "report.html"))
+
+
+def demo(_):
+    with workspace("demo") as folder:
+        _show("demo", sidflow("demo", "--home", folder / "home"))
+
+
+if __name__ == "__main__":
+    run_parts(
+        __doc__,
+        *(standalone, demo, small_flows, small_commands),
+        *(large_ids, large_models, large_commands, large_days, huge_ids),
+    )

@@ -1,0 +1,59 @@
+"""Generated logs of any size, one Parquet file a day."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from sidflow.lib.shop import START, generate_shop
+
+SEED = 2  # profiling and tuning used 0 and 1
+
+
+class GeneratedShop:
+    """A user has 25 events, mostly in one kind of product; a query is two words of the title."""
+
+    def __init__(self, folder, items, events, days):
+        self.folder, self.items, self.events, self.days = folder, items, events, days
+        self.inputs = {"events": str(folder / "logs"), "items": str(folder / "items.parquet")}
+
+    def write(self, later=0):
+        """The log and the catalog, `later` days after the first run. Each day adds a thousandth to the catalog."""
+        rng, items, count = np.random.default_rng(SEED), self.items, self.events // self.days
+        everything = generate_shop(items + items // 100, 1, 1, seed=SEED).items
+        pq.write_table(everything[: items + later * max(1, items // 1000)], self.inputs["items"])
+        catalog = everything[:items].sort_by("category")
+        words, popularity = pc.utf8_split_whitespace(catalog["title"]), (1 / (20 + rng.permutation(items))).cumsum()
+        queries = pa.concat_arrays(
+            [pc.binary_join(pc.list_slice(words, start, start + 2), " ").combine_chunks() for start in (0, 1)]
+        )
+        tastes = rng.random(self.events // 25)
+        (self.folder / "logs").mkdir(exist_ok=True)
+        for day in range(self.days + 10):
+            file, rng = self.folder / f"logs/{day:03}.parquet", np.random.default_rng([SEED, day])
+            if day >= self.days + later:
+                file.unlink(missing_ok=True)
+            elif not file.exists():
+                users = rng.integers(len(tastes), size=count)
+                places = (tastes[users] + 0.01 * rng.standard_t(2, count)) % 1
+                chosen = np.searchsorted(popularity, places * popularity[-1])
+                columns = {
+                    "user_id": users,
+                    "item_id": catalog["item_id"].take(chosen),
+                    "query": queries.take(chosen + items * rng.integers(2, size=count)),
+                    "timestamp": int(START.timestamp()) + 86_400 * day + np.sort(rng.integers(86_400, size=count)),
+                }
+                pq.write_table(pa.table(columns), file)
+
+    def requests(self, count):
+        """For each registered model. A tenth of the tokenizer's items are new."""
+        events = pq.read_table(self.folder / "logs/000.parquet").to_pandas().sample(count, replace=True, random_state=0)
+        events = events.astype(str).reset_index(drop=True)
+        items = events["item_id"].where(events.index % 10 != 9, "new")
+        users = events[["user_id"]]
+        return {
+            "tokenizer": items.to_frame().assign(title=events["query"]),
+            "encoder": events[["query"]],
+            "retriever": events[["user_id", "query"]],
+            **dict.fromkeys(("dhe", "ciess", "automlp"), users),
+        }
