@@ -8,13 +8,13 @@ import pandas as pd
 import pyarrow as pa
 from common import read, row
 
-from sidflow.config import assignments, merged
 from sidflow.flows.publishing import publish
 from sidflow.lib.encoder.documents import text_columns
 from sidflow.lib.idmap import positions
 from sidflow.lib.ranking.cases import Cases
 from sidflow.lib.ranking.catalog import Catalog
 from sidflow.lib.ranking.log import Log
+from sidflow.overrides import assignments, merged
 from sidflow.run import Run
 from sidflow.tasks.features import build_features
 from sidflow.tasks.histories import read_log

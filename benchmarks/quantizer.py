@@ -13,9 +13,9 @@ from common import row, run_parts, squared_error, timed
 from titles import beauty_vectors, titles_vectors
 
 from sidflow import RQVAE, KMeans, ResidualQuantizer
+from sidflow.lib.kernels import in_parallel, thread_count
 from sidflow.lib.quantize import simd
 from sidflow.lib.quantize.simd import TILE
-from sidflow.lib.quantize.threads import in_parallel, thread_count
 from sidflow.lib.sids.diagnosis import gini
 
 # None of these sizes or seeds played a part in choosing the schedule.

@@ -60,9 +60,14 @@ def parser() -> argparse.ArgumentParser:
             sub.add_argument("--column", metavar="OURS=YOURS", action="append", default=[], help="such as item_id=sku")
         return sub
 
-    command("demo", "runs.demo", "generate a sample shop and run the daily flow on it")
+    command("demo", "demo.demo", "generate a sample shop and run the daily flow on it")
     run = command("run", "runs.run", "run a flow; with no input, on the workspace's last")
-    run.add_argument("flow", choices=FLOWS)
+    run.add_argument(
+        "flow",
+        choices=FLOWS,
+        help="sids: the IDs; a model's name: the IDs, then that model; daily: the IDs, then all the models; "
+        "weekly: daily with new searches; study: a comparison of kinds of ID",
+    )
     for name, text in {"events": "the search log", "items": "the catalog", "users": "user profiles"}.items():
         run.add_argument(
             f"--{name}", metavar="PATH", nargs="+", action="extend", help=f"{text}: a file, folder or glob"

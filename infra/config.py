@@ -2,12 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterable
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import yaml
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from sidflow.lib.encoder.config import EncoderConfig
@@ -19,6 +16,7 @@ from sidflow.lib.retriever.config import RetrieverConfig
 from sidflow.lib.settings import Settings
 from sidflow.lib.sids.config import IdConfig
 from sidflow.lib.study.config import StudyConfig
+from sidflow.overrides import flatten
 
 EventType = Literal["impression", "click", "cart", "purchase"]
 _SECRET = re.compile(r"(?i)secret|password|token|credential|access[._]?key|://[^/]*@")
@@ -199,64 +197,3 @@ class Config(Settings):
 
 
 _SAME_CODES = {"quantizer.device", "quantizer.precision", "features.max_history", "features.max_events"}
-
-
-def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in values.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
-    return flat
-
-
-def merged(*layers: dict[str, Any]) -> dict[str, Any]:
-    """Later layers win, key by key."""
-    result: dict[str, Any] = {}
-    for layer in layers:
-        for key, value in layer.items():
-            both = isinstance(value, dict) and isinstance(result.get(key), dict)
-            result[key] = merged(result[key], value) if both else value
-    return result
-
-
-def read_yaml(path: str | Path) -> dict[str, Any]:
-    try:
-        values = yaml.safe_load(Path(path).read_bytes()) or {}
-    except (OSError, yaml.YAMLError) as error:
-        raise InputError(f"Cannot read the settings in {path}: {error}") from None
-    if not isinstance(values, dict):
-        raise InputError(f"{path} must hold settings as `key: value` lines.")
-    return merged(*(_nested(str(key), value) for key, value in values.items() if value is not None))
-
-
-def _nested(key: str, value: Any) -> dict[str, Any]:
-    first, *rest = key.split(".", 1)
-    return {first: _nested(rest[0], value) if rest else value}
-
-
-def split_assignment(text: str, flag: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not equals or not key.strip():
-        raise InputError(f"{flag} takes NAME=VALUE, not {text!r}.")
-    return key.strip(), value.strip()
-
-
-def assignments(texts: Iterable[str]) -> dict[str, Any]:
-    """`--set` values. Lists, maps and null are YAML; the rest stays text for the config to convert."""
-    layers = []
-    for key, text in (split_assignment(text, "--set") for text in texts):
-        text = f"[{text}]" if key in _LISTS and not text.startswith(("[", "null")) else text
-        try:
-            layers.append(_nested(key, yaml.safe_load(text) if text.startswith(("[", "{")) or text == "null" else text))
-        except yaml.YAMLError:
-            raise InputError(f"--set {key}: {text!r} is not a YAML list or map.") from None
-    return merged(*layers)
-
-
-_LISTS = {
-    "quantizer.sizes",
-    "encoder.text_columns",
-    "daily.models",
-    "ciess.sparsity",
-    "automlp.lengths",
-    "study.top_shares",
-}

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from sidflow import store
-from sidflow.config import flatten
 from sidflow.environment import prepare_environment
+from sidflow.overrides import flatten
 from sidflow.packaging import SERVING, build_wheel, pinned
 from sidflow.records import ModelRecord
 from sidflow.releases import all_releases, read_manifest

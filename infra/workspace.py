@@ -21,10 +21,11 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from sidflow import store
-from sidflow.config import Config, merged, read_yaml
+from sidflow.config import Config
 from sidflow.lib.errors import InputError
 from sidflow.lib.names import TITLES
 from sidflow.lib.settings import validated
+from sidflow.overrides import merged, read_yaml
 
 logger = logging.getLogger(__name__)
 Record = TypeVar("Record", bound=BaseModel)

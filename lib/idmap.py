@@ -15,6 +15,12 @@ def positions(values: pa.Array, within: pa.Array) -> Array:
     return np.asarray(pc.index_in(values, value_set=within.cast(values.type)).fill_null(-1), np.int64)
 
 
+def sorted_positions(keys: Array, within: Array) -> Array:
+    """As `positions`, for numbers that `within` holds in order."""
+    rows = np.searchsorted(within, keys)
+    return np.where(within[rows % len(within)] == keys, rows, -1) if len(within) else rows - 1
+
+
 class IdMap:
     """For many small look-ups. For one large one, `positions` is faster and keeps nothing."""
 

@@ -53,9 +53,9 @@ class Ragged:
         rows, places = self.places()
         return rows, self.values[places]
 
-    def padded(self, width: int | None = None, left: bool = False) -> Array:
-        """(lists, width), with -1 after each list, or with `left` before it. No list may be longer."""
+    def padded(self, width: int | None = None) -> Array:
+        """(lists, width), with -1 after each list. No list may be longer."""
         width = int(self.lengths.max(initial=0)) if width is None else width
         matrix, (rows, places) = np.full((len(self), width), -1), self.places()
-        matrix[rows, places - (self.stops - width if left else self.starts)[rows]] = self.values[places]
+        matrix[rows, places - self.starts[rows]] = self.values[places]
         return matrix

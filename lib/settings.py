@@ -39,6 +39,8 @@ def validated(model: type[Model], values: dict[str, Any]) -> Model:
                     key += f".{name}"
                 nearest = get_close_matches(key, [name for name, _ in fields(model)], n=1, cutoff=0)[0]
                 problems.append(f"There is no setting `{key}`. The nearest is `{nearest}`.")
+            elif problem["type"].startswith("datetime"):
+                problems.append(f"Bad value for `{key}`: write it as 2026-03-31, or as 2026-03-31T18:00.")
             else:
                 problems.append(f"Bad value for `{key}`: {problem['msg'].removeprefix('Value error, ')}.")
         raise InputError(" ".join(problems)) from None

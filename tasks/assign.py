@@ -115,7 +115,7 @@ def _seats(run: Run, entries: list[LedgerEntry]) -> Source:
 
 def assign(run: Run, generation: Generation, vectors: str, parent: Release | None) -> Ids:
     ledger, codebooks = read_ledger(run.workspace, generation.number), run.at(generation.quantizer)
-    config = IdConfig(**{key[4:]: value for key, value in generation.recipe.items() if key.startswith("ids.")})
+    config = IdConfig.among(generation.recipe)
 
     def build(folder: str) -> Ids:
         quantizer, rows, fresh = load_quantizer(codebooks), run.at(vectors, "rows"), run.at(folder, "fresh")

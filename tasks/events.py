@@ -15,6 +15,11 @@ from sidflow.run import Run
 SCHEMA = pa.schema([*(reader.SCHEMA.field(name) for name in reader.FIELDS), ("position", pa.int64())])
 
 
+def before(table: pa.Table, column: str, moment: datetime | None) -> pa.Table:
+    """A row with no time always counts."""
+    return table.filter(pc.field(column).is_null() | (pc.field(column) < moment)) if moment else table
+
+
 @dataclass
 class EventPieces:
     """The row groups that may hold events from `start` up to, but not at, `stop`. Events with no time always count."""
@@ -53,7 +58,7 @@ class EventPieces:
         file, piece = self.pieces[index]
         table, time = piece.read([*reader.FIELDS, "row"]), pc.field("timestamp")
         table = table.filter(time.is_null() | (time >= self.start)) if self.start else table
-        table = table.filter(time.is_null() | (time < self.stop)) if self.stop else table
+        table = before(table, "timestamp", self.stop)
         distinct = table["query"].combine_chunks().dictionary_encode()
         queries = normalize_queries(distinct.dictionary).take(distinct.indices)
         columns = {"query": queries, "position": pc.add(table["row"], file << 40)}

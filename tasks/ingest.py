@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sidflow import store
+from sidflow.config import Inputs
 from sidflow.lib.arrays import to_lists
 from sidflow.lib.errors import InputError
 from sidflow.lib.quantize.vectors import check_finite, spans
@@ -17,6 +18,7 @@ from sidflow.readers.snapshots import read_snapshot
 from sidflow.readers.vectors import open_vectors
 from sidflow.records import Data, LogFile, Reading, Snapshot
 from sidflow.run import Run
+from sidflow.tasks.events import before
 from sidflow.tasks.logs import enter_logs, read_logs
 from sidflow.tasks.validate import check_catalog, check_readings
 from sidflow.workspace import fingerprint
@@ -66,8 +68,7 @@ def _implied_catalog(run: Run, logs: list[LogFile], vectors: Snapshot | None) ->
         ids = [pa.array([], pa.string())]
         for piece in store.pieces(*tables):
             seen = piece.read(["item_id", "first"] if as_of else ["item_id"])
-            seen = seen.filter(pc.field("first").is_null() | (pc.field("first") < as_of)) if as_of else seen
-            ids += seen["item_id"].chunks
+            ids += before(seen, "first", as_of)["item_id"].chunks
             ids = [pc.unique(pa.chunked_array(ids))] if sum(map(len, ids)) > 2 * len(ids[0]) else ids
         catalog = pa.table({"item_id": pc.unique(pa.chunked_array(ids))}).sort_by("item_id")
         store.write_table(run.at(folder, "rows"), catalog)
@@ -87,11 +88,15 @@ def _check_mapping(run: Run, readings: list[Reading], logs_read: bool) -> None:
             )
 
 
+def require_input(inputs: Inputs) -> None:
+    if not (inputs.events or inputs.items or inputs.vectors):
+        raise InputError("There is no input, and the workspace has had none. Name a log with --events.")
+
+
 def ingest(run: Run, first: bool) -> Data:
     """`first` says that nothing is published yet."""
     inputs, as_of = run.config.inputs, run.config.as_of
-    if not (inputs.events or inputs.items or inputs.vectors):
-        raise InputError("There is no input, and the workspace has had none. Name a log with --events.")
+    require_input(inputs)
     changed = read_logs(run, first)
     items, users = _snapshot(run, inputs.items, "item_id"), _snapshot(run, inputs.users, "user_id")
     readings = [log.reading for log in changed.values()]

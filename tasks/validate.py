@@ -5,7 +5,6 @@ from itertools import chain
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from sidflow.environment import prepare_environment
 from sidflow.lib.arrays import to_matrix
@@ -15,6 +14,7 @@ from sidflow.readers.events import UNKNOWN_TYPE, UNREADABLE_TIME
 from sidflow.records import Data, Ids, Reading, Release, Snapshot
 from sidflow.run import Run
 from sidflow.runners import ROW_BYTES, Source, by_text
+from sidflow.tasks.events import before
 
 _CURES = {
     UNKNOWN_TYPE: "Map each name with --set events.types.NAME=click (or impression, cart, purchase, ignore).",
@@ -62,10 +62,8 @@ def check_readings(readings: list[Reading], bound: float, folders: Mapping[str, 
 
 def check_catalog(run: Run, catalog: Snapshot, implied: bool) -> None:
     if not catalog.rows:
-        before = f" before {run.config.as_of:%Y-%m-%d %H:%M}" if run.config.as_of else ""
-        raise InputError(
-            f"The log is empty: it has no usable event{before}." if implied else "The catalog has no items."
-        )
+        when = f" before {run.config.as_of:%Y-%m-%d %H:%M}" if run.config.as_of else ""
+        raise InputError(f"The log is empty: it has no usable event{when}." if implied else "The catalog has no items.")
 
 
 def _id_problems(table: pa.Table, column: str) -> list[str]:
@@ -93,7 +91,7 @@ def validate_input(run: Run, data: Data, parent: Release | None) -> tuple[list[s
     def count(_: int, items: pa.Table, *tables: pa.Table) -> tuple[list[str], int, int, list[str]]:
         problems = _id_problems(items, "item_id")
         for table in tables:
-            table = table.filter(pc.field("first").is_null() | (pc.field("first") < as_of)) if as_of else table
+            table = before(table, "first", as_of)
             lacking = table.filter(positions(table["item_id"], items["item_id"]) < 0)
             return (
                 problems,

@@ -3,11 +3,11 @@
 import numpy as np
 import pyarrow as pa
 
-from sidflow.config import flatten
 from sidflow.lib.encoder.documents import Documents
 from sidflow.lib.encoder.dssm import sketch
 from sidflow.lib.ranking.catalog import Catalog
 from sidflow.lib.ranking.log import Log
+from sidflow.overrides import flatten
 
 TOPICS = ("kettle", "tent", "scarf", "puzzle", "lamp", "helmet")
 QUICK = {

@@ -15,13 +15,14 @@ import pyarrow.parquet as pq
 import pytest
 
 from sidflow import registry, releases, store
-from sidflow.config import assignments, merged
 from sidflow.flows.publishing import publish
 from sidflow.lib.arrays import to_lists
+from sidflow.overrides import assignments, merged
 from sidflow.run import Run
 from sidflow.workspace import Workspace
 
 ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SIDFLOW = str(Path(sys.executable).with_name("sidflow"))
 
 
@@ -92,3 +93,9 @@ def program(name):
 
 def python_examples(page):
     return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def shell_examples():
+    """The `sidflow` commands of each block in the manual that has any."""
+    blocks = re.findall(r"```sh\n(.*?)```", "".join(page.read_text() for page in PAGES), re.DOTALL)
+    return [lines for block in blocks if (lines := re.findall(r"^sidflow .*", block, re.MULTILINE))]

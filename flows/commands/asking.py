@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 def _ask(options: Namespace, able: list[str], request: dict[str, str]) -> Answer:
     """The first of the `able` models that the release has."""
+    logging.getLogger("sidflow").setLevel(logging.WARNING)
     run = Run(repaired(options))
     release = releases.published(run.workspace)
     name = next((name for name in able if name in release.models), None)

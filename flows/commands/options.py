@@ -3,7 +3,7 @@
 from argparse import Namespace
 from typing import Any
 
-from sidflow.config import assignments, merged, read_yaml, split_assignment
+from sidflow.overrides import assignments, merged, read_yaml, split_assignment
 from sidflow.workspace import Workspace, default_home
 
 

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shlex
 import signal
 import time
 from argparse import Namespace
@@ -10,28 +9,22 @@ from collections.abc import Iterator
 from contextlib import suppress
 from importlib import import_module
 
-from sidflow import registry, releases, services
+from sidflow import registry, services
 from sidflow.config import Config
 from sidflow.flows.commands import Answer
 from sidflow.flows.commands.options import open_workspace, stated_columns, stated_settings
 from sidflow.flows.steps import WORKER_SETTINGS
-from sidflow.lib.errors import InputError
 from sidflow.readers.files import find_files
+from sidflow.tasks.ingest import require_input
 from sidflow.tasks.outcome import HeldError, describe, outcome_lines
 from sidflow.workspace import Workspace
 
 logger = logging.getLogger(__name__)
-# Shorter training than the defaults, so that the demo is quick.
-DEMO_SETTINGS = {
-    "retriever": {"max_steps": 200, "width": 64, "history": 20, "learning_rate": 0.005},
-    "dhe": {"epochs": 10, "distil": 20},
-    "ciess": {"epochs": 10, "episodes": 2, "iterations": 3, "finalists": 1},
-    "automlp": {"max_steps": 200, "width": 64, "history": 20},
-}
 
 
-def _run(flow: str, workspace: Workspace) -> Answer:
+def start_flow(flow: str, workspace: Workspace) -> Answer:
     inputs = workspace.config.inputs
+    require_input(inputs)
     find_files([*inputs.items, *inputs.users, *(inputs.events if workspace.given("inputs", "events") else ())])
     services.point_at_prefect(workspace)
     logger.info("starting the %s flow in %s", flow, workspace.home)
@@ -64,35 +57,9 @@ def run(options: Namespace) -> Answer:
     names = "events", "items", "users", "vectors", "vector_ids"
     inputs = {name: getattr(options, name) for name in names if getattr(options, name) is not None}
     settings = {"inputs": inputs | {"columns": stated_columns(options)}}
-    return _run(
+    return start_flow(
         options.flow, open_workspace(options, settings, {} if options.as_of is None else {"as_of": options.as_of})
     )
-
-
-def demo(options: Namespace) -> Answer:
-    from pyarrow import csv
-
-    from sidflow.lib.shop import generate_shop
-
-    workspace = open_workspace(options)
-    folder, remembered = workspace.home / "demo", workspace.config.inputs
-    files = {name: str(folder / f"{name}.csv") for name in ("events", "items", "users")}
-    if releases.read_manifest(workspace).release and remembered.events != [files["events"]]:
-        raise InputError(f"{workspace.home} holds your own data. Give the demo another workspace with --home DIR.")
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, table in generate_shop()._asdict().items():
-        csv.write_csv(table, files[name])
-    answer = _run("daily", Workspace(workspace.home, DEMO_SETTINGS, stated_settings(options), {"inputs": files}))
-    home = f" --home {shlex.quote(options.home)}" if options.home else ""
-    next_steps = [
-        "",
-        f"The sample shop is in {folder}. Open the reports above in a browser, then try:",
-        f"  sidflow search 'steel ketle'{home}",
-        f"  sidflow recommend U000001{home}",
-        f"  sidflow export sids --out sids.csv{home}",
-        f"  sidflow up{home}    (the Prefect and MLflow UIs)",
-    ]
-    return answer._replace(lines=answer.lines + next_steps)
 
 
 def up(options: Namespace) -> Iterator[Answer]:

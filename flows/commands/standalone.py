@@ -4,11 +4,12 @@ from argparse import Namespace
 from pathlib import Path
 
 from sidflow import store
-from sidflow.config import Inputs, absolute, merged
+from sidflow.config import Inputs, absolute
 from sidflow.flows.commands import Answer
 from sidflow.flows.commands.options import stated_columns, stated_settings
 from sidflow.lib.errors import InputError
 from sidflow.lib.settings import validated
+from sidflow.overrides import merged
 
 
 def tokenize(options: Namespace) -> Answer:

@@ -43,10 +43,10 @@ class RankingModel(Model):
     @staticmethod
     def k(params: Mapping[str, Any], rows: int) -> int:
         k = int(params.get("k", 10))
-        if not 1 <= k <= MAX_K or k * rows > MAX_RESULTS:
-            raise InputError(
-                f"`k` must be from 1 to {MAX_K:,}, and k times the rows at most {MAX_RESULTS:,}; it is {k}."
-            )
+        if not 1 <= k <= MAX_K:
+            raise InputError(f"`k` must be from 1 to {MAX_K:,}, not {k}.")
+        if k * rows > MAX_RESULTS:
+            raise InputError(f"{rows:,} rows of {k:,} items pass the limit of {MAX_RESULTS:,}. Send fewer at a time.")
         return k
 
     @staticmethod

@@ -60,7 +60,7 @@ def read_sid_table(location: str, sizes: Sequence[int] | None) -> tuple[Parsed, 
         raise InputError(f"Cannot read {location}: {error}") from None
     names = [name for name in ID_COLUMNS if name in table.column_names]
     if not names or not len(table):
-        found = f"Its columns are {some(table.column_names, 40)}, and it has {len(table)} rows."
+        found = f"Its columns are {some(table.column_names, 40)}, and it has {len(table):,} rows."
         raise InputError(f"{location} needs rows with one of the columns {', '.join(ID_COLUMNS)}. {found}")
     stated = (table.schema.metadata or {}).get(SIZES_KEY)
     sizes = sizes or (stated and [int(size) for size in stated.split(b",")])

@@ -17,6 +17,7 @@ from scipy import sparse
 from sidflow.lib.arrays import Array, unit_rows
 from sidflow.lib.encoder.documents import Documents
 from sidflow.lib.encoder.ngrams import bags, digests, random_vectors
+from sidflow.lib.idmap import sorted_positions
 
 DETAILS_WEIGHT = 0.5  # of an item's other attributes, against its title
 ID_WEIGHT = 0.3  # of the vector that an item learns from its events
@@ -31,8 +32,7 @@ class Vocabulary:
 
     def find(self, keys: Array) -> Array:
         """Each key's row, or -1."""
-        rows = np.searchsorted(self.keys, keys)
-        return np.where(self.keys[rows % len(self.keys)] == keys, rows, -1) if len(self.keys) else rows - 1
+        return sorted_positions(keys, self.keys)
 
     def weigh(self, documents: Documents) -> tuple[sparse.csr_array, Array]:
         """(documents, features) weights, and the key of each feature."""

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from sidflow.lib.arrays import Array
-from sidflow.lib.quantize.threads import kernel
+from sidflow.lib.kernels import kernel
 
 WORD, SPACE, DIGIT, UNSPACED = range(4)
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.kernels import in_parallel, kernel
 from sidflow.lib.quantize.packing import FAR, Centroids, Rows, fetch_ahead, finish_centroid, new_centroids, pack_row
 from sidflow.lib.quantize.scoring import SHORTLIST, rescore, search
 from sidflow.lib.quantize.shard import Batch, Shard
 from sidflow.lib.quantize.team import Team
-from sidflow.lib.quantize.threads import in_parallel, kernel
 
 
 class Totals(NamedTuple):

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.kernels import kernel
 from sidflow.lib.quantize.simd import HAS_INT8, LANES, TILE, larger, prefetch
-from sidflow.lib.quantize.threads import kernel
 
 FAR = np.float32(1e38)  # the score of the padding after the last centroid
 

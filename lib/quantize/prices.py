@@ -7,12 +7,12 @@ tuned on the stored shortlists, where a step costs eight additions a row and no 
 import numpy as np
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.kernels import in_parallel, kernel
 from sidflow.lib.quantize.clusters import Clusters
 from sidflow.lib.quantize.packing import FAR, Centroids
 from sidflow.lib.quantize.scoring import RESCORED, SHORTLIST, new_scores, score_block
 from sidflow.lib.quantize.shard import Batch, Frame
 from sidflow.lib.quantize.simd import LANES, TILE, lanes_not_above, load, splat, store, where_less
-from sidflow.lib.quantize.threads import in_parallel, kernel
 
 GAPS = 8
 LEEWAY = 1.25  # how far outside the band a cluster may stray while its centroid moves

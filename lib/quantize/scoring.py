@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.kernels import kernel
 from sidflow.lib.quantize.packing import FAR, Centroids, Rows
 from sidflow.lib.quantize.simd import (
     LANES,
@@ -20,7 +21,6 @@ from sidflow.lib.quantize.simd import (
     total,
     where_less,
 )
-from sidflow.lib.quantize.threads import kernel
 
 SHORTLIST = 8
 RESCORED = 4  # the places of a shortlist that most passes bring up to date

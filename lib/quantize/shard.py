@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.kernels import in_parallel, kernel
 from sidflow.lib.quantize.packing import Rows, aligned, new_rows, pack_row
 from sidflow.lib.quantize.scoring import SHORTLIST
 from sidflow.lib.quantize.team import Team
-from sidflow.lib.quantize.threads import in_parallel, kernel
 from sidflow.lib.quantize.vectors import Vectors, block_rows, check_finite, spans
 
 MEMORY_BYTES = 768 << 20  # larger shards live in temporary files

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.kernels import in_parallel, kernel
 from sidflow.lib.quantize.clusters import Clusters
 from sidflow.lib.quantize.packing import FAR, Rows, fetch_ahead, new_rows, pack_row
 from sidflow.lib.quantize.scoring import SHORTLIST, search
 from sidflow.lib.quantize.shard import Batch, scramble
-from sidflow.lib.quantize.threads import in_parallel, kernel
 
 
 class Splits(NamedTuple):

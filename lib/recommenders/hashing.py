@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from sidflow.lib.arrays import Array
-from sidflow.lib.quantize.threads import in_parallel, kernel
+from sidflow.lib.kernels import in_parallel, kernel
 from sidflow.lib.ranking.layers import Keyed, gather
 
 Sharing = Literal["hashing trick", "Bloom", "hybrid", "quotient-remainder"]

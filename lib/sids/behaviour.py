@@ -12,7 +12,7 @@ from safetensors.numpy import load, save
 from sidflow.lib.arrays import Array, unit_rows
 from sidflow.lib.encoder.ngrams import digests
 from sidflow.lib.errors import InputError
-from sidflow.lib.idmap import positions
+from sidflow.lib.idmap import positions, sorted_positions
 from sidflow.lib.quantize.vectors import Vectors, as_block, check_width, spans
 from sidflow.lib.sids.config import IdConfig
 
@@ -86,9 +86,7 @@ class Behaviour:
         return cls(keys, vectors, guess, np.column_stack([np.empty((len(keys), 0), np.int32), *buckets]))
 
     def _rows(self, item_ids: pa.Array) -> Array:
-        keys = digests(item_ids.fill_null(""))
-        rows = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
-        return np.where(self.keys[rows] == keys, rows, -1)
+        return sorted_positions(digests(item_ids.fill_null("")), self.keys)
 
     def joined(self, item_ids: pa.Array, vectors: Array) -> Array:
         check_width(vectors.shape[1], len(self.guess) - 1)

@@ -1,6 +1,6 @@
 """Settings of the IDs."""
 
-from typing import Literal
+from typing import Any, Literal, Self
 
 from pydantic import Field
 
@@ -36,3 +36,8 @@ class IdConfig(Settings):
     @property
     def needs_events(self) -> bool:
         return bool(self.behaviour or self.tags())
+
+    @classmethod
+    def among(cls, settings: dict[str, Any]) -> Self:
+        """From dotted keys, such as a generation's recipe has."""
+        return cls(**{key.removeprefix("ids."): value for key, value in settings.items() if key.startswith("ids.")})

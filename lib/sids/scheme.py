@@ -62,9 +62,9 @@ class Scheme(Settings):
         """The IDs that one path can give."""
         return max(1, self.separators)
 
-    def path_count(self, first_level: int = 0) -> int:
+    def path_count(self) -> int:
         count = 1
-        for level, size in list(enumerate(self.sizes))[first_level:]:
+        for level, size in enumerate(self.sizes):
             count *= size - max(0, len(self.removed) - 1) if level == 1 else size
         return count
 

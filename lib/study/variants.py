@@ -48,7 +48,7 @@ def variants(
     def variant(name: str, settings: dict[str, Any] | None, codes: Array | None = None) -> Variant:
         stated: dict[str, Any] = settings or UNBALANCED
         own = vectors
-        config = IdConfig(**{key[4:]: value for key, value in stated.items() if key.startswith("ids.")})
+        config = IdConfig.among(stated)
         quantizer, usual = fitted(len(stated.get("quantizer.sizes", sizes)), stated.get("quantizer.balance", True))
         behaviour, step = None, 1 + len(ids) // SAMPLE
         if config.needs_events:

@@ -4,12 +4,11 @@ import shlex
 
 import pytest
 
-from sidflow.config import Config, assignments
+from sidflow.config import Config
 from sidflow.flows.cli import parser
 from sidflow.lib.settings import validated
-from support import ROOT, python_examples
-
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+from sidflow.overrides import assignments
+from support import PAGES, ROOT, python_examples, shell_examples
 
 
 def test_the_configuration_page_is_current():
@@ -17,11 +16,10 @@ def test_the_configuration_page_is_current():
 
 
 def test_every_command_in_the_docs_parses_with_its_settings():
-    text = "\n".join(page.read_text() for page in PAGES).replace("\\\n", " ")
-    commands = re.findall(r"^sidflow (.*)$", "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)), re.MULTILINE)
+    commands = [line for lines in shell_examples() for line in lines]
     assert len(commands) > 15
     for line in commands:
-        options = parser().parse_args(shlex.split(line, comments=True))
+        options = parser().parse_args(shlex.split(line, comments=True)[1:])
         validated(Config, assignments(getattr(options, "set", [])))
 
 

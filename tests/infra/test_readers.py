@@ -7,9 +7,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from sidflow import store
-from sidflow.config import Config, Events, Inputs, assignments
+from sidflow.config import Config, Events, Inputs
 from sidflow.lib.errors import InputError
 from sidflow.lib.settings import fields, validated
+from sidflow.overrides import assignments
 from sidflow.readers.events import read_events
 from sidflow.readers.files import find_files
 from sidflow.readers.snapshots import read_snapshot

@@ -276,3 +276,12 @@ def test_a_workspace_of_format_1_opens_whole_and_goes_on(site, cli):
     manifest = json.loads((site.home / "manifest.json").read_text())
     (site.home / "manifest.json").write_text(json.dumps(manifest | {"format": 99}))
     assert "Upgrade" in cli("status", "--home", site.home, status=2)["error"]
+
+
+def test_a_model_shares_the_bytes_of_its_tables_and_outlives_them(site):
+    release = site.run_vectors(range(200)).release
+    sids, table = site.sids(), site.home / release.vectors / "rows/part-00000.parquet"
+    (registered,) = site.home.glob("artifacts/**/vectors/*.parquet")
+    assert registered.samefile(table)
+    store.delete(str(site.home / "data"))
+    assert site.model("tokenizer").predict({"item_id": list(sids)})["sid"].tolist() == list(sids.values())

@@ -37,6 +37,18 @@ def test_the_example_in_the_docs_loads_both_champions(demo):
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "(1, 2)\n"
 
 
+def test_the_example_in_the_docs_runs_a_flow_from_python(demo):
+    (example,) = python_examples("docs/operation.md")
+    script, own = example.replace('".sidflow"', repr(str(demo.home))), {"PREFECT_HOME": str(demo.home / "prefect")}
+    assert subprocess.check_output([sys.executable, "-c", script], text=True, env=os.environ | own) == "unchanged 1\n"
+
+
+def test_a_killed_command_leaves_no_server(demo):
+    with background([SIDFLOW, "run", "sids", "--home", demo.home], demo.folder / "killed.log") as run:
+        server = wait_until(lambda: [each for each in psutil.Process(run.pid).children() if "-Pm" in each.cmdline()])[0]
+    wait_until(lambda: not server.is_running() or server.status() == "zombie", 60)
+
+
 def test_a_champion_loads_from_its_own_wheel_where_sidflow_is_not_installed(demo):
     (demo.folder / "sidflow").mkdir()  # as where the repository was cloned
     script = f"""
