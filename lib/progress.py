@@ -1,16 +1,26 @@
-"""Progress on standard error: a bar on a terminal, and a line now and then in a log."""
+"""Progress: a bar on a terminal, and otherwise a line in the log now and then."""
 
+import logging
 import sys
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator, Sized
 from typing import TypeVar
 
+logger = logging.getLogger(__name__)
 Step = TypeVar("Step")
+SECONDS_A_LINE = 30
+
+
+def _logged(steps: Iterable[Step], label: str) -> Iterator[Step]:
+    total, told = f" of {len(steps):,}" if isinstance(steps, Sized) else "", time.monotonic()
+    for done, step in enumerate(steps):
+        if time.monotonic() - told > SECONDS_A_LINE:
+            logger.info("%s: %s%s", label, f"{done:,}", total)
+            told = time.monotonic()
+        yield step
 
 
 def progress(steps: Iterable[Step], label: str) -> Iterable[Step]:
     from tqdm import tqdm
 
-    if sys.stderr.isatty():
-        return tqdm(steps, label, leave=False, delay=2)
-    line = "{desc}: {n_fmt} of {total_fmt}, after {elapsed}\n"
-    return tqdm(steps, label, leave=False, delay=30, mininterval=30, maxinterval=60, bar_format=line)
+    return tqdm(steps, label, leave=False, delay=2) if sys.stderr.isatty() else _logged(steps, label)

@@ -74,7 +74,7 @@ def train(
     device = next(model.parameters()).device
     learner = nn.parallel.DistributedDataParallel(model) if distributed else model
     rates = [torch.optim.lr_scheduler.LambdaLR(optimizer, schedule.rate) for optimizer in optimizers]
-    history, best = History(), {}
+    history, best = History(), dict[str, torch.Tensor]()
     for number in range(1, schedule.rounds + 1):
         model.train()
         total = torch.zeros((), device=device)
@@ -101,7 +101,8 @@ def train(
         logger.info("%s, round %d: loss %.3f, validation %.4f", label, number, history.losses[-1], score)
         since_best = history.scores[::-1].index(max(history.scores))
         if since_best == 0:
-            best = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+            best.clear()  # first, since a copy may take gigabytes
+            best |= {name: tensor.clone() for name, tensor in model.state_dict().items()}
         elif since_best >= schedule.patience:
             break
     if best:

@@ -138,6 +138,7 @@ def build_features(run: Run, data: Data, since: datetime | None = None) -> Featu
         from sidflow.spark import tables
 
         session, pieces = run.cluster.session, EventPieces.of(run, data, since)
+        logger.info("features: reading %s events in Spark", f"{pieces.rows:,}")
         partitions = max(run.cluster.wait_for_slots(), pieces.rows // ROWS_A_PARTITION)
         session.conf.set(
             "spark.sql.shuffle.partitions", run.config.spark.conf.get("spark.sql.shuffle.partitions", partitions)

@@ -58,7 +58,7 @@ class _BagTower(nn.Module):
             weights, keys = vocabulary.weigh(chunk)
             rows = vocabulary.find(keys).astype(np.int32)
             known = weights[:, np.flatnonzero(rows >= 0)]
-            layout = known.data, rows[rows >= 0][known.indices], known.indptr
+            layout = known.data, rows[rows >= 0][known.indices], known.indptr.astype(np.int32)
             parts.append(sparse.csr_array(layout, shape=(len(chunk.ids), len(vectors))))
         self.weights = sparse.vstack(parts, format="csr")
 
