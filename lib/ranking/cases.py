@@ -10,7 +10,7 @@ from sidflow.lib.evaluation.ranking import ndcg, target_ranks
 from sidflow.lib.ranking.log import FEWEST_OF_A_KIND, Asks, Log
 from sidflow.lib.ranking.ranker import Ranker, Validate
 
-ROUND_SCORES = 150_000_000  # of a case and an item, after each round of training
+REPEATED_SCORES = 150_000_000  # of a case and an item
 
 
 class Cases(NamedTuple):
@@ -35,6 +35,10 @@ class Cases(NamedTuple):
     def first(self, most: int) -> Self:
         return self.take(np.arange(min(most, len(self.targets))))
 
+    def for_repeated_use(self, model: Ranker) -> Self:
+        """Fewer where the catalog is large, since every case scores all of it."""
+        return self.first(max(500, REPEATED_SCORES // len(model.catalog)))
+
     def ranks(self, model: Ranker, k: int = 10, **options: Any) -> Array:
         return target_ranks(model.rank(self.asks, k, **options).items, self.targets)
 
@@ -52,8 +56,5 @@ class Cases(NamedTuple):
 
     def validator(self, model: Ranker, **options: Any) -> Validate:
         """NDCG@100, which is less noisy than @10. With too few cases there is none."""
-        enough, some = (
-            len(self.targets) >= 2 * FEWEST_OF_A_KIND,
-            self.first(max(500, ROUND_SCORES // len(model.catalog))),
-        )
+        enough, some = len(self.targets) >= 2 * FEWEST_OF_A_KIND, self.for_repeated_use(model)
         return (lambda: float(ndcg(some.ranks(model, 100, **options), 100).mean())) if enough else None

@@ -12,6 +12,7 @@ from torch.nn import functional
 from sidflow.lib.arrays import Array
 
 SPARSE_FROM = 200_000  # rows, past which a step must not touch the whole table
+ONEDNN_FROM = 50_000  # rows, below which compiling a kernel for each shape costs more than it saves
 _POOL = 1 << 22
 
 
@@ -60,6 +61,13 @@ class Table(Keyed):
 def gather(vectors: Tensor, rows: Tensor) -> Tensor:
     """`vectors[rows]`, whose backward pass is several times faster on a CPU."""
     return vectors.index_select(0, rows.flatten()).view(*rows.shape, *vectors.shape[1:])
+
+
+def products(states: Tensor, vectors: Tensor) -> Tensor:
+    """`states @ vectors.T`, with no gradient. For a large catalog, oneDNN is two or three times as fast as the BLAS."""
+    if len(vectors) < ONEDNN_FROM or states.is_cuda or not torch.backends.mkldnn.is_available():
+        return states @ vectors.T
+    return functional.linear(states.to_mkldnn(), vectors).to_dense()
 
 
 @cache

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from sidflow.lib.ranking.catalog import Catalog
 from sidflow.lib.ranking.config import SequenceConfig
-from sidflow.lib.ranking.layers import Dropout, Table, adam, gather
+from sidflow.lib.ranking.layers import Dropout, Table, adam, gather, products
 from sidflow.lib.ranking.log import Asks, Log
 from sidflow.lib.ranking.ranker import Ranker, Validate, seen_pairs
 from sidflow.lib.ranking.windows import Windows, window_batches
@@ -108,6 +108,6 @@ class Sequential(Ranker):
         )
 
     def scores(self, asks: Asks) -> Tensor:
-        scores = self.with_repeats(self.last_states(asks) @ self.kept(self.all_item_vectors).T, asks)
+        scores = self.with_repeats(products(self.last_states(asks), self.kept(self.all_item_vectors)), asks)
         scores[self.tensor(asks.histories.lengths == 0)] = self.popularity
         return scores

@@ -38,11 +38,11 @@ def _event_batches(log: Log, reach: int, size: int, rng: np.random.Generator) ->
     lengths = np.unique(np.minimum(reach, np.ceil(1.2 ** np.arange(60)))).astype(int)
     while True:
         windows = _cut(log, reach, rng)
-        order = rng.permutation(len(windows))
-        order = order[np.argsort(np.searchsorted(lengths, windows.lengths[order]), kind="stable")][::-1]
+        order, classes = rng.permutation(len(windows)), np.searchsorted(lengths, windows.lengths)
+        order = order[np.argsort(classes[order], kind="stable")][::-1]
         batches, start = [], 0
         while start < len(order):
-            length = lengths[np.searchsorted(lengths, windows.lengths[order[start]])]
+            length = lengths[classes[order[start]]]
             batches.append((order[start : start + max(1, size // length)], length))
             start += len(batches[-1][0])
         for number in rng.permutation(len(batches)):

@@ -27,6 +27,7 @@ class RetrieverMethod(Method[RetrieverConfig]):
     def describe(self, model: Ranker, cases: Cases) -> tuple[str, list[Section]]:
         if not len(cases.targets):
             return "", []
+        cases = cases.for_repeated_use(model)
         some = cases.first(min(500, 1 + MOST_PAIRS // len(model.catalog)))
         rows = []
         for mode in MODES:
@@ -43,5 +44,8 @@ class RetrieverMethod(Method[RetrieverConfig]):
                     mode == "hybrid",
                 )
             )
-        text = f"The beam of {self.config.beam} is set against scoring every item, on {len(some.targets):,} events."
+        text = (
+            f"On {len(cases.targets):,} held-out events. The hybrid mode rescores the best items of the other two. "
+            f"The beam of {self.config.beam} is set against scoring every item, on {len(some.targets):,} events."
+        )
         return "", [Section(title="Modes", text=text, rows=rows, bars=["Recall@10", "NDCG@10"])]

@@ -15,7 +15,7 @@ from sidflow.lib.encoder.documents import Documents
 from sidflow.lib.encoder.dssm import sketch
 from sidflow.lib.ranking import profiles
 from sidflow.lib.ranking.catalog import SKETCH_WIDTH, Catalog
-from sidflow.lib.ranking.layers import FeedForward, Table, transformer
+from sidflow.lib.ranking.layers import FeedForward, Table, products, transformer
 from sidflow.lib.ranking.log import KINDS, Asks, Log
 from sidflow.lib.ranking.ranker import NEVER, Validate, seen_pairs, top
 from sidflow.lib.ranking.sequential import Sequential
@@ -151,13 +151,10 @@ class Retriever(Sequential):
         return new * (NEW_BONUS + (NEW_SHARE / new.float().mean()).clamp(max=1).log())
 
     def _dense(self, asks: Asks, states: Tensor, queries: Tensor | None) -> Tensor:
-        logits = torch.addmm(
-            self.tensor(~asks.searching)[:, None] * self.kept(self._new_item_prior),
-            states,
-            self.kept(self.all_item_vectors).T,
-        )
+        logits = products(states, self.kept(self.all_item_vectors))
+        logits.addcmul_(self.tensor(~asks.searching)[:, None].float(), self.kept(self._new_item_prior))
         if queries is not None and self.catalog.encoder:
-            logits.addmm_(self._wanted_content(queries), self.content.T)
+            logits += products(self._wanted_content(queries), self.content)
         logits = self.with_repeats(logits, asks)
         return logits.sub_(_log_total(logits))
 

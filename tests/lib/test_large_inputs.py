@@ -7,6 +7,7 @@ import torch
 
 from planted import QUICK, catalog_of, log_of, topical_histories
 from sidflow.lib import methods
+from sidflow.lib.ranking.layers import products
 from sidflow.lib.ranking.ranker import NEVER, top
 from sidflow.lib.recommenders import ciess_method
 from sidflow.lib.recommenders.factors import Factors
@@ -23,6 +24,12 @@ def test_top_finds_what_topk_finds(count, rng):
     values, places = top(scores, 10)
     assert (values == scores.topk(10)[0]).all() and (scores.gather(1, places) == values).all()
     assert all(len(set(row)) == 10 for row in places.tolist())
+
+
+@pytest.mark.parametrize("rows", [1, 33])
+def test_a_large_catalog_gets_the_same_products(rows, rng):
+    states, vectors = (torch.tensor(rng.standard_normal((count, 24), np.float32)) for count in (rows, 60_000))
+    torch.testing.assert_close(products(states, vectors), states @ vectors.T)
 
 
 @pytest.mark.parametrize("spread", [0, 1, 4])
