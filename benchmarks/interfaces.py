@@ -75,7 +75,8 @@ def _deployment(shop, home):
 
     def run(flow):
         began, deployment = time.perf_counter(), api(f"deployments/name/{flow}/{flow}")["id"]
-        body = json.dumps({"parameters": {"config": {"inputs": shop.inputs}}}).encode()
+        inputs = {name: [path] for name, path in shop.inputs.items()}
+        body = json.dumps({"parameters": {"config": {"inputs": inputs}}}).encode()
         with Memory(up.pid) as memory:
             state = api(f"deployments/{deployment}/create_flow_run", body)
             while not state["end_time"]:
