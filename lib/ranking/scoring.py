@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.evaluation.paired import margin
 from sidflow.lib.evaluation.ranking import ndcg, recall
 from sidflow.lib.ranking.cases import Cases
 from sidflow.lib.ranking.ranker import Popularity, Ranker
@@ -30,11 +31,9 @@ def against_popularity(title: str, model: Ranker, cases: Cases) -> Scored:
         rows=[Row.of(title, quality(own), True), Row.of("popularity", quality(popular))],
         bars=["Recall@10", "NDCG@10"],
     )
-    return Scored(
-        f"NDCG@10 is {metrics['ndcg_10']:.3f} on {count:,} events; popularity has {ndcg(popular, 10).mean():.3f}.",
-        metrics,
-        [section],
-    )
+    sentence = f"NDCG@10 is {metrics['ndcg_10']:.3f} on {count:,} events; popularity has {ndcg(popular, 10).mean():.3f}"
+    gains = ndcg(own, 10) - ndcg(popular, 10)
+    return Scored(sentence + ("." if gains.mean() > margin(gains) else ", so no gain is shown."), metrics, [section])
 
 
 def against_champion(ranks: tuple[Array, Array] | None) -> list[Section]:

@@ -54,7 +54,7 @@ class AutoMlpMethod(Method[AutoMlpConfig]):
         chosen = rows[shares.argmax()].model_copy(update={"name": "AutoMLP"}, deep=True)
         for row, share in zip(rows, shares.tolist(), strict=True):
             row.values = {"share in the mix": share} | (row.values if config.exhaustive else {})
-        text = f"The search took {seconds:.0f} s and chose the last {length} items."
+        text = f"The search took {seconds:.0f} s and chose a length of {length}."
         if config.exhaustive:
             text += (
                 f" Training each length in turn took {sum(row.values['seconds to train'] or 0 for row in rows):.0f} s."

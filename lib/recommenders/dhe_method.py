@@ -82,4 +82,4 @@ class DheMethod(Method[DheConfig]):
 
     def describe(self, model: Ranker, cases: Cases) -> tuple[str, list[Section]]:
         own, table = parameters(model), self.config.width * (len(model.catalog) + len(model.log.keys))
-        return f"It has {own:,} parameters, {own / table:.0%} of a full table's.", []
+        return f"It has {own:,} parameters, {own / table:.0%} of a full table's for the ids alone.", []

@@ -31,7 +31,7 @@ class RetrieverMethod(Method[RetrieverConfig]):
         some = cases.first(min(500, 1 + MOST_PAIRS // len(model.catalog)))
         rows = []
         for mode in MODES:
-            lost = 0.0
+            lost = None
             if mode != "dense":
                 beamed, whole = (
                     recall(some.ranks(model, mode=mode, beam=beam), 10) for beam in (None, len(model.catalog))
@@ -48,4 +48,5 @@ class RetrieverMethod(Method[RetrieverConfig]):
             f"On {len(cases.targets):,} held-out events. The hybrid mode rescores the best items of the other two. "
             f"The beam of {self.config.beam} is set against scoring every item, on {len(some.targets):,} events."
         )
-        return "", [Section(title="Modes", text=text, rows=rows, bars=["Recall@10", "NDCG@10"])]
+        sentence = "Unlike the recommenders, it is given the query." * bool(cases.asks.searching.any())
+        return sentence, [Section(title="Modes", text=text, rows=rows, bars=["Recall@10", "NDCG@10"])]
