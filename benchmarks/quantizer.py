@@ -35,6 +35,7 @@ start = time.perf_counter(); faiss.knn(x, x[:1024], 2); print(time.perf_counter(
 
 
 def restart_under_fastest_blas():
+    os.environ.pop("GOMP_SPINCOUNT", None)  # the flows' setting, which would slow faiss
     if "SIDFLOW_BENCHMARK_BLAS" in os.environ:
         return
     plain = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}

@@ -6,6 +6,7 @@ import warnings
 ENVIRONMENT = {
     "DO_NOT_TRACK": "1",
     "GIT_PYTHON_REFRESH": "quiet",  # MLflow looks for git, and needs none
+    "GOMP_SPINCOUNT": "1000",  # by default idle threads spin so long that two runs on a machine stall each other
     "GX_ANALYTICS_ENABLED": "false",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_DISABLE_UPDATE_CHECK": "1",
