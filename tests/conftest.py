@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import shutil
 
@@ -73,7 +74,10 @@ def cli(capfd):
         assert code == status, answer
         return answer
 
-    return run
+    yield run
+    logger = logging.getLogger("sidflow")  # the command set it up for a terminal that is now gone
+    logger.handlers, logger.propagate = [], True
+    logger.setLevel(logging.NOTSET)
 
 
 @pytest.fixture
