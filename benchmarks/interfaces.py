@@ -45,7 +45,7 @@ def _show(what, cost):
 @contextmanager
 def _shop(size):
     row("", "seconds", "GiB, the command's own process", "GiB, all processes")
-    with workspace(f"shop-{size[0]}") as folder:
+    with workspace(f"shop-{size[1]}") as folder:
         yield GeneratedShop(folder, *size)
 
 
@@ -161,18 +161,21 @@ def large_models(_):
 def large_days(_):
     """After `large_models`."""
     with _shop(LARGE) as shop:
-        for later, (interface, flow) in enumerate(
-            [*((each, "sids") for each in INTERFACES), ("command line", "daily")], 1
-        ):
+        for later, interface in enumerate(INTERFACES, 1):
             shop.write(later)
             with INTERFACES[interface](shop, shop.folder / "home") as run:
-                _release(f"{flow}, day {later}, {interface}", shop.folder / "home", run, flow)
+                _release(f"sids, day {later}, {interface}", shop.folder / "home", run, "sids")
 
 
 def large_commands(_):
     """After `large_models`."""
     with _shop(LARGE) as shop:
         _asking(shop, shop.folder / "home", TITLES)
+
+
+def longer_log(_):
+    """The large shop's catalog, with four times the events."""
+    _first_runs((LARGE[0], 4 * LARGE[1], LARGE[2]), ["sids"])
 
 
 def huge_ids(_):
@@ -204,5 +207,5 @@ if __name__ == "__main__":
     run_parts(
         __doc__,
         *(standalone, demo, small_flows, small_commands),
-        *(large_ids, large_models, large_commands, large_days, huge_ids),
+        *(large_ids, large_models, large_commands, large_days, longer_log, huge_ids),
     )

@@ -5,13 +5,18 @@ even a killed command leaves none behind.
 """
 
 import gc
+import os
 import socket
 import sys
 import threading
+import time
+from pathlib import Path
+
+from filelock import FileLock
 
 
 def serve(listener: socket.socket) -> None:
-    gc.disable()  # collections are a quarter of the time that starting takes
+    gc.disable()  # starting makes many objects, and little garbage
     import uvicorn
     from prefect.server.api.server import create_app
 
@@ -19,10 +24,16 @@ def serve(listener: socket.socket) -> None:
     gc.freeze()
     gc.enable()
 
+    migrating = FileLock(Path(os.environ["PREFECT_HOME"], "starting.lock"), thread_local=False)
+
     def end_with_the_command() -> None:
+        while not server.started:
+            time.sleep(0.05)
+        migrating.release()
         sys.stdin.read()
         server.should_exit = True
 
+    migrating.acquire()  # two servers cannot create the database at once
     threading.Thread(target=end_with_the_command, daemon=True).start()
     server.run([listener])
 

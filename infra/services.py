@@ -27,7 +27,7 @@ START_SECONDS, STOP_SECONDS = 180, 8
 
 
 def _up_lock(workspace: Workspace) -> FileLock:
-    return FileLock(workspace.home / "locks" / "up", blocking=False)
+    return FileLock(workspace.home / "locks" / "up", timeout=0.2)  # another command may be looking, too
 
 
 def _own_prefect(workspace: Workspace) -> dict[str, str]:
@@ -58,10 +58,12 @@ def point_at_prefect(workspace: Workspace) -> None:
     os.environ.update(_own_prefect(workspace))
     try:
         with _up_lock(workspace):
-            os.environ["PREFECT_API_URL"] = _start_run_server()
-            os.environ.setdefault("PREFECT_API_REQUEST_TIMEOUT", str(START_SECONDS))
+            pass
     except Timeout:
         os.environ["PREFECT_API_URL"] = (workspace.home / "prefect" / "url").read_text()
+    else:
+        os.environ["PREFECT_API_URL"] = _start_run_server()
+        os.environ.setdefault("PREFECT_API_REQUEST_TIMEOUT", str(START_SECONDS))
 
 
 @contextmanager

@@ -84,7 +84,7 @@ class Ranker(nn.Module, ABC):
     def chunks(self, asks: Asks, breadth: int = 1) -> Iterator[Array]:
         """Rows with histories of like length, few enough to score at once and to rescore `breadth` items each."""
         order = np.argsort(asks.histories.lengths, kind="stable")
-        size = max(1, min(256, max(1, SCORES_AT_ONCE // len(self.catalog)), CLOSER_LOOKS // breadth))
+        size = max(1, min(256, SCORES_AT_ONCE // len(self.catalog), CLOSER_LOOKS // breadth))
         return (order[start : start + size] for start in range(0, len(asks), size))
 
     def barred(self, asks: Asks, drop_seen: Array, candidates: list[Array | None]) -> Tensor:

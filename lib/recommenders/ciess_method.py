@@ -147,7 +147,7 @@ class CiessMethod(Method[CiessConfig]):
             text = f"{winner.capitalize()} did best on the held-out events of {len(selection.judge.users):,} users"
             text += ". " if winners else ", and are what the model uses. "
             text += "The search's sizes were scaled to meet the budget. It held out a random fifth of the pairs, "
-            text += "which are easier to predict than the latest events below."
+            text += "so these figures are not comparable with those below."
             text += f" It ran on {len(log):,} of the {len(whole):,} pairs." * (len(log) < len(whole))
             sections.append(
                 Section(

@@ -7,14 +7,16 @@ import subprocess
 import sys
 import sysconfig
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
+import pyarrow.parquet as pq
 import pytest
 from playwright.sync_api import expect
 
 from servers import background, free_port, listening, wait_until
-from support import ROOT, SIDFLOW, Site, command, python_examples
+from support import ROOT, SIDFLOW, Site, command, python_examples, vector_table
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +49,30 @@ def test_a_killed_command_leaves_no_server(demo):
     with background([SIDFLOW, "run", "sids", "--home", demo.home], demo.folder / "killed.log") as run:
         server = wait_until(lambda: [each for each in psutil.Process(run.pid).children() if "-Pm" in each.cmdline()])[0]
     wait_until(lambda: not server.is_running() or server.status() == "zombie", 60)
+
+
+def test_two_first_runs_at_once_share_a_workspace_and_a_tracking_server(site):
+    port, folder = free_port(), site.folder
+    pq.write_table(vector_table(range(200)), folder / "vectors.parquet")
+    server = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", port, "--workers", 1]
+    server += ["--backend-store-uri", f"sqlite:///{site.home}/mlflow.db", "--artifacts-destination", folder / "served"]
+    remote = os.environ | {
+        "MLFLOW_TRACKING_URI": f"http://127.0.0.1:{port}",
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    }
+
+    def run(_):
+        return command("run", "sids", "--home", site.home, "--vectors", folder / "vectors.parquet", env=remote)
+
+    with background(server, folder / "mlflow.log", env=remote, cwd=folder), ThreadPoolExecutor(2) as pool:
+        wait_until(lambda: listening(port))
+        assert sorted(answer["status"] for answer in pool.map(run, range(2))) == ["published", "unchanged"]
+        script = "import mlflow; model = mlflow.pyfunc.load_model('models:/sidflow-tokenizer@champion');"
+        script += "print(model.predict({'item_id': ['i7']})['sid'][0])"
+        assert (
+            subprocess.check_output([sys.executable, "-c", script], text=True, env=remote).strip() == site.sids()["i7"]
+        )
+    assert list(folder.glob("served/**/vectors/*.parquet"))
 
 
 def test_a_champion_loads_from_its_own_wheel_where_sidflow_is_not_installed(demo):
