@@ -19,7 +19,7 @@ from common import SIDFLOW, Cost, Memory, measured, row, run_parts, sidflow, wor
 from serving import loaded, served
 from shops import SEED, GeneratedShop
 
-from sidflow.lib.names import TITLES
+from sidflow.lib.models import SPECS
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from servers import background, free_port
@@ -117,7 +117,7 @@ def _asking(shop, home, models):
         _show(name, sidflow(*arguments, "--home", home))
     row("", "seconds to the first answer", "ms for one row", "rows a second, 1,000 at once", "GiB")
     for name, requests in shop.requests(1000).items():
-        if name in models or name not in TITLES:
+        if name in models or name not in SPECS:
             row(f"{name}, loaded", *loaded(home, name, requests))
             row(f"{name}, HTTP", *served(home, name, requests))
 
@@ -126,7 +126,7 @@ def small_flows(_):
     with _shop(SMALL) as shop:
         for interface, opened in INTERFACES.items():
             with opened(shop, home := shop.folder / interface.split()[0]) as run:
-                for later, flows in enumerate([["sids", *TITLES], ["sids"], ["daily"], ["weekly"]]):
+                for later, flows in enumerate([["sids", *SPECS], ["sids"], ["daily"], ["weekly"]]):
                     shop.write(later)
                     for flow in flows:
                         _release(f"{flow}, day {later}, {interface}", home, run, flow)
@@ -138,7 +138,7 @@ def small_commands(_):
         home = shop.folder / "command"
         _show("study", sidflow("run", "study", "--home", home))
         _show("export sft", sidflow("export", "sft", "--home", home, "--out", shop.folder / "sft"))
-        _asking(shop, home, TITLES)
+        _asking(shop, home, SPECS)
 
 
 def _first_runs(size, flows):
@@ -155,7 +155,7 @@ def large_ids(_):
 
 def large_models(_):
     """After `large_ids`."""
-    _first_runs(LARGE, TITLES)
+    _first_runs(LARGE, SPECS)
 
 
 def large_days(_):
@@ -170,7 +170,7 @@ def large_days(_):
 def large_commands(_):
     """After `large_models`."""
     with _shop(LARGE) as shop:
-        _asking(shop, shop.folder / "home", TITLES)
+        _asking(shop, shop.folder / "home", SPECS)
 
 
 def longer_log(_):

@@ -10,16 +10,16 @@ from common import read, row
 
 from sidflow.flows.publishing import publish
 from sidflow.lib.encoder.documents import text_columns
+from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.idmap import positions
-from sidflow.lib.ranking.cases import Cases
-from sidflow.lib.ranking.catalog import Catalog
-from sidflow.lib.ranking.log import Log
+from sidflow.lib.models.common.catalog import Catalog
+from sidflow.lib.models.common.log import Log
 from sidflow.overrides import assignments, merged
 from sidflow.run import Run
-from sidflow.tasks.features import build_features
-from sidflow.tasks.histories import read_log
-from sidflow.tasks.parts import load_catalog, model_parts
-from sidflow.workspace import Workspace
+from sidflow.storage.workspace import Workspace
+from sidflow.tasks.features.build import build_features
+from sidflow.tasks.features.histories import read_log
+from sidflow.tasks.models.parts import load_catalog, model_parts
 
 SEEDS = [int(seed) for seed in os.environ.get("SEEDS", "0,1,2").split(",")]
 PAPERS_SPLIT = "features.split=user", "features.validation_share=0.5"  # every user's last event
@@ -52,7 +52,7 @@ def cases_of(test, log, catalog):
     """Each user's test item, given all of that user's events in the log."""
     users = positions(pa.array(test["user_id"].tolist()), log.user_ids)
     targets = positions(pa.array(test["item_id"].tolist()), catalog.table["item_id"])
-    return Cases(log.asks_of(users[users >= 0]), targets[users >= 0])
+    return Cases(log.requests_of(users[users >= 0]), targets[users >= 0])
 
 
 def with_ids(folder, events, items, *settings):

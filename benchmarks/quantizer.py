@@ -172,8 +172,8 @@ def _multiply_in_registers(start, stop, words, steps):
 def peak(data):
     """The search of one fitting pass, against the processor multiplying with no memory traffic at all."""
     from sidflow.lib.quantize.clusters import Clusters
+    from sidflow.lib.quantize.group import ALONE
     from sidflow.lib.quantize.shard import Shard
-    from sidflow.lib.quantize.team import ALONE
     from sidflow.lib.quantize.vectors import as_vectors
 
     x, threads, steps = titles_vectors(data), thread_count(), 10_000_000
@@ -193,7 +193,7 @@ def options(data):
     """Amazon Beauty at 3 x 256: the RQ-VAE, a beam, and IDs of three tokens."""
     import pyarrow as pa
 
-    from sidflow.lib.sids.ledger import Seats, issue
+    from sidflow.lib.sids.ledger import Assignments, issue
     from sidflow.lib.sids.scheme import Scheme
 
     x, sizes = beauty_vectors(data), (256,) * 3
@@ -211,7 +211,7 @@ def options(data):
             if name == "k-means":
                 plain, ids = squared_error(x, model.decode(results[name])), pa.array(map(str, range(len(x))))
                 seats = issue(
-                    ids, results[name], Seats.none(3), Scheme(sizes=sizes, separators=0), model, x.__getitem__
+                    ids, results[name], Assignments.none(3), Scheme(sizes=sizes, separators=0), model, x.__getitem__
                 )
                 results["three tokens only"] = seats.paths
             for label, codes in results.items():

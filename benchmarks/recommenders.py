@@ -9,19 +9,21 @@ import torch
 from common import read, row, run_parts, timed
 from logs import SEEDS, Means, beauty, cases_of, catalog_of, is_last, log_of
 
+from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.evaluation.ranking import mrr, ndcg, recall
-from sidflow.lib.ranking.cases import Cases
-from sidflow.lib.ranking.ranker import Popularity
-from sidflow.lib.recommenders.automlp import AutoMlp, search_length
-from sidflow.lib.recommenders.automlp_method import TRIAL_EFFORT
-from sidflow.lib.recommenders.baselines import GRU4Rec, SASRec
-from sidflow.lib.recommenders.ciess import Judge
-from sidflow.lib.recommenders.ciess_method import SEARCHED, Selection
-from sidflow.lib.recommenders.config import AutoMlpConfig, CiessConfig, DheConfig
-from sidflow.lib.recommenders.dhe_method import DheMethod, baselines, parameters
-from sidflow.lib.recommenders.factors import Factors
-from sidflow.lib.recommenders.sized import Sized
-from sidflow.lib.training import seeded
+from sidflow.lib.models.automlp.config import AutoMlpConfig
+from sidflow.lib.models.automlp.method import TRIAL_EFFORT
+from sidflow.lib.models.automlp.model import AutoMlp, search_length
+from sidflow.lib.models.baselines.neural import GRU4Rec, SASRec
+from sidflow.lib.models.baselines.popularity import Popularity
+from sidflow.lib.models.ciess.config import CiessConfig
+from sidflow.lib.models.ciess.method import SEARCHED, Selection
+from sidflow.lib.models.ciess.model import Ciess
+from sidflow.lib.models.ciess.size_search import Judge
+from sidflow.lib.models.dhe.config import DheConfig
+from sidflow.lib.models.dhe.method import DheMethod, baselines, parameters
+from sidflow.lib.models.factors.model import Factors
+from sidflow.lib.training.loop import seeded
 
 
 def dhe_gowalla(data):
@@ -98,7 +100,7 @@ def ciess(data):
         shortlist = selection.shortlist()
 
         def test(name, result, seed=seed, rng=rng, judge=judge, began=began):
-            model = Sized(catalog, judge.training, config, result.sizes)
+            model = Ciess(catalog, judge.training, config, result.sizes)
             model.fit(rng)
             figures = judge.figures(model)
             means.add(
@@ -142,7 +144,7 @@ def _movies(data):
 def _popular_negatives(cases, counts, rng):
     """Each target, with 100 items that its user has not seen, drawn by popularity."""
     keys = rng.exponential(size=(len(cases.targets), len(counts))) / (counts + 1e-12)
-    keys[cases.asks.histories.pairs()], keys[np.arange(len(keys)), cases.targets] = np.inf, -1
+    keys[cases.requests.histories.pairs()], keys[np.arange(len(keys)), cases.targets] = np.inf, -1
     return list(np.argpartition(keys, 101, axis=1)[:, :101])
 
 

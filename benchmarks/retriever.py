@@ -10,20 +10,20 @@ from logs import PAPERS_SPLIT, SEEDS, Means, beauty, cases_of, is_last, with_ids
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
+from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.evaluation.ranking import mrr, ndcg, recall, target_ranks
 from sidflow.lib.idmap import positions
+from sidflow.lib.models.baselines.neural import SASRec
+from sidflow.lib.models.baselines.popularity import Popularity
+from sidflow.lib.models.common.catalog import Catalog
+from sidflow.lib.models.common.config import SequenceConfig
+from sidflow.lib.models.common.log import Requests
+from sidflow.lib.models.common.profiles import WIDTH
+from sidflow.lib.models.retriever.config import MODES, RetrieverConfig
+from sidflow.lib.models.retriever.method import RetrieverMethod
 from sidflow.lib.ragged import Ragged
-from sidflow.lib.ranking.cases import Cases
-from sidflow.lib.ranking.catalog import Catalog
-from sidflow.lib.ranking.config import SequenceConfig
-from sidflow.lib.ranking.log import Asks
-from sidflow.lib.ranking.profiles import WIDTH
-from sidflow.lib.ranking.ranker import Popularity
-from sidflow.lib.recommenders.baselines import SASRec
-from sidflow.lib.retriever.config import MODES, RetrieverConfig
-from sidflow.lib.retriever.method import RetrieverMethod
 from sidflow.lib.text import normalize_queries
-from sidflow.lib.training import seeded
+from sidflow.lib.training.loop import seeded
 
 METHOD = RetrieverMethod(RetrieverConfig())
 
@@ -84,9 +84,9 @@ def amazon_beauty(data):
 
 
 def _nearest_text(cases, vectors, decay):
-    rows, places = cases.asks.histories.places()
-    weights = decay ** (cases.asks.histories.stops[rows] - 1.0 - places)
-    seen = cases.asks.histories.values[places]
+    rows, places = cases.requests.histories.places()
+    weights = decay ** (cases.requests.histories.stops[rows] - 1.0 - places)
+    seen = cases.requests.histories.values[places]
     scores = (
         sparse.csr_array((weights, (rows, seen)), shape=(len(cases.targets), vectors.shape[0])) @ vectors @ vectors.T
     )
@@ -154,13 +154,13 @@ def bestbuy(data):
         seconds = _trained(model, log, rng)
         more, model = timed(METHOD.brought_up_to_date, model, log, {}, rng)
         queries, nothing = normalize_queries(pa.array(test["query"].tolist())), np.zeros(len(test), int)
-        asks = Asks(
+        requests = Requests(
             nothing - 1,
             Ragged.of_lengths(nothing, nothing),
             queries,
             np.zeros((len(test), WIDTH), np.float32),
         )
-        cases = Cases(asks, positions(pa.array(test["item_id"].tolist()), catalog.table["item_id"]))
+        cases = Cases(requests, positions(pa.array(test["item_id"].tolist()), catalog.table["item_id"]))
         found = {mode: cases.ranks(model, mode=mode) for mode in MODES}
         found["click counts, then TF-IDF"] = target_ranks(
             _counts_then_words(events, test, items, catalog), cases.targets

@@ -10,14 +10,15 @@ import synthetic
 from common import row, run_parts, sidflow, squared_error, timed
 from titles import titles_vectors
 
-from sidflow import ResidualQuantizer, store
+from sidflow import ResidualQuantizer
 from sidflow.config import Spark
 from sidflow.lib.arrays import to_lists
 from sidflow.readers.vectors import ParquetVectors
 from sidflow.runners import LocalRunner
 from sidflow.spark.runner import SparkRunner
 from sidflow.spark.session import Cluster
-from sidflow.tasks.codebooks import fit_on_pieces
+from sidflow.storage import store
+from sidflow.tasks.sids.codebooks import fit_on_pieces
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from servers import spark_standalone

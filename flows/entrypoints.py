@@ -14,6 +14,7 @@ from sidflow.config import Config  # noqa: E402
 from sidflow.flows.publishing import publish  # noqa: E402
 from sidflow.flows.steps import run_flow  # noqa: E402
 from sidflow.flows.study import run_study  # noqa: E402
+from sidflow.lib.models import SPECS  # noqa: E402
 from sidflow.run import Run  # noqa: E402
 from sidflow.tasks.outcome import Outcome  # noqa: E402
 
@@ -37,8 +38,5 @@ def _flow(name: str, description: str, work: Callable[[Run], Outcome] | None = N
 sids = _flow("sids", "Give every item a semantic ID, and publish the IDs with their models.")
 daily = _flow("daily", "Update the semantic IDs, then retrain the models of `daily.models`.")
 weekly = _flow("weekly", "Search again for CIESS's sizes and AutoMLP's length, then retrain.")
-retriever = _flow("retriever", "Retrain the generative retriever.")
-dhe = _flow("dhe", "Retrain DHE, the recommender with no embedding table.")
-ciess = _flow("ciess", "Retrain CIESS, the recommender with a size for every user and item.")
-automlp = _flow("automlp", "Retrain AutoMLP, the recommender of long- and short-term interest.")
 study = _flow("study", "Compare kinds of ID, and the hourglass's remedies, on your own log.", run_study)
+globals().update({name: _flow(name, f"Retrain {spec.about}.") for name, spec in SPECS.items()})

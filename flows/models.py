@@ -5,13 +5,13 @@ from datetime import UTC, datetime
 
 from sidflow.flows.steps import step
 from sidflow.lib.errors import InputError
-from sidflow.records import Challenger, Release, Search
 from sidflow.run import Run
-from sidflow.tasks.gates import gate_challenger
+from sidflow.storage.records import Challenger, Release, Search
+from sidflow.storage.workspace import fingerprint
+from sidflow.tasks.models.search import reusable
 from sidflow.tasks.outcome import Outcome
-from sidflow.tasks.publish import decide
-from sidflow.tasks.search import reusable
-from sidflow.workspace import fingerprint
+from sidflow.tasks.release.gates import gate_challenger
+from sidflow.tasks.release.publish import decide
 
 
 @dataclass
@@ -48,7 +48,7 @@ def _challenger(run: Run, draft: Release, parent: Release | None, name: str, wan
     if champion and (champion.inputs, champion.search) == (inputs, search):
         return None
     if draft.data.events:
-        from sidflow.tasks.training import train_model
+        from sidflow.tasks.models.train import train_model
 
         challenger = step(train_model, f"train {name}")(run, draft, parent, name, search, inputs)
     else:

@@ -1,15 +1,16 @@
 """Publishing a held release on purpose."""
 
-from sidflow import registry, releases
 from sidflow.flows.models import add_retriever, carry_models, restated
 from sidflow.flows.sids import update
 from sidflow.lib.errors import InputError
-from sidflow.records import Release
 from sidflow.run import Run
-from sidflow.tasks.drift import misfit
-from sidflow.tasks.gates import accepted_baseline
+from sidflow.storage import releases
+from sidflow.storage.records import Release
 from sidflow.tasks.outcome import Outcome
-from sidflow.tasks.publish import publish, until_not_overtaken
+from sidflow.tasks.release.gates import accepted_baseline
+from sidflow.tasks.release.publish import publish, until_not_overtaken
+from sidflow.tasks.sids.drift import misfit
+from sidflow.tracking import registry
 
 
 def _promoted(run: Run, draft: Release, parent: Release, note: str) -> Release:

@@ -2,22 +2,23 @@
 
 from typing import NamedTuple
 
-from sidflow import registry, releases
 from sidflow.flows.models import Wanted, release_with_models
 from sidflow.flows.sids import refit, update
 from sidflow.flows.steps import step
 from sidflow.lib.errors import InputError
 from sidflow.lib.sids.scheme import check_remedy
 from sidflow.readers.where import parse_condition
-from sidflow.records import Data, Release
 from sidflow.run import Run
-from sidflow.tasks.drift import misfit, refit_reasons
-from sidflow.tasks.ingest import ingest
+from sidflow.storage import releases
+from sidflow.storage.records import Data, Release
+from sidflow.tasks.ingest.readings import reading_notes
+from sidflow.tasks.ingest.tables import ingest
+from sidflow.tasks.models.search import search, search_is_due
 from sidflow.tasks.outcome import Outcome
-from sidflow.tasks.publish import until_not_overtaken
-from sidflow.tasks.readings import reading_notes
-from sidflow.tasks.search import search, search_is_due
+from sidflow.tasks.release.publish import until_not_overtaken
+from sidflow.tasks.sids.drift import misfit, refit_reasons
 from sidflow.tasks.validate import validate_input
+from sidflow.tracking import registry
 
 
 class Findings(NamedTuple):

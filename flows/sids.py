@@ -5,18 +5,18 @@ from functools import partial
 
 from sidflow.flows.models import carry_models
 from sidflow.flows.steps import step
-from sidflow.records import Data, Generation, ModelRecord, Release
 from sidflow.run import Run
-from sidflow.tasks.assign import assign
-from sidflow.tasks.behaviour import fit_behaviour, join_behaviour
-from sidflow.tasks.codebooks import fit_codebooks
-from sidflow.tasks.drift import figures_at_fit, measure_drift, recent_start
-from sidflow.tasks.embed import embed
-from sidflow.tasks.encoder import train_encoder
-from sidflow.tasks.features import build_features
-from sidflow.tasks.gates import gate_challenger, gate_data, next_baseline
-from sidflow.tasks.generation import judge_encoder, record_generation
-from sidflow.tasks.monitor import compare_ids, monitor
+from sidflow.storage.records import Data, Generation, ModelRecord, Release
+from sidflow.tasks.features.build import build_features
+from sidflow.tasks.release.gates import gate_challenger, gate_data, next_baseline
+from sidflow.tasks.sids.assign import assign
+from sidflow.tasks.sids.behaviour import fit_behaviour, join_behaviour
+from sidflow.tasks.sids.codebooks import fit_codebooks
+from sidflow.tasks.sids.drift import figures_at_fit, measure_drift, recent_start
+from sidflow.tasks.sids.embed import embed
+from sidflow.tasks.sids.encoder import train_encoder
+from sidflow.tasks.sids.generation import judge_encoder, record_generation
+from sidflow.tasks.sids.monitor import compare_ids, monitor
 from sidflow.tasks.validate import validate_ids
 
 

@@ -11,9 +11,9 @@ from sidflow.config import Config
 from sidflow.environment import prepare_environment
 from sidflow.lib.errors import InputError, is_from_a_service
 from sidflow.run import Run
-from sidflow.tasks.notify import notify
+from sidflow.storage.workspace import Workspace, default_home
 from sidflow.tasks.outcome import HeldError, Outcome, describe, markdown, outcome_lines
-from sidflow.workspace import Workspace, default_home
+from sidflow.tasks.release.notify import notify
 
 WORKER_SETTINGS = "SIDFLOW_WORKER_SETTINGS"  # what `sidflow up` was given with --config and --set
 Arguments = ParamSpec("Arguments")

@@ -4,8 +4,8 @@ from sidflow.flows.publishing import publish
 from sidflow.flows.steps import step
 from sidflow.lib.errors import InputError
 from sidflow.run import Run
+from sidflow.tasks.models.study import record_study, study
 from sidflow.tasks.outcome import Outcome
-from sidflow.tasks.study import record_study, study
 
 
 def run_study(run: Run) -> Outcome:

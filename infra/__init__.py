@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from sidflow.lib.models.dhe.deep_hash import DeepHashEmbedding
     from sidflow.lib.quantize.estimators import KMeans, ResidualQuantizer
     from sidflow.lib.quantize.rqvae import RQVAE
-    from sidflow.lib.recommenders.deep_hash import DeepHashEmbedding
 
 __all__ = ["RQVAE", "DeepHashEmbedding", "KMeans", "ResidualQuantizer"]
 
@@ -14,7 +14,7 @@ _MODULES = {
     "KMeans": "quantize.estimators",
     "ResidualQuantizer": "quantize.estimators",
     "RQVAE": "quantize.rqvae",
-    "DeepHashEmbedding": "recommenders.deep_hash",
+    "DeepHashEmbedding": "models.dhe.deep_hash",
 }
 
 

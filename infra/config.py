@@ -3,22 +3,24 @@
 import os
 import re
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, create_model, field_validator
 
 from sidflow.lib.encoder.config import EncoderConfig
 from sidflow.lib.errors import InputError
-from sidflow.lib.names import TITLES, ModelName
+from sidflow.lib.models import SPECS
 from sidflow.lib.quantize.config import QuantizerConfig
-from sidflow.lib.recommenders.config import AutoMlpConfig, CiessConfig, DheConfig
-from sidflow.lib.retriever.config import RetrieverConfig
 from sidflow.lib.settings import Settings
 from sidflow.lib.sids.config import IdConfig
 from sidflow.lib.study.config import StudyConfig
 from sidflow.overrides import flatten
 
 EventType = Literal["impression", "click", "cart", "purchase"]
+if TYPE_CHECKING:
+    ModelName = str
+else:
+    ModelName = Literal[*SPECS]
 _SECRET = re.compile(r"(?i)secret|password|token|credential|access[._]?key|://[^/]*@")
 
 
@@ -147,10 +149,10 @@ class Storage(Settings):
 class Daily(Settings):
     """What the daily flow does after the IDs."""
 
-    models: list[ModelName] = Field(list(TITLES), description="The models to retrain.")
+    models: list[ModelName] = Field(list(SPECS), description="The models to retrain.")
 
 
-class Config(Settings):
+class _Pipeline(Settings):
     inputs: Inputs = Inputs()
     as_of: datetime | None = Field(None, description="Ignore events from this moment on. With no zone, it is UTC.")
     refit: Literal["auto", "always", "never"] = Field(
@@ -164,16 +166,24 @@ class Config(Settings):
     quantizer: QuantizerConfig = QuantizerConfig()
     ids: IdConfig = IdConfig()
     daily: Daily = Daily()
-    retriever: RetrieverConfig = RetrieverConfig()
-    dhe: DheConfig = DheConfig()
-    ciess: CiessConfig = CiessConfig()
-    automlp: AutoMlpConfig = AutoMlpConfig()
     study: StudyConfig = StudyConfig()
     drift: Drift = Drift()
     gates: Gates = Gates()
     spark: Spark = Spark()
     storage: Storage = Storage()
 
+
+if TYPE_CHECKING:
+
+    class ModelSections(Settings):
+        """A section for each model, named after it."""
+
+else:
+    _sections = {name: (spec.config(), spec.config()()) for name, spec in SPECS.items()}
+    ModelSections = create_model("ModelSections", __base__=Settings, **_sections)
+
+
+class Config(ModelSections, _Pipeline):
     @field_validator("as_of")
     @classmethod
     def _in_utc(cls, moment: datetime | None) -> datetime | None:

@@ -5,7 +5,7 @@ from typing import Self
 
 from sidflow.runners import LocalRunner, Runner, bucket_count
 from sidflow.spark.session import Cluster
-from sidflow.workspace import Workspace
+from sidflow.storage.workspace import Workspace
 
 DISTRIBUTE_FROM = 1 << 30  # bytes of vectors
 

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sidflow import store
 from sidflow.lib.arrays import Array
-from sidflow.lib.encoder.ngrams import digests
+from sidflow.lib.digests import digests
 from sidflow.lib.progress import progress
-from sidflow.lib.quantize.team import ALONE, Team
+from sidflow.lib.quantize.group import ALONE, ProcessGroup
+from sidflow.storage import store
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -84,8 +84,8 @@ class Runner(Protocol):
     ) -> list[Result]:
         """`function(bucket, *tables)` for each bucket. Rows with one key share a bucket, whatever their source."""
 
-    def together(self, function: Callable[[int, Team], Result]) -> Result:
-        """`function(rank, team)` in every member of a team at once. Returns the first member's result."""
+    def together(self, function: Callable[[int, ProcessGroup], Result]) -> Result:
+        """`function(rank, group)` in every member of a group at once. Returns the first member's result."""
 
 
 class LocalRunner:
@@ -117,5 +117,5 @@ class LocalRunner:
 
             return self.map(gathered, range(buckets), label)
 
-    def together(self, function: Callable[[int, Team], Result]) -> Result:
+    def together(self, function: Callable[[int, ProcessGroup], Result]) -> Result:
         return function(0, ALONE)

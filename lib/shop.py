@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.columns import Columns
 
 DEPARTMENTS = {
     "Kitchen": (
@@ -57,7 +58,9 @@ def _catalog(count: int, rng: np.random.Generator) -> tuple[pa.Table, Array, lis
         brand = brands[(kind // 6 * 7 + rng.zipf(1.5)) % len(brands)]
         words.append((noun, brand, traits[rng.integers(len(traits))], COLOURS[rng.integers(len(COLOURS))]))
         title = f"{brand} {words[-1][2]} {noun} {rng.integers(10, 990)}, {words[-1][3]}"
-        rows.append({"item_id": f"P{number:06}", "title": title, "brand": brand, "category": f"{department} > {noun}"})
+        rows.append(
+            {Columns.ITEM: f"P{number:06}", "title": title, "brand": brand, "category": f"{department} > {noun}"}
+        )
     return pa.Table.from_pylist(rows), kinds, words
 
 
@@ -74,7 +77,7 @@ def generate_shop(items: int = 2000, users: int = 1500, searches: int = 20_000, 
     catalog, kinds, words = _catalog(items, rng)
     ages, genders = rng.integers(len(AGES), size=users), rng.integers(2, size=users)
     profiles = {
-        "user_id": [f"U{number:06}" for number in range(users)],
+        Columns.USER: [f"U{number:06}" for number in range(users)],
         "age": np.array(AGES)[ages],
         "gender": np.array(["female", "male"])[genders],
         "membership": rng.choice(["none", "plus"], users, p=[0.8, 0.2]),
@@ -107,6 +110,7 @@ def generate_shop(items: int = 2000, users: int = 1500, searches: int = 20_000, 
                 )
             )
     events = pa.table(
-        list(map(list, zip(*rows, strict=True))), ["user_id", "query", "item_id", "event_type", "timestamp"]
+        list(map(list, zip(*rows, strict=True))),
+        [Columns.USER, Columns.QUERY, Columns.ITEM, Columns.TYPE, Columns.TIME],
     )
     return Shop(events, catalog, pa.table(profiles))

@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from sidflow.lib.names import title_of
-from sidflow.records import Release
-from sidflow.registry import registered_name
-from sidflow.workspace import Workspace
+from sidflow.lib.models import title_of
+from sidflow.storage.records import Release
+from sidflow.storage.workspace import Workspace
+from sidflow.tracking.registry import registered_name
 
 
 class Outcome(BaseModel):

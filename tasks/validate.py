@@ -8,13 +8,14 @@ import pyarrow as pa
 
 from sidflow.environment import prepare_environment
 from sidflow.lib.arrays import to_matrix
+from sidflow.lib.columns import Columns
 from sidflow.lib.errors import InputError, some
 from sidflow.lib.idmap import positions
 from sidflow.readers.events import UNKNOWN_TYPE, UNREADABLE_TIME
-from sidflow.records import Data, Ids, Reading, Release, Snapshot
 from sidflow.run import Run
 from sidflow.runners import ROW_BYTES, Source, by_text
-from sidflow.tasks.events import before
+from sidflow.storage.records import Data, Ids, Reading, Release, Snapshot
+from sidflow.tasks.features.events import before
 
 _CURES = {
     UNKNOWN_TYPE: "Map each name with --set events.types.NAME=click (or impression, cart, purchase, ignore).",
@@ -84,26 +85,26 @@ def validate_input(run: Run, data: Data, parent: Release | None) -> tuple[list[s
     """Notes for the summary, and reasons to hold the release. With nothing published, such a reason stops the run."""
     consumed = {log.content for log in parent.data.logs} if parent else set()
     logs = [log for log in data.logs if log.content not in consumed] or data.logs[-1:]
-    catalog = Source.of(run.at(data.catalog.folder, "rows"), columns=["item_id"])
+    catalog = Source.of(run.at(data.catalog.folder, "rows"), columns=[Columns.ITEM])
     seen = [Source.of(*(run.at(log.folder, "seen") for log in logs))] if logs else []
     as_of, runner = data.as_of, run.runner(data.catalog.rows)
 
     def count(_: int, items: pa.Table, *tables: pa.Table) -> tuple[list[str], int, int, list[str]]:
-        problems = _id_problems(items, "item_id")
+        problems = _id_problems(items, Columns.ITEM)
         for table in tables:
             table = before(table, "first", as_of)
-            lacking = table.filter(positions(table["item_id"], items["item_id"]) < 0)
+            lacking = table.filter(positions(table[Columns.ITEM], items[Columns.ITEM]) < 0)
             return (
                 problems,
                 table["events"].to_numpy().sum(),
                 lacking["events"].to_numpy().sum(),
-                lacking["item_id"][:3].to_pylist(),
+                lacking[Columns.ITEM][:3].to_pylist(),
             )
         return problems, 0, 0, []
 
     buckets = run.buckets(runner, data.catalog.rows * ROW_BYTES)
     problems, events, unknown, examples = zip(
-        *runner.grouped(count, by_text("item_id"), [catalog, *seen], buckets, "validate"), strict=True
+        *runner.grouped(count, by_text(Columns.ITEM), [catalog, *seen], buckets, "validate"), strict=True
     )
     share, bound = float(sum(unknown) / max(1, sum(events))), run.config.validation.max_unknown
     finding = (
@@ -126,7 +127,7 @@ def validate_ids(run: Run, data: Data, ids: Ids) -> list[str]:
 
     def by_item(_: int, sids: pa.Table, catalog: pa.Table) -> list[str]:
         columns = {f"level {n}": codes for n, codes in enumerate(to_matrix(sids["codes"], len(sizes)).T, 1)}
-        columns["catalog row"] = positions(sids["item_id"], catalog["item_id"])
+        columns["catalog row"] = positions(sids[Columns.ITEM], catalog[Columns.ITEM])
 
         def checks(expect: Any) -> dict[str, Any]:
             ranges = {
@@ -137,13 +138,13 @@ def validate_ids(run: Run, data: Data, ids: Ids) -> list[str]:
             }
             return ranges | {"the IDs are not one for each item": expect.ExpectTableRowCountToEqual(value=len(catalog))}
 
-        return [*failures(pa.table(columns), checks), *_id_problems(sids, "item_id")]
+        return [*failures(pa.table(columns), checks), *_id_problems(sids, Columns.ITEM)]
 
     sources = [
-        Source.of(table, columns=["item_id", "codes"]),
-        Source.of(run.at(data.catalog.folder, "rows"), columns=["item_id"]),
+        Source.of(table, columns=[Columns.ITEM, "codes"]),
+        Source.of(run.at(data.catalog.folder, "rows"), columns=[Columns.ITEM]),
     ]
-    found = runner.grouped(by_item, by_text("item_id"), sources, buckets, "validate")
+    found = runner.grouped(by_item, by_text(Columns.ITEM), sources, buckets, "validate")
     distinct = Source.of(table, columns=["sid"])
     found += runner.grouped(lambda _, sids: _id_problems(sids, "sid"), by_text("sid"), [distinct], buckets, "validate")
     return [f"The IDs failed validation: {problem}." for problem in dict.fromkeys(chain(*found))]

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from pyarrow import csv
 
-from sidflow import registry
 from sidflow.config import Spark
 from sidflow.environment import prepare_environment
 from sidflow.flows.cli import main
 from sidflow.lib.shop import generate_shop
 from sidflow.spark.session import Cluster
-from sidflow.workspace import Workspace
+from sidflow.storage.workspace import Workspace
+from sidflow.tracking import registry
 from support import Site, program
 
 prepare_environment()

@@ -5,8 +5,8 @@ import pyarrow as pa
 
 from sidflow.lib.encoder.documents import Documents
 from sidflow.lib.encoder.dssm import sketch
-from sidflow.lib.ranking.catalog import Catalog
-from sidflow.lib.ranking.log import Log
+from sidflow.lib.models.common.catalog import Catalog
+from sidflow.lib.models.common.log import Log
 from sidflow.overrides import flatten
 
 TOPICS = ("kettle", "tent", "scarf", "puzzle", "lamp", "helmet")

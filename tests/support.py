@@ -14,12 +14,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from sidflow import registry, releases, store
 from sidflow.flows.publishing import publish
 from sidflow.lib.arrays import to_lists
 from sidflow.overrides import assignments, merged
 from sidflow.run import Run
-from sidflow.workspace import Workspace
+from sidflow.storage import releases, store
+from sidflow.storage.workspace import Workspace
+from sidflow.tracking import registry
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -4,17 +4,18 @@ from typing import get_args
 
 import pyarrow as pa
 
-from sidflow import store
 from sidflow.config import Events, EventType, Inputs
+from sidflow.lib.columns import Columns
 from sidflow.readers import ubi
 from sidflow.readers.rejects import IGNORED, id_problem, sift
 from sidflow.readers.tables import Records, literal, open_records
 from sidflow.readers.where import condition_sql
-from sidflow.records import Reading
+from sidflow.storage import store
+from sidflow.storage.records import Reading
 
-FIELDS = ("item_id", "user_id", "query", "timestamp", "event_type")
+FIELDS = (Columns.ITEM, Columns.USER, Columns.QUERY, Columns.TIME, Columns.TYPE)
 SCHEMA = pa.schema(
-    [(name, pa.timestamp("us", "UTC") if name == "timestamp" else pa.string()) for name in (*FIELDS, "file")]
+    [(name, pa.timestamp("us", "UTC") if name == Columns.TIME else pa.string()) for name in (*FIELDS, "file")]
     + [("row", pa.int64())]
 )
 MAX_QUERY_LENGTH = 1000
@@ -74,8 +75,11 @@ def _type_from_flags(records: Records) -> str | None:
 def _fields(records: Records, mapping: dict[str, str]) -> dict[str, str | None]:
     """The SQL for each of our columns."""
     fields = {name: records.mapped(name, mapping) for name in FIELDS}
-    fields["item_id"], fields["user_id"] = records.required("item_id", mapping), records.identifier("user_id", mapping)
-    fields["event_type"] = fields["event_type"] or _type_from_flags(records)
+    fields[Columns.ITEM], fields[Columns.USER] = (
+        records.required(Columns.ITEM, mapping),
+        records.identifier(Columns.USER, mapping),
+    )
+    fields[Columns.TYPE] = fields[Columns.TYPE] or _type_from_flags(records)
     return fields
 
 
@@ -88,14 +92,14 @@ def _select(records: Records, reading: Reading, inputs: Inputs, settings: Events
         fields, types = ubi.completed(records, fields, types)
     no_event = f"{fields['item_id']} IS NULL" if insights else "false"
     reading.mapped = [name for name, sql in fields.items() if sql]
-    if not fields["event_type"]:
+    if not fields[Columns.TYPE]:
         reading.notes.append("has no event_type column, so every row counted as a click")
-    if lacking := [name for name in ("user_id", "query", "timestamp") if not fields[name]]:
+    if lacking := [name for name in (Columns.USER, Columns.QUERY, Columns.TIME) if not fields[name]]:
         reading.notes.append(f"has no {' or '.join(lacking)} column")
     kinds = " ".join(f"WHEN {literal(name)} THEN '{kind}'" for name, kind in types.items())
     kept = condition_sql(settings.where, records) if settings.where else "true"
     timed = (
-        fields["timestamp"]
+        fields[Columns.TIME]
         and records.database.execute(f"FROM records WHERE {fields['timestamp']} IS NOT NULL LIMIT 1").fetchall()
     )
     return f"""
@@ -128,11 +132,11 @@ def read_events(source: str, folder: str, inputs: Inputs, settings: Events) -> R
     """Write the tables `events` and `rejects`, and two digests that spare later runs from reading the events:
     `seen` (each item's events and first time) and `hours` (events in each hour)."""
     reading = Reading(source=source)
-    wanted = {"item_id", inputs.columns.get("item_id", "item_id")}
+    wanted = {Columns.ITEM, inputs.columns.get(Columns.ITEM, Columns.ITEM)}
     with open_records(source, wanted, inputs.encoding) as records, store.staged(folder) as draft:
         query = _select(records, reading, inputs, settings) if records.columns else None
         if query is None and records.database.execute("FROM records LIMIT 1").fetchall():
-            records.required("item_id", inputs.columns)
+            records.required(Columns.ITEM, inputs.columns)
         events = store.part_file(f"{draft}/events", 0)
         store.write_parquet(events, SCHEMA, sift(records, query, reading, f"{draft}/rejects") if query else [])
         for name, digest in {

@@ -13,8 +13,8 @@ from pathlib import Path, PurePosixPath
 import pyarrow as pa
 from charset_normalizer import from_bytes
 
-from sidflow import store
 from sidflow.lib.errors import InputError
+from sidflow.storage import store
 
 FORMATS = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), "csv"),

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sidflow import store
 from sidflow.readers.tables import Records
-from sidflow.records import Reading
+from sidflow.storage import store
+from sidflow.storage.records import Reading
 
 SCHEMA = pa.schema([("file", pa.string()), ("row", pa.int64()), ("reason", pa.string()), ("value", pa.string())])
 MAX_ID_LENGTH = 512

@@ -9,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sidflow import store
 from sidflow.lib.arrays import group_numbers, to_lists
+from sidflow.lib.columns import Columns
 from sidflow.lib.errors import InputError, some
 from sidflow.lib.sids.parsing import Parsed, code_matrix, parse_ids
 from sidflow.lib.sids.scheme import SIZES_KEY
 from sidflow.readers import files
+from sidflow.storage import store
 
 ID_COLUMNS = ("tokens", "sid", "semantic_id", "codes")
 
@@ -33,7 +34,7 @@ def _read(source: str) -> pa.Table:
             index = json.loads(Path(folder, "ids").read_bytes())
         if not isinstance(index, dict):
             raise InputError(f"{source} must map each item id to its tokens.")
-        return pa.table({"item_id": list(index), "tokens": list(index.values())})
+        return pa.table({Columns.ITEM: list(index), "tokens": list(index.values())})
     if files.FORMATS.get(kind) == "parquet":
         with store.open_parquet(source) as file:
             names = file.schema_arrow.names
@@ -41,8 +42,8 @@ def _read(source: str) -> pa.Table:
             return file.read([name for name in names if name not in unneeded])
     from sidflow.readers.tables import open_records
 
-    with open_records(source, {"item_id", *ID_COLUMNS}) as records:
-        found = {name: sql for name in ("item_id", "title", *ID_COLUMNS) if (sql := records.find(name))}
+    with open_records(source, {Columns.ITEM, *ID_COLUMNS}) as records:
+        found = {name: sql for name in (Columns.ITEM, "title", *ID_COLUMNS) if (sql := records.find(name))}
         columns = found if set(found) & set(ID_COLUMNS) else dict(records.columns)
         table = records.database.sql(f"SELECT {', '.join(columns.values()) or 'NULL'} FROM records").to_arrow_table()
         for line, reason, _ in records.malformed():
@@ -71,4 +72,4 @@ def read_sid_table(location: str, sizes: Sequence[int] | None) -> tuple[Parsed, 
         parsed = parsed._replace(distinct_ids=pc.count_distinct(table["sid"]).as_py())
     elif len(names) > 1:
         parsed = parsed._replace(distinct_ids=len(np.unique(group_numbers(code_matrix(table[names[0]].chunk(0))))))
-    return parsed, next((table[name] for name in ("title", "item_id") if name in table.column_names), None)
+    return parsed, next((table[name] for name in ("title", Columns.ITEM) if name in table.column_names), None)

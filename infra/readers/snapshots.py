@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from sidflow import store
 from sidflow.config import Inputs
+from sidflow.lib.columns import Columns
 from sidflow.readers.events import FIELDS
 from sidflow.readers.rejects import SCHEMA as REJECTS
 from sidflow.readers.rejects import id_problem, sift
 from sidflow.readers.tables import Records, database, literal, open_records
-from sidflow.records import Reading
+from sidflow.storage import store
+from sidflow.storage.records import Reading
 
 MAX_FIELD_LENGTH = 10_000
 REPEATED = "repeated with other values"
@@ -69,7 +70,9 @@ def read_snapshot(sources: Sequence[str], key: str, folder: str, inputs: Inputs)
 
         names = list(dict.fromkeys(name for reading in readings for name in reading.mapped[1:]))
         columns = (
-            {name: f"attributes[{literal(name)}]" for name in names} if key == "item_id" else {"profile": "attributes"}
+            {name: f"attributes[{literal(name)}]" for name in names}
+            if key == Columns.ITEM
+            else {"profile": "attributes"}
         )
         query = f"SELECT {', '.join(['id', *columns.values()])} FROM numbered WHERE turn = 1 ORDER BY id"
         batches = connection.sql(query).to_arrow_reader(100_000)

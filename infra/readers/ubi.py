@@ -1,9 +1,10 @@
 """OpenSearch User Behavior Insights logs: queries, events and bulk headers in one file."""
 
+from sidflow.lib.columns import Columns
 from sidflow.lib.errors import some
 from sidflow.readers.tables import Records
 
-COLUMNS = {"item_id": "event_attributes.object.object_id", "event_type": "action_name"}
+COLUMNS = {Columns.ITEM: "event_attributes.object.object_id", Columns.TYPE: "action_name"}
 TYPES = {"item_click": "click", "add_to_cart": "cart"}
 Fields = dict[str, str | None]
 
@@ -18,7 +19,7 @@ def _first(*choices: str | None) -> str | None:
 
 def completed(records: Records, fields: Fields, types: dict[str, str]) -> tuple[Fields, dict[str, str]]:
     """With queries joined by `query_id`. Such logs record every action on a page, so unknown ones are ignored."""
-    query, query_id = _first(records.find("user_query"), fields["query"]), records.find("query_id")
+    query, query_id = _first(records.find("user_query"), fields[Columns.QUERY]), records.find("query_id")
     if query and query_id:
         asked = f"SELECT {query_id} AS id, min({query}) AS text FROM records GROUP BY id"
         records.database.execute(f"CREATE TABLE asked AS {asked}")
@@ -28,5 +29,5 @@ def completed(records: Records, fields: Fields, types: dict[str, str]) -> tuple[
     others = sorted(name for (name,) in records.database.execute(actions).fetchall() if name and name not in types)
     ignored = f"; the actions {some(others, 20)} were ignored (see `events.types`)" if others else ""
     records.notes.append(f"is a User Behavior Insights log{ignored}")
-    user = _first(fields["user_id"], records.find("client_id"))
-    return fields | {"query": query, "user_id": user}, types | dict.fromkeys(others, "ignore")
+    user = _first(fields[Columns.USER], records.find("client_id"))
+    return fields | {Columns.QUERY: query, Columns.USER: user}, types | dict.fromkeys(others, "ignore")

@@ -10,11 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sidflow import store
 from sidflow.lib.arrays import Array, to_matrix
+from sidflow.lib.columns import Columns
 from sidflow.lib.errors import InputError, some
 from sidflow.lib.quantize.vectors import NotFiniteError, Vectors, as_block, block_rows, check_layout
 from sidflow.readers import files
+from sidflow.storage import store
 
 
 class NpyVectors:
@@ -110,7 +111,7 @@ def _check_ids(ids: pa.Array, count: int, source: str) -> None:
 
 
 def _parquet_vectors(sources: list[str], columns: Mapping[str, str], with_ids: bool) -> tuple[Vectors, pa.Array | None]:
-    id_column, vector_column = (columns.get(name, name) for name in ("item_id", "embedding"))
+    id_column, vector_column = (columns.get(name, name) for name in (Columns.ITEM, "embedding"))
     try:
         pieces = [piece for source in sources for piece in store.file_pieces(source)]
     except pa.ArrowInvalid:
@@ -118,7 +119,7 @@ def _parquet_vectors(sources: list[str], columns: Mapping[str, str], with_ids: b
     for source in sources:
         with store.open_parquet(source) as file:
             layout = file.schema_arrow
-        for name in ["embedding", "item_id"][: 1 + with_ids]:
+        for name in ["embedding", Columns.ITEM][: 1 + with_ids]:
             if columns.get(name, name) not in layout.names:
                 found = f"Its columns are {some(layout.names, 40)}. Name the right one with --column {name}=COLUMN."
                 raise InputError(f"{source} has no column {columns.get(name, name)!r}. {found}")
@@ -146,7 +147,7 @@ def open_vectors(source: str, id_source: str | None, columns: Mapping[str, str])
         if not vectors.shape[0]:
             raise InputError(f"{source} holds no vectors.")
         if id_source is not None:
-            ids = _read_ids(files.find_files([id_source])[0], columns.get("item_id", "item_id"))
+            ids = _read_ids(files.find_files([id_source])[0], columns.get(Columns.ITEM, Columns.ITEM))
         if ids is None:
             ids = pa.array(np.arange(vectors.shape[0])).cast(pa.string())
         else:

@@ -12,13 +12,13 @@ from py4j.protocol import Py4JJavaError
 from pyspark import BarrierTaskContext
 from pyspark.errors import PySparkException
 
-from sidflow import store
 from sidflow.lib.arrays import Array
 from sidflow.lib.errors import InputError
-from sidflow.lib.quantize.team import Team
+from sidflow.lib.quantize.group import ProcessGroup
 from sidflow.lib.sids.ledger import NeedsAllItemsError
 from sidflow.runners import Item, Key, Result, Source, scattered
 from sidflow.spark.session import Cluster
+from sidflow.storage import store
 
 logger = logging.getLogger(__name__)
 WAIT_FOR_PEERS = timedelta(minutes=30)  # for the slowest member to reach a sum; a dead one is noticed at once
@@ -36,7 +36,7 @@ class _GlooTeam:
         return tensor.numpy()
 
 
-def _as_member(function: Callable[[int, Team], Result]) -> Iterator[Result]:
+def _as_member(function: Callable[[int, ProcessGroup], Result]) -> Iterator[Result]:
     from torch import distributed
     from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
@@ -107,7 +107,7 @@ class SparkRunner:
         spread = self._spread([(order, *job) for order, job in enumerate(pieces)]).flatMap(scatter)
         return _raised(spread.partitionBy(buckets, int).mapPartitionsWithIndex(gather).collect())
 
-    def together(self, function: Callable[[int, Team], Result]) -> Result:
+    def together(self, function: Callable[[int, ProcessGroup], Result]) -> Result:
         """Spark does not retry a barrier stage, so after the loss of an executor this does, with those that remain."""
         try:
             return self._barrier(function)
@@ -116,7 +116,7 @@ class SparkRunner:
             logger.warning("The distributed step failed, and starts over once (%s)", cause)
             return self._barrier(function, after_failure=True)
 
-    def _barrier(self, function: Callable[[int, Team], Result], after_failure: bool = False) -> Result:
+    def _barrier(self, function: Callable[[int, ProcessGroup], Result], after_failure: bool = False) -> Result:
         cluster = self.cluster
         cluster.slots_needed = size = cluster.wait_for_slots(again=after_failure)
         try:

@@ -7,7 +7,7 @@ from pyspark import TaskContext
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
-from sidflow import store
+from sidflow.storage import store
 
 
 def read(session: SparkSession, count: int, layout: pa.Schema, load: Callable[[int], pa.Table]) -> DataFrame:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.columns import Columns
 from sidflow.lib.text import normalize
 
 MAX_CHARACTERS = 512  # of each field; a transformer reads fewer still
@@ -33,7 +34,7 @@ class Documents(NamedTuple):
             nothing
         ]
         details = _short(pc.binary_join_element_wise(*others, " ")) if others else nothing
-        return cls(title, details, pc.fill_null(items["item_id"], "").combine_chunks())
+        return cls(title, details, pc.fill_null(items[Columns.ITEM], "").combine_chunks())
 
     def joined(self, other: Self) -> Self:
         return type(self)(*(pa.concat_arrays(pair) for pair in zip(self, other, strict=True)))

@@ -15,8 +15,9 @@ from safetensors.numpy import load_file, save_file
 from scipy import sparse
 
 from sidflow.lib.arrays import Array, unit_rows
+from sidflow.lib.digests import digests
 from sidflow.lib.encoder.documents import Documents
-from sidflow.lib.encoder.ngrams import bags, digests, random_vectors
+from sidflow.lib.encoder.ngrams import bags, id_bags, random_vectors
 from sidflow.lib.idmap import sorted_positions
 
 DETAILS_WEIGHT = 0.5  # of an item's other attributes, against its title
@@ -36,7 +37,7 @@ class Vocabulary:
 
     def weigh(self, documents: Documents) -> tuple[sparse.csr_array, Array]:
         """(documents, features) weights, and the key of each feature."""
-        fields = bags(documents.titles), bags(documents.details), bags(documents.ids, whole=True)
+        fields = bags(documents.titles), bags(documents.details), id_bags(documents.ids)
         keys, columns = np.unique(np.concatenate([field.keys for field in fields]), return_inverse=True)
         rows = self.find(keys)
         parts = np.split(columns, np.cumsum([len(field.keys) for field in fields[:2]]))

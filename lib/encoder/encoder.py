@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from sidflow.lib.arrays import Array, unit_rows
+from sidflow.lib.digests import digests
 from sidflow.lib.encoder.documents import Documents
 from sidflow.lib.encoder.dssm import Dssm
-from sidflow.lib.encoder.ngrams import digests
 
 
 class Tower(Protocol):

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.columns import Columns
 from sidflow.lib.encoder.documents import Documents
 from sidflow.lib.idmap import positions
 
@@ -32,9 +33,9 @@ class Examples:
     @classmethod
     def of(cls, items: pa.Table, columns: list[str], pairs: pa.Table, neighbours: pa.Table) -> Self:
         """From `pairs` (query, item_id, weight) and `neighbours` (item_id, other_id, weight)."""
-        queries, ids = pc.unique(pairs["query"]), items["item_id"]
-        first, second = positions(neighbours["item_id"], ids), positions(neighbours["other_id"], ids)
-        asked = positions(pairs["query"], queries)
+        queries, ids = pc.unique(pairs[Columns.QUERY]), items[Columns.ITEM]
+        first, second = positions(neighbours[Columns.ITEM], ids), positions(neighbours["other_id"], ids)
+        asked = positions(pairs[Columns.QUERY], queries)
         # Square roots keep a few heavy queries and pairs from filling every batch.
         searched, together = np.sqrt(pairs["weight"].to_numpy()), np.sqrt(neighbours["weight"].to_numpy())
         searched = searched / np.bincount(asked)[asked] ** 0.25
@@ -45,7 +46,7 @@ class Examples:
             Documents.of_items(items, columns).joined(Documents.of_queries(queries)),
             len(items),
             np.concatenate([len(items) + asked, first, second]),
-            np.concatenate([positions(pairs["item_id"], ids), second, first]),
+            np.concatenate([positions(pairs[Columns.ITEM], ids), second, first]),
             chances / max(chances.sum(), 1e-30),
         )
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.columns import Columns
 from sidflow.lib.encoder.config import EncoderConfig
 from sidflow.lib.encoder.documents import Documents
 from sidflow.lib.encoder.dssm import Dssm, Vocabulary, chunks, new_vocabulary
@@ -20,8 +21,8 @@ from sidflow.lib.encoder.examples import Batch, Examples
 from sidflow.lib.encoder.ngrams import random_vectors
 from sidflow.lib.evaluation.ranking import ndcg, target_ranks
 from sidflow.lib.idmap import positions
-from sidflow.lib.search import nearest
-from sidflow.lib.training import History, Schedule, best_device, mixed_precision, train
+from sidflow.lib.index.exact import nearest
+from sidflow.lib.training.loop import History, Schedule, best_device, mixed_precision, train
 
 TEMPERATURE = 0.05
 POPULARITY = 0.5  # how much of an item's chance of being a negative is given back to it
@@ -137,11 +138,11 @@ def fit_encoder(
         vocabulary = new_vocabulary(examples.documents, examples.active_ids(), config.max_features)
         examples = examples.with_snippets(min(200_000, 1 + steps * size // 2), np.random.default_rng(seed))
 
-    asked = np.asarray(pc.is_valid(cases["query"]))
+    asked = np.asarray(pc.is_valid(cases[Columns.QUERY]))
     left = np.where(asked, len(examples.documents.ids) + np.arange(len(cases)), positions(cases["previous_id"], ids))
-    targets = positions(cases["item_id"], ids)
+    targets = positions(cases[Columns.ITEM], ids)
     usable = (left >= 0) & (targets >= 0) & (asked | ~asked.any())
-    documents = examples.documents.joined(Documents.of_queries(cases["query"]))
+    documents = examples.documents.joined(Documents.of_queries(cases[Columns.QUERY]))
 
     optimizer: torch.optim.Optimizer
     if dssm:

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.digests import code_points, digests, hash_span, mix
 from sidflow.lib.kernels import kernel
 
 WORD, SPACE, DIGIT, UNSPACED = range(4)
@@ -19,21 +20,6 @@ class Bags(NamedTuple):
 
 
 @kernel
-def mix(key: np.uint64) -> np.uint64:
-    key = (key ^ (key >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    key = (key ^ (key >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return key ^ (key >> np.uint64(31))
-
-
-@kernel
-def _hash(points: Array, start: int, stop: int, salt: int) -> np.uint64:
-    key = np.uint64(salt)
-    for at in range(start, stop):
-        key = mix(key * np.uint64(0x9E3779B97F4A7C15) + np.uint64(points[at]))
-    return key
-
-
-@kernel
 def _kind(point: int) -> int:
     if point == 32:
         return SPACE
@@ -44,14 +30,12 @@ def _kind(point: int) -> int:
 
 
 @kernel
-def _features(points: Array, edges: Array, whole: bool) -> tuple[Array, Array]:
+def _features(points: Array, edges: Array) -> tuple[Array, Array]:
     starts, keys = np.zeros(len(edges), np.int64), np.empty(4 * len(points) + 1, np.uint64)
     padded = np.empty(len(points) + 2, np.uint32)
     count = 0
     for text in range(len(edges) - 1):
         at, end, previous = edges[text], edges[text + 1], np.uint64(0)
-        if whole and at < end:
-            keys[count], count, at = _hash(points, at, end, 1), count + 1, end
         while at < end:
             kind, start = _kind(points[at]), at
             while at < end and _kind(points[at]) == kind:
@@ -60,7 +44,7 @@ def _features(points: Array, edges: Array, whole: bool) -> tuple[Array, Array]:
                 continue
             length = at - start
             padded[0], padded[1 : length + 1], padded[length + 1] = 32, points[start:at], 32
-            word = _hash(points, start, at, 2)
+            word = hash_span(points, start, at, 2)
             if kind != UNSPACED:
                 keys[count], count = word, count + 1
                 if previous:
@@ -69,27 +53,20 @@ def _features(points: Array, edges: Array, whole: bool) -> tuple[Array, Array]:
             for size in range(1, 3) if kind == UNSPACED else range(3, 5) if kind == WORD else range(3, 4):
                 edge = 1 if kind == UNSPACED else 0
                 for first in range(edge, length + 3 - size - edge):
-                    keys[count], count = _hash(padded, first, first + size, 3), count + 1
+                    keys[count], count = hash_span(padded, first, first + size, 3), count + 1
         starts[text + 1] = count
     return starts, keys[:count].copy()
 
 
-def bags(texts: pa.Array, whole: bool = False) -> Bags:
-    """Words, pairs of words, and 3- and 4-grams (1- and 2-grams where words are not spaced).
-
-    With `whole`, a text is one feature, as an id is.
-    """
-    strings = texts.to_pylist()
-    points = np.frombuffer("".join(strings).encode("utf-32-le"), np.uint32)
-    return Bags(*_features(points, np.cumsum([0, *map(len, strings)]), whole))
+def bags(texts: pa.Array) -> Bags:
+    """Words, pairs of words, and 3- and 4-grams (1- and 2-grams where words are not spaced)."""
+    return Bags(*_features(*code_points(texts)))
 
 
-def digests(ids: pa.Array) -> Array:
-    """A uint64 for each id, the same in every process."""
-    found = bags(ids, whole=True)
-    keys = np.zeros(len(ids), np.uint64)
-    keys[np.diff(found.starts) > 0] = found.keys
-    return keys
+def id_bags(ids: pa.Array) -> Bags:
+    """Each id as one feature. An empty id has none."""
+    keys = digests(ids)
+    return Bags(np.append(0, np.cumsum(keys != 0)), keys[keys != 0])
 
 
 @kernel

@@ -10,11 +10,12 @@ from transformers import AutoModel, AutoTokenizer
 from transformers.utils import logging
 
 from sidflow.lib.arrays import Array, unit_rows
+from sidflow.lib.digests import digests
 from sidflow.lib.encoder.documents import Documents
-from sidflow.lib.encoder.ngrams import digests, random_vectors
+from sidflow.lib.encoder.ngrams import random_vectors
 from sidflow.lib.errors import InputError
 from sidflow.lib.progress import progress
-from sidflow.lib.training import best_device
+from sidflow.lib.training.loop import best_device
 
 MAX_TOKENS = 64
 BATCH = 64

@@ -7,10 +7,10 @@ import numpy as np
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.kernels import in_parallel, kernel
+from sidflow.lib.quantize.group import ProcessGroup
 from sidflow.lib.quantize.packing import FAR, Centroids, Rows, fetch_ahead, finish_centroid, new_centroids, pack_row
 from sidflow.lib.quantize.scoring import SHORTLIST, rescore, search
 from sidflow.lib.quantize.shard import Batch, Shard
-from sidflow.lib.quantize.team import Team
 
 
 class Totals(NamedTuple):
@@ -104,8 +104,8 @@ def _lead(first: int, last: int, means: Array, passed: Array, lead: Array, momen
 class Clusters:
     """Room for `size` clusters, of which the first `active` are in use."""
 
-    def __init__(self, shard: Shard, size: int, team: Team) -> None:
-        self.shard, self.size, self.team = shard, size, team
+    def __init__(self, shard: Shard, size: int, group: ProcessGroup) -> None:
+        self.shard, self.size, self.group = shard, size, group
         self.active = 1
         self.local = Totals(np.zeros((size, shard.width)), *np.zeros((3, size)))
         self.means = np.zeros((size, shard.width), np.float32)
@@ -116,12 +116,12 @@ class Clusters:
         self.refresh(everything=True)
 
     def refresh(self, everything: bool = False) -> None:
-        """Move the centroids whose rows have changed to their means, over the whole team."""
+        """Move the centroids whose rows have changed to their means, over the whole group."""
         local, active = self.local, self.active
-        self.counts, marks = self.team.total(np.stack([local.counts[:active], local.stale[:active]]))
+        self.counts, marks = self.group.total(np.stack([local.counts[:active], local.stale[:active]]))
         stale = np.flatnonzero(marks + everything)
         local.stale[:] = 0
-        sums = local.sums[:active] if self.team.size == 1 else self.team.total(local.sums[stale])
+        sums = local.sums[:active] if self.group.size == 1 else self.group.total(local.sums[stale])
         arguments = stale, sums, self.counts, self._lead, self.means, self._packed_rows, self.packed
         in_parallel(_refresh, len(stale), 200 * len(stale) * self.shard.width, *arguments)
         self.set_prices(self.prices)
@@ -153,7 +153,7 @@ class Clusters:
         self.packed.biases[: self.active] = self._packed_rows.norms[: self.active] + self.prices[: self.active]
 
     def errors(self) -> Array:
-        return self.team.total(self.local.errors[: self.active])
+        return self.group.total(self.local.errors[: self.active])
 
     def mean_error(self) -> float:
         return float(self.errors().sum() / self.counts.sum())

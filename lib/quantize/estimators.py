@@ -13,7 +13,7 @@ from sidflow.lib.quantize.beam import beam_search
 from sidflow.lib.quantize.config import QuantizerConfig
 from sidflow.lib.quantize.exact import Codebooks, encode_block, pack_codebooks
 from sidflow.lib.quantize.fit import Level, fit_level
-from sidflow.lib.quantize.team import ALONE, Team
+from sidflow.lib.quantize.group import ALONE, ProcessGroup
 from sidflow.lib.quantize.vectors import Vectors, as_block, as_vectors, check_finite, check_width, spans
 from sidflow.lib.settings import validated
 
@@ -73,10 +73,10 @@ class ResidualQuantizer:
     def width(self) -> int:
         return int(self._codebooks.centroids.shape[1])
 
-    def fit(self, x: Array | Vectors, *, start: Sequence[Array] | None = None, team: Team = ALONE) -> Self:
-        """Fit on (n, d) vectors. `start` warm-starts each level; `team` shares the fit with other processes."""
+    def fit(self, x: Array | Vectors, *, start: Sequence[Array] | None = None, group: ProcessGroup = ALONE) -> Self:
+        """Fit on (n, d) vectors. `start` warm-starts each level; `group` shares the fit with other processes."""
         vectors, config = as_vectors(x), self.config
-        if not team.total(np.array([vectors.shape[0]]))[0]:
+        if not group.total(np.array([vectors.shape[0]]))[0]:
             raise InputError("There are no vectors to fit on.")
         slack = config.slack if config.balance and config.beam == 1 else None
         levels: list[Level] = []
@@ -88,7 +88,7 @@ class ResidualQuantizer:
             source, seed = residuals or vectors, self.seed + number
             if config.device == "cpu":
                 first = None if start is None else start[number]
-                levels.append(fit_level(source, size, slack, seed, config.precision == "auto", team, first))
+                levels.append(fit_level(source, size, slack, seed, config.precision == "auto", group, first))
             else:
                 from sidflow.lib.quantize import cuda
 
@@ -97,7 +97,7 @@ class ResidualQuantizer:
             self._set_levels(levels)
         if config.normalize:
             lengths = sum((np.sqrt(self._encode(block)[1]).cumprod(1).sum(0) for _, block in spans(vectors)), 0.0)
-            totals = team.total(np.append(vectors.shape[0], lengths + np.zeros(len(levels))))
+            totals = group.total(np.append(vectors.shape[0], lengths + np.zeros(len(levels))))
             self.gains = totals[:-1] / totals[0]
         return self
 

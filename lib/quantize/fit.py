@@ -11,12 +11,12 @@ import numpy as np
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.quantize.clusters import Clusters
+from sidflow.lib.quantize.group import ProcessGroup
 from sidflow.lib.quantize.packing import int8_suits
 from sidflow.lib.quantize.prices import Balancer
 from sidflow.lib.quantize.scoring import RESCORED
 from sidflow.lib.quantize.shard import Shard
 from sidflow.lib.quantize.splitting import grow, relocate
-from sidflow.lib.quantize.team import Team
 from sidflow.lib.quantize.vectors import Vectors
 
 ROWS_PER_CENTROID = 12  # while the codebook grows
@@ -47,7 +47,7 @@ class _Fit:
         self.seeds = count(seed * 1000 + 1)
 
     def sample(self, rows_per_centroid: int) -> float:
-        return min(1, rows_per_centroid * self.clusters.active / self.clusters.shard.team_rows)
+        return min(1, rows_per_centroid * self.clusters.active / self.clusters.shard.group_rows)
 
     def grow(self) -> None:
         clusters, share = self.clusters, self.sample(ROWS_PER_CENTROID)
@@ -123,10 +123,16 @@ def _fit_shard(fit: _Fit, slack: float | None, start: Array | None) -> Level | N
 
 
 def fit_level(
-    vectors: Vectors, size: int, slack: float | None, seed: int, int8: bool, team: Team, start: Array | None = None
+    vectors: Vectors,
+    size: int,
+    slack: float | None,
+    seed: int,
+    int8: bool,
+    group: ProcessGroup,
+    start: Array | None = None,
 ) -> Level:
     """Fit `size` centroids, from nothing or from `start`. With `slack`, prices even out their sizes."""
-    clusters = Clusters(Shard(vectors, int8 and int8_suits(vectors.shape[1]), seed, team), size, team)
+    clusters = Clusters(Shard(vectors, int8 and int8_suits(vectors.shape[1]), seed, group), size, group)
     level = _fit_shard(_Fit(clusters, seed, slack is not None and slack < 0.5, start is not None), slack, start)
     del clusters
-    return level or fit_level(vectors, size, slack, seed, False, team, start)
+    return level or fit_level(vectors, size, slack, seed, False, group, start)

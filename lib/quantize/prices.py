@@ -87,7 +87,7 @@ class Balancer:
 
     def __init__(self, clusters: Clusters, slack: float) -> None:
         self.clusters, self.slack = clusters, slack
-        self.fair = clusters.shard.team_rows / clusters.size
+        self.fair = clusters.shard.group_rows / clusters.size
 
     def _excess(self, sizes: Array, prices: Array) -> Array:
         """Rows too many or too few, as a share of the mean. A priced cluster belongs on the edge of the band."""
@@ -112,12 +112,12 @@ class Balancer:
 
         Sizes are held near the band: a centroid with few rows jumps about, and its price then means nothing.
         """
-        clusters, scale, members = self.clusters, self._usual_error(), self.clusters.team.size
+        clusters, scale, members = self.clusters, self._usual_error(), self.clusters.group.size
         least, most = self.fair * max(1 - self.slack, 0) / LEEWAY, self.fair * (1 + self.slack) * LEEWAY + members
         clusters.local.errors[:] = 0
         for step, batch in enumerate(clusters.shard.batches(1, steps)):
             labels = clusters.choose(batch, places, eagerness)
-            wishes = clusters.team.total(np.bincount(labels, minlength=clusters.size))
+            wishes = clusters.group.total(np.bincount(labels, minlength=clusters.size))
             _hold_back(batch.labels, labels, (clusters.counts - least) / members, (most - clusters.counts) / members)
             excess = np.clip(self._excess(wishes, clusters.prices), -1, 3)
             clusters.prices[:] = self._moved(clusters.prices, np.interp(step, (0, steps), rates) * scale * excess)
@@ -130,13 +130,13 @@ class Balancer:
             labels = np.empty_like(batch.labels)
             in_parallel(_cheapest, len(labels), 2000 * len(labels), batch.near, batch.costs, changes, labels)
             sizes += np.bincount(labels, minlength=len(sizes))
-        return self.clusters.team.total(sizes)
+        return self.clusters.group.total(sizes)
 
     def _mean_by_cluster(self, clusters: Array, values: Array) -> Array:
-        """Over the team. A cluster with no value gets the usual error."""
-        size, team, usable = self.clusters.size, self.clusters.team, values < FAR / 2
-        sums = team.total(np.bincount(clusters[usable], np.abs(values[usable]), size).astype(np.float64))
-        counts = team.total(np.bincount(clusters[usable], minlength=size))
+        """Over the group. A cluster with no value gets the usual error."""
+        size, group, usable = self.clusters.size, self.clusters.group, values < FAR / 2
+        sums = group.total(np.bincount(clusters[usable], np.abs(values[usable]), size).astype(np.float64))
+        counts = group.total(np.bincount(clusters[usable], minlength=size))
         return np.where(counts > 0, sums / np.maximum(counts, 1), self._usual_error())
 
     def _reach(self, excess: Array) -> tuple[Array, Array]:

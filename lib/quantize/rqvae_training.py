@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from sidflow.lib.arrays import Array
 from sidflow.lib.quantize.config import QuantizerConfig
 from sidflow.lib.quantize.estimators import ResidualQuantizer
-from sidflow.lib.training import Schedule, train
+from sidflow.lib.training.loop import Schedule, train
 
 WIDTHS = (512, 256, 128, 32)
 COMMITMENT = 0.25

@@ -9,9 +9,9 @@ import numpy as np
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.kernels import in_parallel, kernel
+from sidflow.lib.quantize.group import ProcessGroup
 from sidflow.lib.quantize.packing import Rows, aligned, new_rows, pack_row
 from sidflow.lib.quantize.scoring import SHORTLIST
-from sidflow.lib.quantize.team import Team
 from sidflow.lib.quantize.vectors import Vectors, block_rows, check_finite, spans
 
 MEMORY_BYTES = 768 << 20  # larger shards live in temporary files
@@ -35,15 +35,15 @@ class Frame(NamedTuple):
     unit: float
 
 
-def robust_frame(sample: Array, team: Team) -> Frame:
+def robust_frame(sample: Array, group: ProcessGroup) -> Frame:
     """Medians, which one outlier cannot move."""
     sample = np.nan_to_num(sample[:: max(1, len(sample) // 64)].astype(np.float64), posinf=0, neginf=0)
     present = float(len(sample) > 0)
-    members = team.total(np.array([present]))[0]
-    origin = team.total(np.sort(sample, axis=0)[len(sample) // 2] if present else np.zeros(sample.shape[1])) / members
+    members = group.total(np.array([present]))[0]
+    origin = group.total(np.sort(sample, axis=0)[len(sample) // 2] if present else np.zeros(sample.shape[1])) / members
     peaks = np.sort(np.abs(sample - origin).max(axis=1))
     peaks = peaks[peaks > 0]
-    unit = team.total(np.array([peaks[len(peaks) // 2] if len(peaks) else 0.0]))[0] / members
+    unit = group.total(np.array([peaks[len(peaks) // 2] if len(peaks) else 0.0]))[0] / members
     return Frame(origin, float(2.0 ** np.round(np.log2(unit or np.abs(origin).max() or 1))))
 
 
@@ -86,14 +86,14 @@ def _pack(start: int, stop: int, block: Array, frame: Frame, places: Array, rows
 
 
 class Shard:
-    def __init__(self, vectors: Vectors, int8: bool, seed: int, team: Team) -> None:
+    def __init__(self, vectors: Vectors, int8: bool, seed: int, group: ProcessGroup) -> None:
         self.vectors, self.int8, self.seed = vectors, int8, seed % (1 << 31)
         count, self.width = vectors.shape
-        self.team_rows = int(team.total(np.array([count]))[0])
+        self.group_rows = int(group.total(np.array([count]))[0])
         self._on_disk = count * (self.width * (1 if int8 else 4) + 100) > MEMORY_BYTES
         self._maps: list[mmap.mmap] = []
 
-        batches = max(BATCHES, self.team_rows // team.size // (4 * block_rows(self.width)))
+        batches = max(BATCHES, self.group_rows // group.size // (4 * block_rows(self.width)))
         self.edges = np.cumsum([0] + [count // batches + (batch < count % batches) for batch in range(batches)])
         self.whole = Batch(
             new_rows(count, self.width, int8, self._allocate),
@@ -103,8 +103,8 @@ class Shard:
             self._allocate((count,), np.float32),
             self._allocate((count,), np.bool_),
         )
-        self.frame = robust_frame(next((block for _, block in spans(vectors)), np.empty((0, self.width))), team)
-        self.rounding_error = team.total(np.array([self._fill()]))[0] / self.team_rows
+        self.frame = robust_frame(next((block for _, block in spans(vectors)), np.empty((0, self.width))), group)
+        self.rounding_error = group.total(np.array([self._fill()]))[0] / self.group_rows
 
     def _allocate(self, shape: tuple[int, ...], dtype: Any) -> Array:
         if not self._on_disk:
@@ -142,7 +142,7 @@ class Shard:
     def batches(self, share: float = 1, steps: int = 1) -> Iterator[Batch]:
         """A fair sample of the rows, in about `steps` pieces. A larger share holds every smaller one.
 
-        Every member of a team gets the same number of pieces, empty or not.
+        Every member of a group gets the same number of pieces, empty or not.
         """
         batches = len(self.edges) - 1
         used = min(batches, int(np.ceil(share * batches)))

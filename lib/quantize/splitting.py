@@ -98,8 +98,8 @@ def propose_splits(clusters: Clusters, chosen: Array, share: float, seed: int) -
         sums[:], counts = 0, np.zeros(len(chosen))
         for batch in clusters.shard.batches(share):
             in_parallel(_sum_half, len(chosen), work, batch, slots, normals, levels, salt, sums, counts)
-        cuts = Splits(chosen, np.empty(len(chosen)), clusters.team.total(counts))
-        arguments = cuts, clusters.means, clusters.counts, clusters.team.total(sums), salt != 0, normals, levels
+        cuts = Splits(chosen, np.empty(len(chosen)), clusters.group.total(counts))
+        arguments = cuts, clusters.means, clusters.counts, clusters.group.total(sums), salt != 0, normals, levels
         in_parallel(_next_planes, len(chosen), 100 * sums.size, *arguments)
     return cuts
 

@@ -10,9 +10,11 @@ import pyarrow.compute as pc
 from safetensors.numpy import load, save
 
 from sidflow.lib.arrays import Array, unit_rows
-from sidflow.lib.encoder.ngrams import digests
+from sidflow.lib.columns import Columns
+from sidflow.lib.digests import digests
 from sidflow.lib.errors import InputError
 from sidflow.lib.idmap import positions, sorted_positions
+from sidflow.lib.neighbours import near_events
 from sidflow.lib.quantize.vectors import Vectors, as_block, check_width, spans
 from sidflow.lib.sids.config import IdConfig
 
@@ -25,11 +27,9 @@ def _cooccurrence(owners: Array, items: Array, count: int, seed: int) -> Array:
     from scipy import sparse
 
     graph = sparse.csr_array((count, count), dtype=np.float32)
-    for gap in range(1, REACH + 1):
-        near = np.flatnonzero((owners[gap:] == owners[:-gap]) & (items[gap:] != items[:-gap]))
-        graph += sparse.csr_array(
-            (np.full(len(near), 1 / gap, np.float32), (items[near], items[near + gap])), graph.shape
-        )
+    for earlier, later, weight in near_events(owners, items, REACH):
+        weights = np.full(len(later), weight, np.float32)
+        graph += sparse.csr_array((weights, (items[earlier], items[later])), graph.shape)
     graph += graph.T
     degrees = graph.sum(1)
     scale = sparse.diags_array(
@@ -60,7 +60,7 @@ class Behaviour:
         """`events` are in the order of a log, with an `owner`. `sample` has some items' ids and vectors."""
         keys = digests(item_ids)
         item_ids, keys = item_ids.take(np.argsort(keys)), np.sort(keys)
-        items = positions(events["item_id"], item_ids)
+        items = positions(events[Columns.ITEM], item_ids)
         events, items = events.filter(items >= 0), items[items >= 0]
         if not len(items):
             raise InputError(
@@ -79,9 +79,9 @@ class Behaviour:
             guess = np.vstack([slopes, y.sum(0) / max(1, len(y)) - mean @ slopes]).astype(np.float32)
         values = {"pop": np.bincount(items, minlength=len(keys)), "rec": np.zeros(len(keys), np.int64)}
         if config.recency:
-            if events["timestamp"].null_count == len(events):
+            if events[Columns.TIME].null_count == len(events):
                 raise InputError("`ids.recency` needs the times of events. Is there a timestamp column?")
-            np.minimum.at(values["rec"], items, -pc.fill_null(events["timestamp"].cast(pa.int64()), 0).to_numpy())
+            np.minimum.at(values["rec"], items, -pc.fill_null(events[Columns.TIME].cast(pa.int64()), 0).to_numpy())
         buckets = [_buckets(values[name], count) for name, count in config.tags().items()]
         return cls(keys, vectors, guess, np.column_stack([np.empty((len(keys), 0), np.int32), *buckets]))
 

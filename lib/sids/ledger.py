@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sidflow.lib.arrays import Array, group_numbers, to_lists, to_matrix
+from sidflow.lib.columns import Columns
 from sidflow.lib.errors import InputError
 from sidflow.lib.quantize.estimators import ResidualQuantizer
 from sidflow.lib.sids.scheme import Scheme
@@ -15,7 +16,7 @@ from sidflow.lib.sids.scheme import Scheme
 CANDIDATES_AT_ONCE = 1 << 20
 
 
-class Seats(NamedTuple):
+class Assignments(NamedTuple):
     item_ids: pa.Array
     codes: Array  # (n, levels) as the quantiser gave them
     paths: Array  # (n, levels) as the tokens spell them: after any remedy or move
@@ -29,11 +30,11 @@ class Seats(NamedTuple):
     @classmethod
     def from_table(cls, table: pa.Table, levels: int) -> Self:
         codes, paths = to_matrix(table["codes"], levels), to_matrix(table["path"], levels)
-        return cls(table["item_id"].combine_chunks(), codes, paths, table["separator"].to_numpy())
+        return cls(table[Columns.ITEM].combine_chunks(), codes, paths, table["separator"].to_numpy())
 
     def to_table(self) -> pa.Table:
         columns = self.item_ids.cast(pa.string()), to_lists(self.codes), to_lists(self.paths), self.separators
-        return pa.table(columns, ["item_id", "codes", "path", "separator"])
+        return pa.table(columns, [Columns.ITEM, "codes", "path", "separator"])
 
     def take(self, rows: Array) -> Self:
         return type(self)(self.item_ids.take(rows), self.codes[rows], self.paths[rows], self.separators[rows])
@@ -49,7 +50,7 @@ class NeedsAllItemsError(Exception):
     """A first-level code has no seat left, and the caller passed the items of only some first-level codes."""
 
 
-def _next_separators(paths: Array, taken: Seats, order: Array) -> Array:
+def _next_separators(paths: Array, taken: Assignments, order: Array) -> Array:
     """Number the rows of each path in the given order, going on from the last separator taken there."""
     numbers = group_numbers(np.concatenate([taken.paths, paths]) if len(taken.paths) else paths)
     old, new = numbers[: len(taken.paths)], numbers[len(taken.paths) :]
@@ -69,7 +70,7 @@ def _next_separators(paths: Array, taken: Seats, order: Array) -> Array:
 class _Mover:
     """Finds seats for the items whose own path is full, giving the shortest moves first."""
 
-    def __init__(self, scheme: Scheme, quantizer: ResidualQuantizer, seated: Seats) -> None:
+    def __init__(self, scheme: Scheme, quantizer: ResidualQuantizer, seated: Assignments) -> None:
         self.scheme, self.quantizer = scheme, quantizer
         order = np.argsort(seated.separators, kind="stable")
         self.used = dict(zip(self._keys(seated.paths[order]), (seated.separators[order] + 1).tolist(), strict=True))
@@ -78,7 +79,7 @@ class _Mover:
     def _keys(paths: Array) -> list[bytes]:
         return np.ascontiguousarray(paths, np.int32).view(f"V{4 * paths.shape[-1]}").ravel().tolist()  # type: ignore[no-any-return]
 
-    def _offer(self, seats: Seats, rows: Array, vectors: Array, count: int, keep_first: bool) -> None:
+    def _offer(self, seats: Assignments, rows: Array, vectors: Array, count: int, keep_first: bool) -> None:
         first = seats.codes[rows, 0] if keep_first else None
         # Thousands of items can share one vector, and they would each repeat the same search.
         described = np.column_stack([vectors, seats.codes[rows, 0]])
@@ -95,7 +96,7 @@ class _Mover:
                 seats.paths[row], seats.separators[row] = paths[group, place], separator
                 self.used[keys[offer]] = separator + 1
 
-    def move(self, seats: Seats, rows: Array, vectors: Array, keep_first: bool) -> None:
+    def move(self, seats: Assignments, rows: Array, vectors: Array, keep_first: bool) -> None:
         """Widen the search until `rows` are seated, or every path has been offered."""
         reachable, count = np.prod(self.scheme.sizes[keep_first:], dtype=float), 16
         while len(waiting := np.flatnonzero(seats.separators[rows] >= self.scheme.seats)):
@@ -114,13 +115,13 @@ class _Mover:
 def issue(
     item_ids: pa.Array,
     codes: Array,
-    ledger: Seats,
+    ledger: Assignments,
     scheme: Scheme,
     quantizer: ResidualQuantizer,
     vectors_of: Callable[[Array], Array],
     partial: bool = False,
-) -> Seats:
-    """Seats for new items, the same whatever their order.
+) -> Assignments:
+    """Assignments for new items, the same whatever their order.
 
     Items that share a path take its next separators in order of id. Where none is left, the item moves to the
     nearest path that has one, under the same first code if it can. `partial` says that the arguments hold only
@@ -128,7 +129,7 @@ def issue(
     """
     paths = scheme.paths(codes)
     order = pc.sort_indices(item_ids).to_numpy().astype(np.int32 if len(codes) < 1 << 31 else np.int64)
-    seats = Seats(item_ids, codes, paths, _next_separators(paths, ledger, order))
+    seats = Assignments(item_ids, codes, paths, _next_separators(paths, ledger, order))
     unseated = order[seats.separators[order] >= scheme.seats]
     if not len(unseated):
         return seats
@@ -152,11 +153,11 @@ def issue(
     return seats
 
 
-def first_seats(
+def first_assignments(
     item_ids: pa.Array, codes: Array, scheme: Scheme, quantizer: ResidualQuantizer, vectors_of: Callable[[Array], Array]
-) -> tuple[Scheme, Seats]:
-    """Seats for all the items of a new ledger, and the scheme with enough separators for them."""
+) -> tuple[Scheme, Assignments]:
+    """Assignments for all the items of a new ledger, and the scheme with enough separators for them."""
     scheme = scheme.with_room_for(
         int(np.unique(group_numbers(scheme.paths(codes)), return_counts=True)[1].max(initial=1))
     )
-    return scheme, issue(item_ids, codes, Seats.none(len(scheme.sizes)), scheme, quantizer, vectors_of)
+    return scheme, issue(item_ids, codes, Assignments.none(len(scheme.sizes)), scheme, quantizer, vectors_of)

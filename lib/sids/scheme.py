@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from pydantic import Field
 
 from sidflow.lib.arrays import Array, to_lists
+from sidflow.lib.columns import Columns
 from sidflow.lib.errors import InputError
 from sidflow.lib.settings import Settings
 from sidflow.lib.sids.behaviour import Behaviour
@@ -103,7 +104,7 @@ class Scheme(Settings):
         names = pa.array([token for level in self.vocabulary() for token in level])
         tokens = pa.ListArray.from_arrays(np.append(0, present.sum(axis=1).cumsum()).astype(np.int32), names.take(flat))
         columns = {
-            "item_id": item_ids,
+            Columns.ITEM: item_ids,
             "codes": to_lists(codes.astype(np.int32, copy=False)),
             "tokens": tokens,
             "sid": pc.binary_join(tokens, ""),

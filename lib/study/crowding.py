@@ -4,7 +4,7 @@ import numpy as np
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.quantize.estimators import ResidualQuantizer
-from sidflow.lib.reports import Row, Section
+from sidflow.lib.reports.comparison import Row, Section
 from sidflow.lib.sids.diagnosis import Diagnosis
 from sidflow.lib.study.variants import diagnosed
 

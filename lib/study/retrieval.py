@@ -11,19 +11,19 @@ import torch
 from scipy.special import ndtri
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.evaluation.paired import margin
 from sidflow.lib.evaluation.ranking import ndcg, recall, target_ranks
-from sidflow.lib.ranking.cases import Cases
-from sidflow.lib.ranking.catalog import Catalog
-from sidflow.lib.ranking.log import Log
-from sidflow.lib.ranking.ranker import Popularity
-from sidflow.lib.ranking.scoring import quality
-from sidflow.lib.reports import Row, Section
-from sidflow.lib.retriever.config import RetrieverConfig
-from sidflow.lib.retriever.retriever import Retriever
+from sidflow.lib.models.baselines.popularity import Popularity
+from sidflow.lib.models.common.catalog import Catalog
+from sidflow.lib.models.common.log import Log
+from sidflow.lib.models.retriever.config import RetrieverConfig
+from sidflow.lib.models.retriever.model import Retriever
+from sidflow.lib.reports.comparison import Row, Section
+from sidflow.lib.reports.scoring import quality
 from sidflow.lib.study.config import StudyConfig
 from sidflow.lib.study.variants import DEFAULT, PLAIN, SWAPPED, Variant
-from sidflow.lib.training import best_device, seeded
+from sidflow.lib.training.loop import best_device, seeded
 
 logger = logging.getLogger(__name__)
 HEAD = 0.1  # of level 2's tokens, by their items
@@ -45,11 +45,11 @@ class Choice(NamedTuple):
 @torch.no_grad()
 def _ranks_given_first(model: Retriever, cases: Cases) -> Array:
     ranks = np.empty(len(cases.targets))
-    for rows in model.chunks(cases.asks):
-        asks, targets = cases.asks.take(rows), cases.targets[rows]
-        barred = model.barred(asks, ~asks.searching, [])
+    for rows in model.chunks(cases.requests):
+        requests, targets = cases.requests.take(rows), cases.targets[rows]
+        mask = model.mask(requests, ~requests.searching, [])
         scores, items = model.best(
-            asks, min(10, len(model.catalog)), barred, "generative", first=model.trie.paths[targets, 1]
+            requests, min(10, len(model.catalog)), mask, "generative", first=model.trie.paths[targets, 1]
         )
         ranks[rows] = target_ranks(items.masked_fill(scores.isinf(), -1).cpu().numpy(), targets)
     return ranks

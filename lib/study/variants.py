@@ -8,13 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.columns import Columns
+from sidflow.lib.models.common.catalog import Catalog
 from sidflow.lib.quantize.estimators import ResidualQuantizer
-from sidflow.lib.ranking.catalog import Catalog
 from sidflow.lib.sids.behaviour import SAMPLE, Behaviour
 from sidflow.lib.sids.config import IdConfig
 from sidflow.lib.sids.counts import Counts
 from sidflow.lib.sids.diagnosis import Diagnosis, diagnose
-from sidflow.lib.sids.ledger import first_seats
+from sidflow.lib.sids.ledger import first_assignments
 from sidflow.lib.sids.scheme import Scheme
 
 PLAIN, DEFAULT, RANDOM, SWAPPED = "plain", "balanced", "random IDs", "levels 1 and 2 swapped"
@@ -37,7 +38,7 @@ def variants(
     catalog: Catalog, events: pa.Table, sizes: list[int], top_shares: list[float], seed: int
 ) -> Iterator[Variant]:
     """`events` are the training events, in the order of a log. Only one thing differs from plain or balanced IDs."""
-    ids, vectors = catalog.table["item_id"].combine_chunks(), catalog.vectors
+    ids, vectors = catalog.table[Columns.ITEM].combine_chunks(), catalog.vectors
     assert vectors is not None
 
     @cache
@@ -60,7 +61,7 @@ def variants(
         codes, levels = usual if codes is None else codes, list(quantizer.sizes)
         if name == SWAPPED:
             levels[:2] = levels[1::-1]
-        scheme, seats = first_seats(
+        scheme, seats = first_assignments(
             ids, codes, Scheme.design(levels, Scheme.second_level(codes, levels), config), quantizer, own.__getitem__
         )
         return Variant(
@@ -79,10 +80,10 @@ def variants(
         yield variant(f"top {count} of level 2 removed", UNBALANCED | {"ids.remove": "top", "ids.top_k": count})
     for name, loss in ("Focal", "focal"), ("MiLe", "mile"):
         yield plain._replace(name=f"plain, {name} loss", settings=UNBALANCED | {"retriever.loss": loss})
-    owners, items = events["owner"].to_numpy(), events["item_id"].to_numpy()
+    owners, items = events["owner"].to_numpy(), events[Columns.ITEM].to_numpy()
     if ((owners[1:] == owners[:-1]) & (items[1:] != items[:-1])).any():
         yield variant("balanced, with behaviour", {"ids.behaviour": 0.5})
-    timed = events["timestamp"].null_count < len(events)
+    timed = events[Columns.TIME].null_count < len(events)
     yield variant(
         "balanced, with statistics", {"ids.popularity": 8} | {"ids.recency": 8} if timed else {"ids.popularity": 8}
     )

@@ -1,8 +1,8 @@
 import pyarrow as pa
 import pytest
 
-from sidflow import store
 from sidflow.runners import LocalRunner, Source
+from sidflow.storage import store
 
 
 @pytest.mark.parametrize("buckets", [1, 3, 50])

@@ -8,7 +8,7 @@ from sidflow.lib.evaluation.paired import compare
 from sidflow.lib.sids.config import IdConfig
 from sidflow.lib.sids.counts import Counts
 from sidflow.lib.sids.diagnosis import diagnose, gini, uniform_gini
-from sidflow.lib.sids.ledger import Seats, issue
+from sidflow.lib.sids.ledger import Assignments, issue
 from sidflow.lib.sids.parsing import parse_ids
 from sidflow.lib.sids.scheme import Scheme, tokens_to_remove
 
@@ -93,7 +93,7 @@ class Issuer:
         codes = self.quantizer.encode(x)
         scheme = Scheme.design(list(sizes), Scheme.second_level(codes, sizes), IdConfig(**settings))
         largest = np.unique(scheme.paths(codes), axis=0, return_counts=True)[1].max()
-        self.scheme, self.ledger = scheme.with_room_for(int(largest)), Seats.none(len(sizes))
+        self.scheme, self.ledger = scheme.with_room_for(int(largest)), Assignments.none(len(sizes))
 
     def seats(self, numbers, x, **options):
         ids, codes = pa.array(map(str, numbers), pa.string()), self.quantizer.encode(x)

@@ -14,8 +14,8 @@ import mlflow
 from mlflow.store.model_registry.sqlalchemy_store import SqlAlchemyStore as RegistryStore
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
-from sidflow import store
 from sidflow.flows.cli import main
+from sidflow.storage import store
 from support import Site
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from sidflow.releases import all_releases
+from sidflow.storage.releases import all_releases
 from support import ROOT, vector_table
 
 

@@ -15,7 +15,8 @@ import pytest
 
 from planted import SETTINGS
 from servers import background, free_port, listening, wait_until
-from sidflow import registry, releases, store
+from sidflow.storage import releases, store
+from sidflow.tracking import registry
 from support import command, program
 
 SECRET = "s3-secret-e5b1f0"

@@ -1,0 +1,175 @@
+"""The command line: arguments, output and exit status. It imports nothing heavy, so that --help is instant."""
+
+import argparse
+import atexit
+import gc
+import json
+import logging
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from importlib import import_module
+from typing import Any, NoReturn
+
+from sidflow.flows.cli.answer import Answer
+from sidflow.lib.errors import InputError, is_from_a_service
+from sidflow.lib.models import SPECS
+
+FLOWS = ("sids", "daily", "weekly", *SPECS, "study")
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Users' text cannot move the cursor or recolour the terminal."""
+    return _CONTROL.sub(lambda sign: sign[0].encode("unicode_escape").decode(), text)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def _sizes(text: str) -> list[int]:
+    if not re.fullmatch(r" *0*[1-9]\d*( *[,x] *0*[1-9]\d*)* *", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of sizes, such as 256,256,256")
+    return [int(size) for size in re.split("[,x]", text)]
+
+
+def parser() -> argparse.ArgumentParser:
+    main = _Parser(
+        prog="sidflow",
+        description="Semantic IDs from search logs.",
+        epilog="Exit status: 0 done, 1 failed, 2 bad input, 3 held by a gate.",
+    )
+    commands = main.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(
+        name: str, handler: str, text: str, group: Any = commands, home: bool = True
+    ) -> argparse.ArgumentParser:
+        sub: argparse.ArgumentParser = group.add_parser(name, help=text, description=text[0].upper() + text[1:] + ".")
+        sub.set_defaults(handler=handler)
+        shared = sub.add_argument_group("common options")
+        shared.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
+        if home:
+            shared.add_argument("--home", metavar="DIR", help="the workspace (default: SIDFLOW_HOME, or .sidflow)")
+        if home or name == "tokenize":
+            shared.add_argument("--config", metavar="FILE", help="settings, in YAML")
+            shared.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help="one setting")
+        if name in ("run", "tokenize"):
+            sub.add_argument("--column", metavar="OURS=YOURS", action="append", default=[], help="such as item_id=sku")
+        return sub
+
+    command("demo", "demo.demo", "generate a sample shop and run the daily flow on it")
+    run = command("run", "runs.run", "run a flow; with no input, on the workspace's last")
+    run.add_argument(
+        "flow",
+        choices=FLOWS,
+        help="sids: the IDs; a model's name: the IDs, then that model; daily: the IDs, then all the models; "
+        "weekly: daily with new searches; study: a comparison of kinds of ID",
+    )
+    for name, text in {"events": "the search log", "items": "the catalog", "users": "user profiles"}.items():
+        run.add_argument(
+            f"--{name}", metavar="PATH", nargs="+", action="extend", help=f"{text}: a file, folder or glob"
+        )
+    run.add_argument("--vectors", metavar="PATH", help="your own item vectors, in place of an encoder")
+    run.add_argument("--ids", metavar="FILE", dest="vector_ids", help="the ids of .npy vectors")
+    run.add_argument("--as-of", metavar="DATE", help="ignore events from this moment on")
+    up = command("up", "runs.up", "start Prefect, its worker, the schedules and MLflow on this machine")
+    up.add_argument("--prefect-port", type=int, default=4200, metavar="N")
+    up.add_argument("--mlflow-port", type=int, default=5000, metavar="N")
+
+    command("status", "workspace.status", "show what is published, and how healthy it is")
+    command("releases", "workspace.list_releases", "list every release and its state")
+    command("promote", "workspace.promote", "publish a held release").add_argument("release", type=int)
+    command("rollback", "workspace.rollback", "go back to the release before")
+    for name, text in {"pin": "keep a generation from being pruned", "unpin": "let a generation be pruned"}.items():
+        command(name, f"workspace.{name}", text).add_argument("generation", type=int)
+    exports = commands.add_parser("export", help="write the IDs, or fine-tuning data, to files").add_subparsers(
+        metavar="WHAT", required=True
+    )
+    sids = command("sids", "workspace.export_sids", "write the published IDs", exports)
+    sids.add_argument("--out", metavar="FILE", required=True, help="ending in .parquet, .csv or .index.json")
+    sids.add_argument("--release", metavar="R", type=int, help="the IDs of this release")
+    sids.add_argument("--since", metavar="R", type=int, help="only the changes since this release")
+    sft = command("sft", "workspace.export_sft", "write fine-tuning data for a language model", exports)
+    sft.add_argument("--out", metavar="DIR", required=True, help="for train.jsonl, validation.jsonl and tokens.json")
+    sft.add_argument("--release", metavar="R", type=int, help="with the IDs of this release")
+    search = command("search", "asking.search", "find items for a query")
+    search.add_argument("query")
+    search.add_argument("--user", help="for this user")
+    recommend = command("recommend", "asking.recommend", "recommend items to a user")
+    recommend.add_argument("user")
+    recommend.add_argument("--model", choices=SPECS, help="default: the retriever, or else any that is published")
+    for asking in search, recommend:
+        asking.add_argument("-k", "--k", type=int, default=10, help="the number of items (default: 10)")
+
+    tokenize = command("tokenize", "standalone.tokenize", "give IDs to vectors that you already have", home=False)
+    tokenize.add_argument("vectors", help=".npy, or Parquet with item_id and embedding")
+    tokenize.add_argument("--out", metavar="FILE", required=True, help="ending in .parquet, .csv or .index.json")
+    tokenize.add_argument("--ids", metavar="FILE", help="one id a line, or a table with item_id (default: row numbers)")
+    tokenize.add_argument("--sizes", type=_sizes, help="codes at each level, such as 256,256,256")
+    tokenize.add_argument("--state", metavar="DIR", help="keep codebooks and IDs, so that a later call moves none")
+    tokenize.add_argument(
+        "--events",
+        metavar="PATH",
+        nargs="+",
+        action="extend",
+        default=[],
+        help="a log, for ids.behaviour, ids.popularity and ids.recency",
+    )
+    diagnose = command("diagnose", "standalone.diagnose", "check any table of IDs for an hourglass", home=False)
+    diagnose.add_argument("sids", help="Parquet, CSV, JSON Lines, .index.json or .npy")
+    diagnose.add_argument("--html", metavar="FILE", help="write the report")
+    diagnose.add_argument("--sizes", type=_sizes, help="codes at each level (default: read from the table)")
+    return main
+
+
+class _Console(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return f"{self.formatTime(record, '%H:%M:%S')} {printable(record.getMessage())}"
+
+
+def _answers(arguments: Sequence[str]) -> Iterator[Answer]:
+    """A command's answer, then the error that ended it, if any. `up` answers, and goes on running."""
+    try:
+        options = parser().parse_args(arguments)
+        handler, logger = logging.StreamHandler(), logging.getLogger("sidflow")
+        handler.setFormatter(_Console())
+        logger.handlers, logger.propagate = [handler], False
+        logger.setLevel(logging.INFO)
+        module, name = options.handler.split(".")
+        result = getattr(import_module(f"sidflow.flows.cli.{module}"), name)(options)
+        yield from [result] if isinstance(result, Answer) else result
+    except Exception as error:
+        if not isinstance(error, InputError | OSError) and not is_from_a_service(error):
+            raise
+        users = (InputError, PermissionError, IsADirectoryError, NotADirectoryError, FileExistsError)
+        message = " ".join(str(error).splitlines()[:3]) if is_from_a_service(error) else str(error)
+        print(f"sidflow: {printable(message)}", file=sys.stderr)
+        yield Answer({"error": message}, [], 2 if isinstance(error, users) else 1)
+    except KeyboardInterrupt:
+        yield Answer({"error": "Interrupted."}, [], 130)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:  # the process is ours. Collecting among the libraries' objects would take seconds.
+        arguments = sys.argv[1:]
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
+    if {"-h", "--help"} & set(arguments):
+        parser().parse_args(arguments)
+    # Libraries and the JVM write to standard output, which must hold the answer alone.
+    with open(os.dup(1), "w", errors="backslashreplace") as output:
+        os.dup2(2, 1)
+        try:
+            for answer in _answers(arguments):
+                lines = (
+                    [json.dumps(answer.data, default=str)] if "--json" in arguments else map(printable, answer.lines)
+                )
+                output.writelines(f"{line}\n" for line in lines)
+                output.flush()
+        finally:
+            sys.stdout.flush()
+            os.dup2(output.fileno(), 1)
+    return answer.status

@@ -1,0 +1,73 @@
+"""`search` and `recommend`, which ask the published models."""
+
+import logging
+from argparse import Namespace
+from contextlib import ExitStack
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sidflow.flows.cli.answer import Answer
+from sidflow.flows.cli.workspace import repaired
+from sidflow.lib.columns import Columns
+from sidflow.lib.errors import InputError
+from sidflow.lib.text import normalize
+from sidflow.run import Run
+from sidflow.serving.loading import MODELS
+from sidflow.serving.trained import UserModel
+from sidflow.storage import releases, store
+from sidflow.tasks.models.parts import model_parts
+
+logger = logging.getLogger(__name__)
+
+
+def _ask(options: Namespace, able: list[str], request: dict[str, str]) -> Answer:
+    """The first of the `able` models that the release has."""
+    logging.getLogger("sidflow").setLevel(logging.WARNING)
+    run = Run(repaired(options))
+    release = releases.published(run.workspace)
+    name = next((name for name in able if name in release.models), None)
+    if name is None:
+        raise InputError(
+            f"Release {release.number} has no {' or '.join(able)} model. Train one with `sidflow run {able[0]}`."
+        )
+    with ExitStack() as stack:
+        parts = {
+            part: stack.enter_context(store.fetched(location))
+            for part, location in model_parts(run, release, name).items()
+        }
+        model = MODELS[name](parts, {})
+        found = model.predict([request], {"k": options.k}).iloc[0]
+    if isinstance(model, UserModel) and options.user and model.users.rows([options.user])[0] < 0:
+        logger.warning("The model does not know the user %r, and answers as for anyone.", options.user)
+    wanted = pc.field(Columns.ITEM).isin(pa.array(found["item_ids"], pa.string()))
+    titles: dict[str, str] = {}
+    for piece in store.pieces(run.at(release.vectors, "rows")):
+        titles |= dict(zip(*piece.read([Columns.ITEM, "title"]).filter(wanted).to_pydict().values(), strict=True))
+    items: list[dict[str, Any]] = [
+        {Columns.ITEM: item, "title": titles[item], "score": score}
+        for item, score in zip(found["item_ids"], found["scores"], strict=True)
+    ]
+    lines = [
+        f"{rank:3}  {item['score']:7.2f}  {item['item_id']}  {item['title']}" for rank, item in enumerate(items, 1)
+    ]
+    return Answer(
+        {"model": f"sidflow-{name}", "release": release.number, "items": items}, lines or ["Nothing was found."]
+    )
+
+
+def search(options: Namespace) -> Answer:
+    if not normalize(pa.array([options.query]))[0].as_py():
+        raise InputError("The query has no letter or digit.")
+    if options.user:
+        return _ask(options, ["retriever"], {Columns.QUERY: options.query, Columns.USER: options.user})
+    return _ask(options, ["retriever", "encoder"], {Columns.QUERY: options.query})
+
+
+def recommend(options: Namespace) -> Answer:
+    return _ask(
+        options,
+        [options.model] if options.model else ["retriever", "automlp", "ciess", "dhe"],
+        {Columns.USER: options.user},
+    )

@@ -1,0 +1,44 @@
+"""`demo`: the daily flow on a generated shop."""
+
+import shlex
+from argparse import Namespace
+
+from pyarrow import csv
+
+from sidflow.flows.cli.answer import Answer
+from sidflow.flows.cli.options import open_workspace, stated_settings
+from sidflow.flows.cli.runs import start_flow
+from sidflow.lib.errors import InputError
+from sidflow.lib.shop import generate_shop
+from sidflow.storage import releases
+from sidflow.storage.workspace import Workspace
+
+# Shorter training than the defaults, so that the demo is quick.
+SETTINGS = {
+    "retriever": {"max_steps": 200, "width": 64, "history": 20, "learning_rate": 0.005},
+    "ciess": {"episodes": 2, "iterations": 3},
+    "automlp": {"max_steps": 200, "width": 64, "history": 20},
+}
+
+
+def demo(options: Namespace) -> Answer:
+    workspace = open_workspace(options)
+    folder, remembered = workspace.home / "demo", workspace.config.inputs
+    files = {name: str(folder / f"{name}.csv") for name in ("events", "items", "users")}
+    if releases.read_manifest(workspace).release and remembered.events != [files["events"]]:
+        raise InputError(f"{workspace.home} holds your own data. Give the demo another workspace with --home DIR.")
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, table in generate_shop()._asdict().items():
+        csv.write_csv(table, files[name])
+    answer = start_flow("daily", Workspace(workspace.home, SETTINGS, stated_settings(options), {"inputs": files}))
+    home = f" --home {shlex.quote(options.home)}" if options.home else ""
+    next_steps = [
+        "",
+        f"The sample shop is in {folder}. Open the reports above in a browser, then try:",
+        f"  sidflow search 'steel ketle'{home}",
+        f"  sidflow recommend U000001{home}",
+        f"  sidflow export sids --out sids.csv{home}",
+        f"  sidflow up{home}    (the Prefect and MLflow UIs)",
+        "This workspace remembers the sample and its short training, so give your own data another with --home DIR.",
+    ]
+    return answer._replace(lines=answer.lines + next_steps)

@@ -1,0 +1,84 @@
+"""The commands that start flows and services."""
+
+import logging
+import os
+import signal
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib import import_module
+
+from sidflow.config import Config
+from sidflow.flows.cli.answer import Answer
+from sidflow.flows.cli.options import open_workspace, stated_columns, stated_settings
+from sidflow.flows.steps import WORKER_SETTINGS
+from sidflow.readers.files import find_files
+from sidflow.services import local as services
+from sidflow.storage.workspace import Workspace
+from sidflow.tasks.ingest.tables import require_input
+from sidflow.tasks.outcome import HeldError, describe, outcome_lines
+from sidflow.tracking import registry
+
+logger = logging.getLogger(__name__)
+
+
+def start_flow(flow: str, workspace: Workspace) -> Answer:
+    inputs = workspace.config.inputs
+    require_input(inputs)
+    find_files([*inputs.items, *inputs.users, *(inputs.events if workspace.given("inputs", "events") else ())])
+    services.point_at_prefect(workspace)
+    logger.info("starting the %s flow in %s", flow, workspace.home)
+    handlers = logging.getLogger("sidflow").handlers[:]
+    from prefect.logging.configuration import setup_logging
+
+    from sidflow.flows import entrypoints
+
+    # Prefect's server takes seconds to start, on one core. These use another meanwhile.
+    import_module("great_expectations")
+    registry.connect(workspace)
+
+    # Prefect's own lines, and its tracebacks, go to the run's log in its UI and not to the terminal.
+    setup_logging()
+    for name in "", "prefect", "prefect.flow_runs", "prefect.task_runs":
+        for handler in logging.getLogger(name).handlers:
+            if isinstance(handler, logging.StreamHandler) and not os.environ.get("PREFECT_LOGGING_LEVEL"):
+                handler.setLevel(logging.CRITICAL)
+    for handler in handlers:
+        logging.getLogger("sidflow").addHandler(handler)
+    try:
+        result = getattr(entrypoints, flow)(str(workspace.home), Config.model_validate(workspace.stated))
+    except HeldError as held:
+        data = {"status": "held", **describe(workspace, held.outcome.release), **held.outcome.details}
+        return Answer(data, outcome_lines(workspace, held.outcome), 3)
+    return Answer(result, result.pop("summary"))
+
+
+def run(options: Namespace) -> Answer:
+    names = "events", "items", "users", "vectors", "vector_ids"
+    inputs = {name: getattr(options, name) for name in names if getattr(options, name) is not None}
+    settings = {"inputs": inputs | {"columns": stated_columns(options)}}
+    return start_flow(
+        options.flow, open_workspace(options, settings, {} if options.as_of is None else {"as_of": options.as_of})
+    )
+
+
+def up(options: Namespace) -> Iterator[Answer]:
+    workspace = open_workspace(options)
+    # For every run that the worker starts. Validating here makes the paths absolute.
+    os.environ[WORKER_SETTINGS] = Config.model_validate(stated_settings(options)).model_dump_json(exclude_unset=True)
+    for stop in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+        signal.signal(stop, signal.default_int_handler)
+    logger.info("starting Prefect and MLflow; their logs are in %s", workspace.home / "logs")
+    registry.follow_manifest(workspace)
+    with services.local_services(workspace, options.prefect_port, options.mlflow_port) as running:
+        yield Answer(
+            running.urls,
+            [f"Prefect: {running.urls['prefect']}", f"MLflow:  {running.urls['mlflow']}", "Ctrl-C stops them."],
+        )
+        with suppress(KeyboardInterrupt):
+            while True:
+                running.check()
+                time.sleep(1)
+        logger.info("stopping")
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # a second Ctrl-C would leave some of them running

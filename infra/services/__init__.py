@@ -1,0 +1,1 @@
+"""The servers that sidflow starts: Prefect, its worker and the MLflow UI."""

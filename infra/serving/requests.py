@@ -1,0 +1,72 @@
+"""The input of a registered model, checked. Missing values, in any of pandas' forms, become None."""
+
+from collections.abc import Collection
+from difflib import get_close_matches
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sidflow.lib.errors import InputError
+
+MAX_ROWS = 1_000_000
+MAX_LIST_LENGTH = 1_000_000
+
+
+def _missing(value: Any) -> bool:
+    return bool(pd.api.types.is_scalar(value) and pd.isna(value))
+
+
+def _as_id(value: Any, column: str) -> str | None:
+    if isinstance(value, str) or _missing(value):
+        return str(value) if isinstance(value, str) else None
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        return str(value)
+    raise InputError(f"`{column}` holds {value!r:.60}. Ids must be text or integers; floats lose digits.")
+
+
+class InputFrame:
+    def __init__(self, frame: Any, allowed: Collection[str], one_of: Collection[str]) -> None:
+        try:
+            self.frame = pd.DataFrame(frame)
+        except ValueError as error:
+            raise InputError(f"The input must be a DataFrame, or a list of rows ({error}).") from None
+        if len(self.frame) > MAX_ROWS:
+            raise InputError(f"The request has {len(self.frame):,} rows; the limit is {MAX_ROWS:,}.")
+        for name in self.frame.columns:
+            if name not in allowed:
+                hint = "".join(f" Did you mean `{near}`?" for near in get_close_matches(str(name), allowed, n=1))
+                raise InputError(f"This model has no input `{name}`. It takes {', '.join(allowed)}.{hint}")
+        if self.frame.columns.has_duplicates or not any(name in self.frame for name in one_of):
+            raise InputError(f"The input needs the column {' or '.join(one_of)}, and no column twice.")
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def _values(self, column: str) -> list[Any]:
+        values = self.frame[column].tolist() if column in self.frame else [None] * len(self)
+        # MLflow's server wraps each value of an `inputs` row in an array.
+        return [value.item() if isinstance(value, np.ndarray) and not value.ndim else value for value in values]
+
+    def texts(self, column: str) -> list[str | None]:
+        """A whole number reads the same whether pandas held it as an integer or, beside a gap, as a float."""
+        values = (int(v) if isinstance(v, float) and v.is_integer() else v for v in self._values(column))
+        return [None if _missing(value) else str(value) for value in values]
+
+    def ids(self, column: str) -> list[str | None]:
+        return [_as_id(value, column) for value in self._values(column)]
+
+    def lists(self, column: str) -> list[Any]:
+        values = [None if _missing(value) else value for value in self._values(column)]
+        for value in values:
+            if value is not None and (not isinstance(value, list | tuple | np.ndarray) or len(value) > MAX_LIST_LENGTH):
+                raise InputError(
+                    f"`{column}` must hold lists of at most {MAX_LIST_LENGTH:,} values, not {value!r:.60}."
+                )
+        return values
+
+    def id_lists(self, column: str) -> list[list[str | None] | None]:
+        return [
+            None if values is None else [_as_id(value, column) for value in values] for values in self.lists(column)
+        ]

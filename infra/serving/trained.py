@@ -1,0 +1,102 @@
+"""`sidflow-retriever`, `sidflow-dhe`, `sidflow-ciess` and `sidflow-automlp`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from mlflow.types import DataType, ParamSpec
+
+from sidflow.lib.columns import Columns
+from sidflow.lib.errors import InputError
+from sidflow.lib.idmap import IdMap
+from sidflow.lib.models.common.log import Requests
+from sidflow.lib.models.common.profiles import PROFILES, profile_vectors
+from sidflow.lib.models.retriever.config import MODES
+from sidflow.lib.ragged import Ragged
+from sidflow.lib.text import normalize_queries
+from sidflow.serving.base import RankingModel
+from sidflow.serving.catalog import read_catalog
+from sidflow.serving.requests import InputFrame
+
+
+class UserModel(RankingModel):
+    inputs: tuple[str, ...] = (Columns.USER,)
+
+    def __init__(self, parts: Mapping[str, Path], settings: Mapping[str, Any]) -> None:
+        from sidflow.lib.models.stored import Stored
+
+        stored = Stored(parts["model"])
+        self.profile_columns = stored.description.profile_columns
+        self.model = stored.on(
+            read_catalog({name: str(path) for name, path in parts.items()}, stored.description.columns)
+        )
+        self.items, self.users = IdMap(self.model.catalog.table[Columns.ITEM]), IdMap(self.model.log.user_ids)
+
+    def request(self, frame: Any) -> InputFrame:
+        return InputFrame(frame, [*self.inputs, "candidates"], self.inputs)
+
+    def _histories(self, request: InputFrame, users: Any) -> Ragged:
+        stored, nothing = self.model.log.histories, np.empty(0, np.int64)
+        return Ragged.of_lists(
+            [
+                self.items.known_rows(given) if given is not None else stored[user] if user >= 0 else nothing
+                for user, given in zip(users, request.id_lists("history"), strict=True)
+            ]
+        )
+
+    def requests(self, request: InputFrame) -> Requests:
+        users = self.users.rows(request.ids(Columns.USER))
+        nothing = pa.nulls(len(users), pa.string())
+        return Requests(users, self._histories(request, users), nothing, np.empty((len(users), 0)))
+
+    def options(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        return {}
+
+    def predict(self, frame: Any, params: Mapping[str, Any]) -> pd.DataFrame:
+        request = self.request(frame)
+        candidates = [None if ids is None else self.items.known_rows(ids) for ids in request.id_lists("candidates")]
+        k, options = self.k(params, len(request)), self.options(params)
+        items, scores = self.model.rank(self.requests(request), k, params.get("exclude_seen"), candidates, **options)
+        counts = (items >= 0).sum(1)
+        found = ([row[:count] for row, count in zip(each, counts, strict=True)] for each in (items, scores))
+        return self.answer(self.items.ids, next(found), next(found), request.frame.index)
+
+
+class HistoryModel(UserModel):
+    inputs = ("history", Columns.USER)
+
+
+class RetrieverModel(UserModel):
+    inputs = (Columns.QUERY, "history", Columns.USER)
+
+    @classmethod
+    def parameters(cls) -> list[ParamSpec]:
+        return [*super().parameters(), ParamSpec("mode", DataType.string, MODES[0])]
+
+    def request(self, frame: Any) -> InputFrame:
+        allowed = list(dict.fromkeys([*self.inputs, *self.profile_columns, "candidates"]))
+        return InputFrame(frame, allowed, allowed)
+
+    def _profiles(self, request: InputFrame, users: Any) -> Any:
+        """A value in the request replaces the stored one. Values that training never saw would only be noise."""
+        log, columns = self.model.log, [name for name in self.profile_columns if name in request.frame]
+        profiles = [dict(each or ()) for each in log.profiles.take(pa.array(users, mask=users < 0)).to_pylist()]
+        for name in set(columns) - {*self.inputs, "candidates"}:
+            for profile, value in zip(profiles, request.texts(name), strict=True):
+                profile |= {} if value is None else {name: value}
+        return profile_vectors(pa.array([list(each.items()) for each in profiles], PROFILES), log.profile_entries)
+
+    def requests(self, request: InputFrame) -> Requests:
+        requests, queries = (
+            super().requests(request),
+            normalize_queries(pa.array(request.texts(Columns.QUERY), pa.string())),
+        )
+        return Requests(requests.users, requests.histories, queries, self._profiles(request, requests.users))
+
+    def options(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        if (mode := params.get("mode", MODES[0])) not in MODES:
+            raise InputError(f"`mode` must be one of {', '.join(MODES)}, not {mode!r:.60}.")
+        return {"mode": mode}

@@ -1,0 +1,1 @@
+"""What a workspace keeps: files, tables, records and the manifest."""

@@ -1,0 +1,46 @@
+"""The hash of an id. Stored models key their rows by it, so it must never change."""
+
+import numpy as np
+import pyarrow as pa
+
+from sidflow.lib.arrays import Array
+from sidflow.lib.kernels import kernel
+
+ID_SALT = 1
+
+
+@kernel
+def mix(key: np.uint64) -> np.uint64:
+    """The finaliser of SplitMix64."""
+    key = (key ^ (key >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    key = (key ^ (key >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return key ^ (key >> np.uint64(31))
+
+
+@kernel
+def hash_span(points: Array, start: int, stop: int, salt: int) -> np.uint64:
+    """Hash the code points `points[start:stop]`."""
+    key = np.uint64(salt)
+    for at in range(start, stop):
+        key = mix(key * np.uint64(0x9E3779B97F4A7C15) + np.uint64(points[at]))
+    return key
+
+
+@kernel
+def _hash_each(points: Array, edges: Array) -> Array:
+    keys = np.zeros(len(edges) - 1, np.uint64)
+    for text in range(len(keys)):
+        if edges[text] < edges[text + 1]:
+            keys[text] = hash_span(points, edges[text], edges[text + 1], ID_SALT)
+    return keys
+
+
+def code_points(texts: pa.Array) -> tuple[Array, Array]:
+    """The code points of all the texts, and the (texts + 1,) edges between them."""
+    strings = texts.to_pylist()
+    return np.frombuffer("".join(strings).encode("utf-32-le"), np.uint32), np.cumsum([0, *map(len, strings)])
+
+
+def digests(ids: pa.Array) -> Array:
+    """A uint64 for each id, the same in every process and version. An empty id has 0."""
+    return _hash_each(*code_points(ids))

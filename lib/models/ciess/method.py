@@ -1,0 +1,163 @@
+"""CIESS, as its flow searches, retrains and reports it."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from sidflow.lib.arrays import Array
+from sidflow.lib.evaluation.cases import Cases
+from sidflow.lib.models.ciess.config import CiessConfig
+from sidflow.lib.models.ciess.model import Ciess, fitted
+from sidflow.lib.models.ciess.size_search import Judge, Trial, search_sizes, tried
+from sidflow.lib.models.common.catalog import Catalog
+from sidflow.lib.models.common.layers import matching_rows
+from sidflow.lib.models.common.log import Log
+from sidflow.lib.models.common.method import Method, Plan, Searched
+from sidflow.lib.models.common.ranker import Ranker
+from sidflow.lib.models.factors.model import frequencies
+from sidflow.lib.reports.comparison import Row, Section
+from sidflow.lib.training.loop import best_device
+
+HELD_OUT = 0.2  # of the pairs. Rewards are for each user, so most users need some.
+SHORTLIST, FEWEST_USERS = 3, 10
+MOST_PAIRS = 1_000_000  # that a search trains on, some forty times
+SEARCHED, EQUAL = "searched sizes", "equal sizes"
+
+
+class Result(NamedTuple):
+    sizes: Array
+    figures: dict[str, Array]  # on validation
+    stored_bytes: int
+
+    @property
+    def quality(self) -> float:
+        return float(np.mean(list(self.figures.values())))
+
+
+def _sample(catalog: Catalog, log: Log, rng: np.random.Generator) -> tuple[Catalog, Log, Array]:
+    """Of a large log, some whole users and their items. The rows say where those are among all users and items."""
+    if len(log) <= MOST_PAIRS:
+        return catalog, log, np.arange(len(log.keys) + len(catalog))
+    chosen = rng.random(len(log.keys)) < MOST_PAIRS / len(log)
+    part = log.where(chosen[log.users])
+    items, numbers = np.unique(part.items, return_inverse=True)
+    rows = np.append(np.unique(part.users), len(log.keys) + items)
+    return Catalog(catalog.table.take(items), catalog.columns), replace(part.of_users(), items=numbers), rows
+
+
+class Selection:
+    """Selective retraining: the search's best sizes are fitted to a budget, and trained beside the baselines."""
+
+    def __init__(self, catalog: Catalog, log: Log, config: CiessConfig, rng: np.random.Generator) -> None:
+        self.config, self.rng, self.judge = config, rng, Judge(log)
+        self.full = Ciess(catalog, self.judge.training, config).to(best_device())
+        self.full.fit(rng, lambda: float(self.judge.by_user(self.full).mean()))
+
+    def result(self, model: Ciess) -> Result:
+        sizes = torch.cat([model.users.sizes, model.items.sizes]).cpu().numpy().astype(int)
+        return Result(sizes, self.judge.figures(model), model.stored_bytes())
+
+    def retrained(self, sizes: Array) -> Result:
+        model = Ciess(self.full.catalog, self.full.log, self.config, sizes).to(best_device())
+        model.fit(self.rng)
+        return self.result(model)
+
+    def shortlist(self) -> list[Trial]:
+        """The actors' best trials, and those of the first episode, whose order changes with the budget."""
+        best: list[Trial] = []
+        for trial in search_sizes(self.full, self.judge, self.rng):
+            best = sorted([*best, trial], key=lambda each: (not each.explored, -each.reward))
+            best = best[: SHORTLIST + sum(each.explored for each in best)]
+        return best
+
+    def searched(self, shortlist: list[Trial], sparsity: float) -> Result:
+        options = [fitted(trial.sizes, self.config.width, sparsity) for trial in shortlist]
+        options.sort(key=lambda sizes: -self.judge.by_user(tried(self.full, sizes, self.rng)).mean())
+        return max(map(self.retrained, options[: self.config.finalists]), key=lambda result: result.quality)
+
+    def baselines(self, sparsity: float) -> dict[str, Result]:
+        counts, width = frequencies(self.full.catalog, self.full.log), self.config.width
+        shapes = {EQUAL: np.ones(len(counts))}
+        if self.config.baselines:
+            shapes |= {
+                "random sizes": self.rng.uniform(1, width, len(counts)),
+                "sizes by popularity": np.sqrt(counts + 1),
+            }
+        return {name: self.retrained(fitted(shape, width, sparsity)) for name, shape in shapes.items()}
+
+
+class CiessMethod(Method[CiessConfig]):
+    def usable(self, log: Log) -> Log:
+        return log.of_users().distinct()
+
+    def default_plan(self, catalog: Catalog, log: Log) -> Plan:
+        return {}
+
+    def _sizes(self, catalog: Catalog, log: Log, plan: Plan) -> Array:
+        """A row that the search did not have gets the size of one that was as frequent."""
+        sizes, sides = [], {"user": log.keys, "item": catalog.keys}
+        for (side, keys), counts in zip(
+            sides.items(), np.split(frequencies(catalog, log), [len(log.keys)]), strict=True
+        ):
+            rows = matching_rows(torch.tensor(keys.view(np.int64)), torch.tensor(plan[f"{side}_keys"])).numpy()
+            alike = np.minimum(np.searchsorted(plan[f"{side}_counts"], counts), len(plan[f"{side}_counts"]) - 1)
+            sizes.append(plan[f"{side}_sizes"][np.where(rows >= 0, rows, alike)])
+        return np.concatenate(sizes).astype(float)
+
+    def build(self, catalog: Catalog, log: Log, plan: Plan) -> Ranker:
+        shape = self._sizes(catalog, log, plan) if plan else np.ones(len(log.keys) + len(catalog))
+        return Ciess(catalog, log, self.config, fitted(shape, self.config.width, self.config.sparsity[0]))
+
+    @staticmethod
+    def plan_of(catalog: Catalog, log: Log, sizes: Array, counts: Array) -> Plan:
+        plan: Plan = {}
+        for side, keys, first in ("user", log.keys, 0), ("item", catalog.keys, len(log.keys)):
+            order = np.argsort(counts[first : first + len(keys)], kind="stable")
+            values: Plan = {
+                "keys": keys.view(np.int64)[order],
+                "counts": counts[first + order].astype(np.int32),
+                "sizes": sizes[first + order].astype(np.uint8),
+            }
+            plan |= {f"{side}_{name}": value for name, value in values.items()}
+        return plan
+
+    def search(self, catalog: Catalog, log: Log, rng: np.random.Generator) -> Searched:
+        whole = log.training()  # the held-out events will judge the result
+        counts = frequencies(catalog, whole)
+        catalog, log, sampled = _sample(catalog, whole, rng)
+        log = replace(log, held_out=rng.random(len(log)) < HELD_OUT)
+        if len(Judge(log).users) < FEWEST_USERS:
+            return super().search(catalog, log, rng)
+        selection = Selection(catalog, log, self.config, rng)
+        shortlist, full, sections = selection.shortlist(), selection.result(selection.full), []
+        winners: list[Array] = []
+        for sparsity in self.config.sparsity:
+            results = {SEARCHED: selection.searched(shortlist, sparsity)} | selection.baselines(sparsity)
+            winner = max(results, key=lambda name: results[name].quality)
+            rows = [
+                Row.of(
+                    name,
+                    {"stored bytes": each.stored_bytes} | {key: each.figures[key] for key in ("Recall@20", "NDCG@20")},
+                    name == winner,
+                )
+                for name, each in (results | {"full table": full}).items()
+            ]
+            text = f"{winner.capitalize()} did best on the held-out events of {len(selection.judge.users):,} users"
+            text += ". " if winners else ", and are what the model uses. "
+            text += "The search's sizes were scaled to meet the budget. It held out a random fifth of the pairs, "
+            text += "so these figures are not comparable with those below."
+            text += f" It ran on {len(log):,} of the {len(whole):,} pairs." * (len(log) < len(whole))
+            sections.append(
+                Section(
+                    title=f"Sizes at {sparsity:.0%} sparsity", text=text, rows=rows, bars=["stored bytes", "Recall@20"]
+                )
+            )
+            winners.append(results[winner].sizes)
+        return Searched(self.plan_of(catalog, log, winners[0], counts[sampled]), sections)
+
+    def describe(self, model: Ranker, cases: Cases) -> tuple[str, list[Section]]:
+        assert isinstance(model, Ciess)
+        own, table = model.stored_bytes(), 4 * (model.users.weight.numel() + model.items.weight.numel())
+        return f"Its vectors are stored in {own:,} bytes, {own / table:.0%} of a full table's.", []

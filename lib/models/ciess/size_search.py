@@ -1,0 +1,130 @@
+"""CIESS's search: agents propose a size for every row, and are rewarded by its quality less its cost."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sidflow.lib.arrays import Array
+from sidflow.lib.models.ciess.model import Ciess
+from sidflow.lib.models.ciess.td3 import Agent
+from sidflow.lib.models.common.log import Log
+from sidflow.lib.models.common.ranker import Ranker
+from sidflow.lib.models.factors.model import frequencies
+from sidflow.lib.progress import progress
+
+NOISE, NEIGHBOURHOOD = 6, 5  # in sizes
+UPDATES = 40  # of each agent, after each training
+TRIAL_EFFORT = 0.2
+MOST_USERS, MOST_TRANSITIONS = 2000, 4096
+
+
+class Judge:
+    """Scores a model on a sample of users' held-out events."""
+
+    def __init__(self, log: Log, most: int = MOST_USERS) -> None:
+        self.training, wanted = log.training(), log.where(log.held_out)
+        able = np.flatnonzero((wanted.histories.lengths > 0) & (self.training.histories.lengths > 0))
+        self.users = np.sort(np.random.default_rng(0).permutation(able)[:most])
+        self.counts, self.pairs = wanted.histories.lengths[self.users], wanted.users << 32 | wanted.items
+
+    def figures(self, model: Ranker) -> dict[str, Array]:
+        """Recall and NDCG at 5, 10 and 20, for each user."""
+        items = model.rank(self.training.requests_of(self.users), 20).items
+        hits = np.isin(self.users[:, None] << 32 | items, self.pairs)
+        gains = 1 / np.log2(np.arange(20) + 2)
+        figures = {}
+        for k in 5, 10, 20:
+            figures[f"Recall@{k}"] = hits[:, :k].sum(1) / self.counts
+            figures[f"NDCG@{k}"] = (
+                hits[:, :k] @ gains[: min(k, hits.shape[1])] / gains.cumsum()[np.minimum(k, self.counts) - 1]
+            )
+        return figures
+
+    def by_user(self, model: Ranker) -> Array:
+        return np.asarray(np.mean(list(self.figures(model).values()), 0))
+
+    def by_row(self, model: Ranker) -> Array:
+        """For every user and then every item, which has the mean of its users. NaN outside the sample."""
+        log, users = self.training, np.full(len(self.training.keys), np.nan)
+        users[self.users] = self.by_user(model)
+        judged = ~np.isnan(users[log.users])
+        sums, counts = (
+            np.bincount(log.items[judged], values, len(model.catalog)) for values in (users[log.users[judged]], None)
+        )
+        return np.append(users, sums / np.where(counts, counts, np.nan))
+
+
+class Trial(NamedTuple):
+    sizes: Array
+    reward: float  # the mean over rows
+    explored: bool  # in the first episode, before the actors took over
+
+
+def walked(sizes: Array, steps: int, width: int, rng: np.random.Generator) -> Array:
+    """(steps + 1, rows): each size, then those that a random walk from it visits. Nearer steps are likelier."""
+    moves = np.delete(np.arange(-NEIGHBOURHOOD, NEIGHBOURHOOD + 1), NEIGHBOURHOOD)
+    visited, chances = [sizes], 1 / np.abs(moves)
+    for _ in range(steps):
+        visited.append(np.clip(visited[-1] + rng.choice(moves, len(sizes), p=chances / chances.sum()), 1, width))
+    return np.stack(visited)
+
+
+def tried(full: Ciess, sizes: Array, rng: np.random.Generator) -> Ciess:
+    """A model with these sizes, trained just enough to compare."""
+    model = Ciess(full.catalog, full.log, full.config, sizes).to(full.popularity.device)
+    model.fit(rng, None, TRIAL_EFFORT)
+    return model
+
+
+def search_sizes(full: Ciess, judge: Judge, rng: np.random.Generator) -> Iterator[Trial]:
+    config, width, counts = full.config, full.config.width, frequencies(full.catalog, full.log)
+    sides, reference = np.split(np.arange(len(counts)), [len(full.log.keys)]), judge.by_row(full)
+    agents, judged = [Agent(2 / (width - 1)) for _ in sides], ~np.isnan(reference)
+    popularity = np.concatenate([(counts[side] - counts[side].min()) / max(1, np.ptp(counts[side])) for side in sides])
+
+    def action(sizes: Array) -> Tensor:
+        return torch.tensor(2 * (sizes - 1) / (width - 1) - 1).float()
+
+    def state(sizes: Array, quality: Array) -> Tensor:
+        return torch.column_stack(
+            [torch.tensor(2 * popularity - 1), action(sizes), torch.tensor(2 * quality - 1)]
+        ).float()
+
+    def propose(agent: Agent, states: Tensor) -> Array:
+        wanted = 1 + (agent.act(states).numpy() + 1) * (width - 1) / 2 + rng.normal(0, NOISE, len(states))
+        visited = walked(np.clip(wanted.round(), 1, width).astype(int), config.walk, width, rng)
+        values = torch.stack([agent.value(states, action(sizes)) for sizes in visited])
+        return np.asarray(visited[values.argmax(0), np.arange(len(states))])
+
+    def explore(step: int) -> Array:
+        """A row's quality owes less to its own size than to the sizes around it, which an actor alone never finds out.
+
+        So the first episode trades users against items, whose sizes are even or rise with popularity.
+        """
+        share, shape = step // 2 / max(1, (config.iterations - 1) // 2), (counts + 1.0) ** (0.5, 0)[step % 2]
+        shape[sides[0]] = 1
+        parts = [
+            level * shape[side] / shape[side].mean() for level, side in zip((share, 1 - share), sides, strict=True)
+        ]
+        return np.asarray(np.clip(np.round(width / 4 * np.concatenate(parts)), 1, width), int)
+
+    for step in progress(range(config.episodes * config.iterations), "CIESS search"):
+        if step % config.iterations == 0:
+            states = state(np.full(len(counts), width), np.ones(len(counts)))
+        if exploring := step < config.iterations and config.episodes > 1:
+            sizes = explore(step)
+        else:
+            sizes = np.concatenate([propose(agent, states[side]) for agent, side in zip(agents, sides, strict=True)])
+        quality = np.minimum(1, judge.by_row(tried(full, sizes, rng)) / np.maximum(reference, 1e-5))
+        quality[~judged] = quality[judged].mean()
+        rewards, following = quality - config.penalty * (sizes / width) ** 2, state(sizes, quality)
+        for agent, side in zip(agents, sides, strict=True):
+            rows = rng.permutation(side[judged[side]])[:MOST_TRANSITIONS]
+            agent.learn(
+                states[rows], action(sizes[rows]), torch.tensor(rewards[rows]).float(), following[rows], UPDATES
+            )
+        states = following
+        yield Trial(sizes, float(rewards.mean()), exploring)

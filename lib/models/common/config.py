@@ -1,0 +1,24 @@
+"""Settings that several models share."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from sidflow.lib.settings import Settings
+
+Search = Annotated[
+    Literal["auto", "always", "never"], Field(description="`auto` searches when there is no result to reuse.")
+]
+ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+
+
+class SequenceConfig(Settings):
+    width: int = Field(128, ge=8, le=2048, multiple_of=2, description="Dimensions of the items' vectors.")
+    layers: int = Field(2, ge=1, le=32, description="Layers that read the history.")
+    history: int = Field(50, ge=1, le=4096, description="The latest items that the model reads.")
+    dropout: float | None = Field(None, ge=0, lt=1, description="By default 0.1 to 0.5, by the events an item has.")
+    epochs: int = Field(12, ge=1, description="Passes over the events. A small log gets up to three times as many.")
+    max_steps: int = Field(5000, ge=1, description="Most training steps, whatever the number of events.")
+    batch: int = Field(1024, ge=8, le=1 << 16, description="Events in a step.")
+    learning_rate: float = Field(0.003, gt=0, description="Of AdamW, at its peak.")
+    weight_decay: float = Field(0.1, ge=0, description="Of AdamW.")

@@ -1,0 +1,60 @@
+"""What a flow needs to know of a kind of model. Its `ModelSpec` names it."""
+
+from abc import ABC, abstractmethod
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from sidflow.lib.arrays import Array
+from sidflow.lib.evaluation.cases import Cases
+from sidflow.lib.models.common.catalog import Catalog
+from sidflow.lib.models.common.log import Log
+from sidflow.lib.models.common.ranker import Ranker
+from sidflow.lib.reports.comparison import Section
+from sidflow.lib.settings import Settings
+
+Config = TypeVar("Config", bound=Settings)
+CATCH_UP_EFFORT = 0.25
+Plan = dict[str, Array]  # the choices that fix a model's shape, such as a search's result
+
+
+class Searched(NamedTuple):
+    plan: Plan
+    sections: list[Section]
+
+
+class Method(ABC, Generic[Config]):
+    def __init__(self, config: Config) -> None:
+        self.config = config
+
+    def usable(self, log: Log) -> Log:
+        """The events that it learns from."""
+        return log.of_users()
+
+    @abstractmethod
+    def default_plan(self, catalog: Catalog, log: Log) -> Plan:
+        """When nothing has been searched."""
+
+    def search(self, catalog: Catalog, log: Log, rng: np.random.Generator) -> Searched:
+        """`log` has its held-out events."""
+        return Searched(self.default_plan(catalog, log), [])
+
+    @abstractmethod
+    def build(self, catalog: Catalog, log: Log, plan: Plan) -> Ranker: ...
+
+    def brought_up_to_date(self, model: Ranker, log: Log, plan: Plan, rng: np.random.Generator) -> Ranker:
+        """A copy that has trained on the held-out events too, since the newest are the most useful."""
+        if not log.held_out.any():
+            return model
+        whole = self.build(model.catalog, log, plan).to(model.popularity.device)
+        whole.load_state_dict(model.state_dict())
+        whole.fit(rng, None, CATCH_UP_EFFORT)
+        return whole
+
+    def compare(self, model: Ranker, cases: Cases, rng: np.random.Generator) -> list[Section]:
+        """Against its baselines, after training from nothing."""
+        return []
+
+    def describe(self, model: Ranker, cases: Cases) -> tuple[str, list[Section]]:
+        """After any training: what it saves, in a sentence, and any sections of its own."""
+        return "", []

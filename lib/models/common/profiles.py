@@ -1,0 +1,50 @@
+"""Users' profiles, which are maps from a column's name to its value."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import sparse
+
+from sidflow.lib.arrays import Array
+from sidflow.lib.digests import digests
+from sidflow.lib.encoder.ngrams import random_vectors
+from sidflow.lib.idmap import positions
+from sidflow.lib.text import normalize
+
+PROFILES = pa.map_(pa.string(), pa.string())
+WIDTH = 64
+FEWEST_HOLDERS = 5
+
+
+def _parts(profiles: pa.Array) -> tuple[Array, pa.Array, pa.Array]:
+    lists = profiles.cast(pa.list_(pa.struct([pa.field("key", pa.string(), False), ("value", pa.string())])))
+    names, values = lists.flatten().flatten()
+    return np.asarray(pc.list_parent_indices(lists)), names, values
+
+
+def shared_values(profiles: pa.Array) -> pa.Array:
+    """Without the columns whose values mostly belong to one user, such as names: they would teach nothing, and leak."""
+    rows, names, values = _parts(profiles)
+    columns = pa.table({"name": names, "value": values}).group_by("name")
+    counts = columns.aggregate([("value", "count"), ("value", "count_distinct")]).to_pylist()
+    shared = [each["name"] for each in counts if each["value_count"] >= FEWEST_HOLDERS * each["value_count_distinct"]]
+    kept = np.asarray(pc.and_(pc.is_in(names, pa.array(shared, pa.string())), values.is_valid()))
+    offsets = np.append(0, np.bincount(rows[kept], minlength=len(profiles)).cumsum()).astype(np.int32)
+    return pa.MapArray.from_arrays(offsets, names.filter(kept), values.filter(kept), PROFILES)
+
+
+def entries(profiles: pa.Array) -> tuple[Array, pa.Array]:
+    """For every value: its profile's row, and `name=value`."""
+    rows, names, values = _parts(profiles)
+    values = pc.replace_substring_regex(values, r"^(\d+)\.0+$", r"\1")  # pandas makes floats of a column with gaps
+    return rows, pc.binary_join_element_wise(names, normalize(values), "=")
+
+
+def profile_vectors(profiles: pa.Array, known: pa.Array | None = None) -> Array:
+    """(n, WIDTH): the sum of a fixed random vector for each entry, or for each that is `known`."""
+    rows, texts = entries(profiles)
+    known = pc.unique(texts) if known is None else known
+    columns = positions(texts, known)
+    ends = rows[columns >= 0], columns[columns >= 0]
+    holds = sparse.csr_array((np.ones(len(ends[0]), np.float32), ends), shape=(len(profiles), len(known)))
+    return np.asarray(holds @ random_vectors(digests(known), WIDTH))

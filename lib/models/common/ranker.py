@@ -1,0 +1,129 @@
+"""What every trained ranking model is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sidflow.lib.arrays import Array
+from sidflow.lib.models.common.catalog import Catalog
+from sidflow.lib.models.common.log import Log, Requests
+from sidflow.lib.ragged import Ragged
+from sidflow.lib.training.loop import History
+
+SCORES_AT_ONCE, CLOSER_LOOKS = 1 << 25, 1 << 15
+BLOCK = 64
+NEVER = float("-inf")
+UNKNOWN = -1e4  # the score of an item that a model has nothing to go by for
+Validate = Callable[[], float] | None
+
+
+class Ranked(NamedTuple):
+    items: Array  # (n, k) rows of the catalog, best first; -1 once there are no more
+    scores: Array
+
+
+def top(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """`scores.topk(k)`. In long rows it looks only at the blocks with the highest maxima, which is far quicker."""
+    rows, count = scores.shape
+    whole = count // BLOCK * BLOCK
+    if whole < 8 * k * BLOCK:
+        values, places = scores.topk(k)
+        return values, places
+    blocks = scores[:, :whole].unflatten(1, (-1, BLOCK)).amax(2).topk(k)[1]
+    numbers = torch.arange(BLOCK, device=scores.device)
+    rest = (whole + numbers[: count - whole]).expand(rows, -1)
+    columns = torch.cat([(blocks[..., None] * BLOCK + numbers).flatten(1), rest], 1)
+    values, places = scores.gather(1, columns).topk(k)
+    return values, columns.gather(1, places)
+
+
+class Ranker(nn.Module, ABC):
+    """Built for one catalog and one log. `load_state_dict` carries what it learned over to others."""
+
+    popularity: Tensor
+    label = "baseline"  # in the log
+
+    def __init__(self, catalog: Catalog, log: Log) -> None:
+        super().__init__()
+        self.catalog, self.log = catalog, log
+        self.counts = np.bincount(log.items, minlength=len(catalog))
+        self.register_buffer(
+            "popularity", torch.tensor(np.log((self.counts + 1) / (len(log) + len(catalog)))).float(), False
+        )
+        self._kept: dict[str, Any] = {}
+        self.register_load_state_dict_post_hook(Ranker._forget)
+
+    @abstractmethod
+    def fit(self, rng: np.random.Generator, validate: Validate = None, effort: float = 1) -> History:
+        """Train on the log, for the share `effort` of the usual steps."""
+
+    @abstractmethod
+    def scores(self, requests: Requests) -> Tensor:
+        """(requests, items)."""
+
+    def _forget(self, *_: Any) -> None:
+        self._kept = {}
+
+    def train(self, mode: bool = True) -> Self:
+        self._forget()
+        return super().train(mode)
+
+    def kept(self, make: Callable[[], Any]) -> Any:
+        """The result of a method, such as all the items' vectors, until the model is next trained."""
+        if make.__name__ not in self._kept:
+            self._kept[make.__name__] = make()
+        return self._kept[make.__name__]
+
+    def tensor(self, array: Array) -> Tensor:
+        return torch.tensor(array, device=self.popularity.device)
+
+    def chunks(self, requests: Requests, breadth: int = 1) -> Iterator[Array]:
+        """Rows with histories of like length, few enough to score at once and to rescore `breadth` items each."""
+        order = np.argsort(requests.histories.lengths, kind="stable")
+        size = max(1, min(256, SCORES_AT_ONCE // len(self.catalog), CLOSER_LOOKS // breadth))
+        return (order[start : start + size] for start in range(0, len(requests), size))
+
+    def mask(self, requests: Requests, drop_seen: Array, candidates: list[Array | None]) -> Tensor:
+        """(requests, items): the items that may not be offered."""
+        mask = np.zeros((len(requests), len(self.catalog)), bool)
+        for row, allowed in enumerate(candidates):
+            if allowed is not None:
+                mask[row] = True
+                mask[row, allowed] = False
+        rows, seen = requests.histories.pairs()
+        mask[rows[drop_seen[rows]], seen[drop_seen[rows]]] = True
+        return torch.from_numpy(mask).to(self.popularity.device)
+
+    def best(self, requests: Requests, k: int, mask: Tensor, **options: Any) -> tuple[Tensor, Tensor]:
+        """(requests, k) scores and items."""
+        return top(self.scores(requests).masked_fill(mask, NEVER), k)
+
+    @torch.no_grad()
+    def rank(
+        self,
+        requests: Requests,
+        k: int,
+        exclude_seen: bool | None = None,
+        candidates: list[Array | None] | None = None,
+        **options: Any,
+    ) -> Ranked:
+        """Unless told, seen items are dropped when recommending and kept when searching."""
+        k = min(k, len(self.catalog))
+        ranked = Ranked(np.full((len(requests), k), -1), np.full((len(requests), k), NEVER, np.float32))
+        drop_seen = ~requests.searching if exclude_seen is None else np.full(len(requests), exclude_seen)
+        breadth = max(2 * k, options.get("beam") or 0, *(len(each) for each in candidates or () if each is not None), 1)
+        for rows in self.chunks(requests, min(breadth, len(self.catalog))):
+            some = requests.take(rows)
+            mask = self.mask(some, drop_seen[rows], [candidates[row] for row in rows] if candidates else [])
+            scores, items = self.best(some, k, mask, **options)
+            ranked.scores[rows], ranked.items[rows] = scores.cpu(), items.masked_fill(scores == NEVER, -1).cpu()
+        return ranked
+
+
+def seen_pairs(histories: Ragged, device: torch.device) -> tuple[Tensor, Tensor]:
+    rows, items = histories.pairs()
+    return torch.from_numpy(rows).to(device), torch.from_numpy(items).to(device)

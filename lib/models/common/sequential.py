@@ -1,0 +1,113 @@
+"""Models that turn a history into a state, and score items by their product with it."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sidflow.lib.models.common.catalog import Catalog
+from sidflow.lib.models.common.config import SequenceConfig
+from sidflow.lib.models.common.layers import Dropout, Table, adam, gather, products
+from sidflow.lib.models.common.log import Log, Requests
+from sidflow.lib.models.common.ranker import Ranker, Validate, seen_pairs
+from sidflow.lib.models.common.windows import Windows, window_batches
+from sidflow.lib.training.loop import History, Schedule, train
+
+NEGATIVES = 1024
+
+
+def default_dropout(log: Log) -> float:
+    """From 0.5 where items have a dozen events each, to 0.1 where they have hundreds."""
+    return float(np.interp(np.log(len(log) / max(1, len(np.unique(log.items))) + 1), np.log([15, 250]), [0.5, 0.1]))
+
+
+class Sequential(Ranker):
+    def __init__(self, catalog: Catalog, log: Log, config: SequenceConfig) -> None:
+        super().__init__(catalog, log)
+        self.config, self.rate = config, default_dropout(log) if config.dropout is None else config.dropout
+        self.ids, self.dropout = Table(catalog.keys, config.width), Dropout(self.rate)
+        self.start, self.norm = nn.Parameter(torch.randn(config.width)), nn.LayerNorm(config.width)
+        self.repeat = nn.Parameter(torch.zeros(()))  # a tenth of what an item gains by being in the history
+
+    @abstractmethod
+    def states(self, inputs: Tensor) -> Tensor:
+        """(n, length, width) from the same; a state may depend on no later input."""
+
+    def states_at(self, inputs: Tensor, last: Tensor) -> Tensor:
+        """(n, width): one position of each row."""
+        return self.states(inputs)[torch.arange(len(inputs)), last]
+
+    def item_vectors(self, items: Tensor) -> Tensor:
+        return self.ids(items)  # type: ignore[no-any-return]
+
+    def all_item_vectors(self) -> Tensor:
+        everything = torch.arange(len(self.catalog), device=self.start.device)
+        vectors = self.start.new_empty(len(everything), self.config.width)
+        for items in everything.split(1 << 15):
+            vectors[items] = self.item_vectors(items).float()
+        return vectors
+
+    def embedded(self, vectors: Tensor, inputs: Tensor) -> Tensor:
+        """`inputs` are rows of `vectors`, or -1 for the start of a history."""
+        rows = torch.where((inputs < 0)[..., None], self.start, gather(vectors, inputs.clamp(min=0)))
+        return self.dropout(self.norm(rows))  # type: ignore[no-any-return]
+
+    def softmax_loss(self, logits: Tensor, batch: Windows) -> Tensor:
+        """Of (n, length, items) logits, which it changes."""
+        inputs, outputs = self.tensor(batch.inputs), logits.shape[1]
+        seen = (inputs >= 0)[:, None].expand(-1, outputs, -1).tril(inputs.shape[1] - outputs)
+        logits = logits.scatter_add_(
+            2, inputs.clamp(min=0)[:, None].expand_as(seen), (10 * self.repeat * seen).to(logits)
+        )
+        log_chances = logits.flatten(0, 1).log_softmax(1)
+        return (
+            -log_chances.gather(1, self.tensor(batch.targets).view(-1, 1))[:, 0].float()
+            @ self.tensor(batch.weights).flatten()
+        )
+
+    def forward(self, batch: Windows) -> Tensor:
+        vectors = self.item_vectors(self.tensor(batch.items))
+        inputs = self.embedded(vectors, self.tensor(batch.inputs))
+        if batch.events.shape == batch.inputs.shape and batch.inputs.shape[1] > 1:
+            return self.loss(self.states(inputs), vectors, batch)
+        last = np.where(batch.inputs >= 0, np.arange(batch.inputs.shape[1]), 0).max(1)
+        return self.loss(self.states_at(inputs, self.tensor(last))[:, None], vectors, batch)
+
+    def loss(self, states: Tensor, vectors: Tensor, batch: Windows) -> Tensor:
+        return self.softmax_loss(functional.linear(states, vectors, -self.tensor(batch.log_chances)), batch)
+
+    def batches(self, rng: np.random.Generator) -> Iterator[Windows]:
+        return window_batches(self.log, self.config.history, self.config.batch, NEGATIVES, rng)
+
+    def schedule(self, effort: float) -> Schedule:
+        config = self.config
+        steps = config.epochs * len(self.log) / config.batch
+        return Schedule.of(effort * min(config.max_steps, max(steps, min(3 * steps, 1000), 100)))
+
+    def fit(self, rng: np.random.Generator, validate: Validate = None, effort: float = 1) -> History:
+        rate = self.config.learning_rate * (min(1, 2 * effort) if self.ids.learned.any() else 1)
+        self.ids.learned |= self.tensor(self.counts > 0)
+        optimizers = adam(self, rate, self.config.weight_decay)
+        return train(self, optimizers, self.batches(rng), self.schedule(effort), self.label, validate)
+
+    def last_states(self, requests: Requests) -> Tensor:
+        recent, reach = requests.histories.last(self.config.history), self.config.history
+        opened = (recent.lengths < reach).astype(int)  # these begin with the start of the history
+        inputs = np.full((len(requests), (recent.lengths + opened).max()), -1)
+        rows, places = recent.places()
+        inputs[rows, places - recent.starts[rows] + opened[rows]] = recent.values[places]
+        embedded = self.embedded(self.kept(self.all_item_vectors), self.tensor(inputs))
+        return self.states_at(embedded, self.tensor(recent.lengths + opened - 1))
+
+    def with_repeats(self, scores: Tensor, requests: Requests) -> Tensor:
+        return scores.index_put_(
+            seen_pairs(requests.histories.last(self.config.history), scores.device), 10 * self.repeat, True
+        )
+
+    def scores(self, requests: Requests) -> Tensor:
+        scores = self.with_repeats(products(self.last_states(requests), self.kept(self.all_item_vectors)), requests)
+        scores[self.tensor(requests.histories.lengths == 0)] = self.popularity
+        return scores

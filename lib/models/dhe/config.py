@@ -1,0 +1,26 @@
+"""Settings of DHE."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from sidflow.lib.models.factors.config import FactorConfig
+
+
+class DheConfig(FactorConfig):
+    """Deep hash embeddings: a network in place of each table."""
+
+    backbone: Literal["gmf", "mlp"] = Field("gmf", description="What scores a pair.")
+    budget: float = Field(
+        0.25, gt=0, description="Parameters, as a share of a full table's; or their number, if over 1."
+    )
+    hashes: int = Field(1024, ge=2, le=8192, multiple_of=2, description="Length of the encoding.")
+    encoding: Literal["uniform", "gaussian"] = Field("uniform", description="Distribution of its values.")
+    blocks: int = Field(5, ge=1, le=32, description="Of Linear, BatchNorm and Mish.")
+    side_features: bool = Field(True, description="Also read items' text, and users' profiles and what they chose.")
+    distil: int | None = Field(
+        None, ge=0, description="Passes over the ids that imitate a full table: 350, or 40 with side features."
+    )
+    baselines: bool = Field(
+        True, description="Compare with other ways to spend the budget, when training from nothing."
+    )

@@ -1,0 +1,168 @@
+"""The DHE recommender: a network for users and one for items, which first imitate full tables."""
+
+from collections.abc import Callable
+from itertools import count
+from typing import Self
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sidflow.lib.arrays import Array, unit_rows
+from sidflow.lib.models.common.catalog import Catalog
+from sidflow.lib.models.common.layers import Keyed, Table, adam
+from sidflow.lib.models.common.log import Log
+from sidflow.lib.models.common.ranker import Validate
+from sidflow.lib.models.dhe.config import DheConfig
+from sidflow.lib.models.dhe.deep_hash import DeepHashEmbedding, parameter_count
+from sidflow.lib.models.factors.model import SPREAD, Factors
+from sidflow.lib.training.loop import History, Schedule, train
+
+NARROWEST = 16  # hidden units; a small log gets this many even if its budget is less
+CACHE_BYTES = 512 << 20  # of encodings, in training only
+HIDDEN_IDS = 0.2  # share of ids that a step treats as new, where there are side features to go by
+FEATURE_LENGTH = 32  # about that of an encoding
+IDS_A_STEP, IDS_AT_ONCE = 2048, 8192
+TOP_SHARE, SHARPNESS = 0.08, 2
+AFTER_IMITATION = 0.1  # of the steps on pairs
+
+
+class Hashed(Keyed):
+    """One side's vectors. An id that it has not learned is encoded as zeros, since its hashes would be noise."""
+
+    features: Tensor
+
+    def __init__(self, keys: Array, features: Array, budget: int, config: DheConfig) -> None:
+        super().__init__(keys)
+        self.register_buffer("features", torch.tensor(FEATURE_LENGTH * features), False)
+        extra = features.shape[1]
+        budget = max(budget, parameter_count(config.hashes + extra, NARROWEST, config.blocks, config.width))
+        self.embedding = DeepHashEmbedding(config.width, budget, config.hashes, config.blocks, config.encoding, extra)
+        self._cache: Tensor | None = None
+
+    def train(self, mode: bool = True) -> Self:
+        self._cache = None
+        if mode and 2 * len(self.keys) * self.embedding.constants.shape[1] <= CACHE_BYTES:
+            self._cache = torch.cat([self.embedding.encode(keys).bfloat16() for keys in self.keys.split(IDS_AT_ONCE)])
+        return super().train(mode)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        if self.training and len(rows) == 1:  # BatchNorm needs two
+            return self.forward(rows.repeat(2))[:1]
+        if not self.training and len(rows) > IDS_AT_ONCE:
+            return torch.cat([self.forward(part) for part in rows.split(IDS_AT_ONCE)])
+        inputs = self.embedding.encode(self.keys[rows]) if self._cache is None else self._cache.index_select(0, rows)
+        inputs, hidden = inputs if torch.is_autocast_enabled(rows.device.type) else inputs.float(), ~self.learned[rows]
+        if self.training and self.features.shape[1]:
+            hidden |= torch.rand(len(rows), device=rows.device) < HIDDEN_IDS
+        inputs.index_fill_(0, hidden.nonzero()[:, 0], 0)
+        if self.features.shape[1]:
+            inputs = torch.cat([inputs, self.features.index_select(0, rows).to(inputs)], 1)
+        return self.embedding.network(inputs)  # type: ignore[no-any-return]
+
+
+class _Described(Table):
+    """The teacher's table, where there are side features. Half the time a row is hidden, and they must do alone."""
+
+    features: Tensor
+
+    def __init__(self, side: Hashed, width: int) -> None:
+        super().__init__(side.keys.cpu().numpy(), width, SPREAD)
+        self.register_buffer("features", side.features / (2 * FEATURE_LENGTH), False)
+        self.project = nn.Linear(side.features.shape[1], width, bias=False)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        shown = torch.rand(len(rows), 1, device=rows.device) >= 0.5 if self.training else 0.5
+        return torch.add(super().forward(rows) * shown, self.project(self.features.index_select(0, rows)))
+
+
+def _optimizers(model: nn.Module, rate: float) -> list[torch.optim.Optimizer]:
+    """Muon for the networks' hidden layers, and Adam for the rest."""
+    layers = [layer for side in model.modules() if isinstance(side, Hashed) for layer in side.modules()]
+    hidden = [layer.get_parameter("weight") for layer in layers if isinstance(layer, nn.Linear) and layer.bias is None]
+    return [torch.optim.Muon(hidden, rate, 0.05, adjust_lr_fn="match_rms_adamw"), *adam(model, rate, without=hidden)]
+
+
+class _Imitation(nn.Module):
+    """A side learns which of the other side's vectors score highly with its teacher's.
+
+    A network has too little room to copy the vectors, and would spend most of it on pairs that score low anyway.
+    """
+
+    def __init__(
+        self, side: Hashed, teacher: Tensor, others: Tensor, score: Callable[[Tensor, Tensor], Tensor], rivals: int
+    ) -> None:
+        super().__init__()
+        self.side, self.teacher, self.others, self.score, self.rivals = side, teacher, others, score, rivals
+        self.bar = score(*(each[torch.randint(len(each), (512,))] for each in (teacher, others))).quantile(
+            1 - TOP_SHARE
+        )
+
+    def forward(self, rows: Tensor) -> Tensor:
+        others = self.others[torch.randint(len(self.others), (self.rivals,))]
+        own, wanted = (
+            SHARPNESS * (self.score(each, others) - self.bar) for each in (self.side(rows), self.teacher[rows])
+        )
+        return functional.binary_cross_entropy_with_logits(own, wanted.sigmoid())
+
+
+class Dhe(Factors):
+    label = "DHE"
+    config: DheConfig
+    users: Hashed
+    items: Hashed
+
+    def __init__(self, catalog: Catalog, log: Log, config: DheConfig, parameters: int) -> None:
+        items, users = np.empty((len(catalog), 0), np.float32), np.empty((len(log.keys), 0), np.float32)
+        if config.side_features and catalog.columns:
+            chose = sparse.csr_array((np.ones(len(log), np.float32), (log.users, log.items)), (len(users), len(items)))
+            items = catalog.attributes
+            users = np.hstack([unit_rows(chose @ catalog.attributes), log.profile_vectors / 4])
+        sides = (Hashed(*side, parameters // 2, config) for side in ((log.keys, users), (catalog.keys, items)))
+        super().__init__(catalog, log, config, *sides)
+        self.l2 /= 4 if config.l2 is None else 1  # a network overfits less than a table
+        usual = 40 if items.shape[1] else 350  # with side features, more passes gain nothing
+        self.passes = usual if config.distil is None else config.distil
+        self.teacher: list[Factors] = []  # in a list, so that it is no part of the state
+
+    def scored_items(self) -> Tensor:
+        return self.items.learned | bool(self.items.features.shape[1])
+
+    def full_table(self) -> Factors:
+        """Untrained, with the same side features."""
+        if not self.items.features.shape[1]:
+            return Factors.of_tables(self.catalog, self.log, self.config)
+        sides = (_Described(side, self.config.width) for side in (self.users, self.items))
+        return Factors(self.catalog, self.log, self.config, *sides)
+
+    def _imitate(self, teacher: Factors, rng: np.random.Generator) -> None:
+        self.backbone.load_state_dict(teacher.backbone.state_dict())
+        users, items = (each.detach() for each in teacher.all_vectors())
+        score, rivals = teacher.backbone.requires_grad_(False).matrix, 256 if self.backbone.is_product else 8
+        imitations = (
+            (_Imitation(self.users, users, items[self.items.learned], score, rivals), self.log.histories.lengths),
+            (
+                _Imitation(
+                    self.items, items, users[self.users.learned], lambda own, others: score(others, own).T, rivals
+                ),
+                self.counts,
+            ),
+        )
+        for imitation, counts in imitations:
+            size, chances = min(IDS_A_STEP, 2 + len(counts) // 2), np.sqrt(counts).cumsum()
+            batches = (self.tensor(np.searchsorted(chances, (1 - rng.random(size)) * chances[-1])) for _ in count())
+            steps = min(self.passes * len(counts) / size, 2 * self.config.max_steps)
+            train(imitation, _optimizers(imitation, 0.02), batches, Schedule.of(steps, 1), "DHE's imitation")
+
+    def fit(self, rng: np.random.Generator, validate: Validate = None, effort: float = 1) -> History:
+        first = not self.users.learned.any()
+        self.mark_learned()
+        if first and self.passes:
+            self.teacher = [self.full_table().to(self.popularity.device)]
+            self.teacher[0].fit(rng)
+            self._imitate(self.teacher[0], rng)
+        effort *= AFTER_IMITATION if first and self.passes else 1
+        optimizers = _optimizers(self, 0.003 * min(1, 2 * effort))
+        return train(self, optimizers, self.batches(rng), Schedule.of(effort * self.steps(), 4), self.label, validate)

@@ -1,0 +1,197 @@
+"""A recommender with a vector for each user and each item, from any source of vectors and any backbone."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from sidflow.lib.arrays import Array
+from sidflow.lib.models.common.catalog import Catalog
+from sidflow.lib.models.common.layers import Keyed, Table, adam, gather
+from sidflow.lib.models.common.log import Log, Requests
+from sidflow.lib.models.common.ranker import UNKNOWN, Ranker, Validate
+from sidflow.lib.models.common.windows import HELD_OUT_WEIGHT
+from sidflow.lib.models.factors.backbones import GMF, MF, MLP, NCF
+from sidflow.lib.models.factors.config import FactorConfig
+from sidflow.lib.models.factors.graphs import NGCF, LightGCN
+from sidflow.lib.training.loop import History, Schedule, train
+
+BACKBONES = {"mf": MF, "gmf": GMF, "mlp": MLP, "ncf": NCF, "lightgcn": LightGCN, "ngcf": NGCF}
+WHOLE_UP_TO = 1 << 25  # pairs of a user and an item. Up to here, a step scores them all.
+BATCH, NEGATIVES, SPREAD = 8192, 512, 0.1
+FEWEST_STEPS = 3  # of an epoch
+
+
+class Batch(NamedTuple):
+    events: Array
+    negatives: Array | None  # None: every item that the user has not chosen
+
+
+def frequencies(catalog: Catalog, log: Log) -> Array:
+    """Of every user, then of every item."""
+    return np.concatenate([log.histories.lengths, np.bincount(log.items, minlength=len(catalog))])
+
+
+class Factors(Ranker):
+    """`users` and `items` turn row numbers into vectors. `log` must hold each pair once."""
+
+    def __init__(self, catalog: Catalog, log: Log, config: FactorConfig, users: Keyed, items: Keyed) -> None:
+        super().__init__(catalog, log)
+        self.config, self.users, self.items = config, users, items
+        self.backbone = BACKBONES[config.backbone](config.width, log, len(catalog))
+        products = config.loss == "softmax" and self.backbone.is_product
+        self.whole = products and len(log.keys) * len(catalog) <= WHOLE_UP_TO
+        self.l2 = (0.1 if products else 0.002) if config.l2 is None else config.l2
+
+    @classmethod
+    def of_tables(cls, catalog: Catalog, log: Log, config: FactorConfig) -> Self:
+        return cls(catalog, log, config, *(Table(keys, config.width, SPREAD) for keys in (log.keys, catalog.keys)))
+
+    def mean_sizes(self) -> tuple[float, float]:
+        """Of the users' vectors, and of the items'."""
+        return self.config.width, self.config.width
+
+    def fullness(self) -> float:
+        return float(np.sqrt(np.prod(self.mean_sizes())) / self.config.width)
+
+    def _own_vectors(self) -> Tensor:
+        return torch.cat([side.every_row() for side in (self.users, self.items)])
+
+    def _spread(self, own: Tensor, hidden: Array | None = None) -> tuple[Tensor, Tensor]:
+        spread = self.backbone.propagate(own, hidden) if isinstance(self.backbone, LightGCN) else own
+        return spread[: len(self.users.keys)], spread[len(self.users.keys) :]
+
+    def all_vectors(self) -> tuple[Tensor, Tensor]:
+        """The users' and the items', as the backbone scores them."""
+        return self._spread(self._own_vectors())
+
+    def _whole_loss(self, events: Array) -> tuple[Tensor, Tensor]:
+        own, log = self._own_vectors(), self.log
+        logits, pairs = self.backbone.matrix(*self._spread(own, events)), log.users * len(self.catalog) + log.items
+        logits = logits.add_(self.tensor(np.where(self.counts, 0, UNKNOWN)).to(logits))
+        with torch.no_grad():
+            logits.view(-1)[self.tensor(np.delete(pairs, events))] = UNKNOWN
+        chances = logits.log_softmax(1).flatten().index_select(0, self.tensor(pairs[events]))
+        # Users with few events count for more than those events, and are held closer to their neighbours.
+        weights = self.tensor(log.histories.lengths[log.users[events]] ** -0.25).float()
+        closer = 3 * min(1, 0.2 / self.fullness()) * len(log) / len(log.keys)
+        penalties = frequencies(self.catalog, log) + closer * (np.arange(len(own)) < len(log.keys))
+        lengths = (own.square().sum(1) * self.tensor(penalties).float()).sum() / len(log)
+        return -(chances.float() * weights).sum() / weights.sum(), lengths
+
+    def _sampled_loss(self, events: Array, negatives: Array) -> tuple[Tensor, Tensor]:
+        rows = self.tensor(self.log.users[events]), self.tensor(np.append(self.log.items[events], negatives))
+        if isinstance(self.backbone, LightGCN):
+            own = self._own_vectors()
+            users, items = map(gather, self._spread(own, events), rows)
+            lengths = gather(
+                own.square().sum(1), torch.stack([rows[0], len(self.users.keys) + rows[1][: len(events)]])
+            ).sum(0)
+        else:
+            users, items = self.users(rows[0]), self.items(rows[1])
+            lengths = (users.float().square() + items[: len(events)].float().square()).sum(1)
+        items, others = items.tensor_split([len(events)])
+        right = self.backbone.pairs(users, items).float()
+        if self.config.loss == "softmax":
+            return functional.softplus(
+                self.backbone.matrix(users, others).logsumexp(1).float() - right
+            ).mean(), lengths.mean()
+        wrong = self.backbone.pairs(users[:, None], others.view(len(events), -1, users.shape[1])).float()
+        if self.config.loss == "bpr":
+            return functional.softplus(wrong[:, 0] - right).mean(), lengths.mean()
+        return (functional.softplus(-right) + functional.softplus(wrong).sum(1)).mean(), lengths.mean()
+
+    def forward(self, batch: Batch) -> Tensor:
+        loss, lengths = self._whole_loss(batch.events) if batch.negatives is None else self._sampled_loss(*batch)  # type: ignore[arg-type]
+        return loss.add(lengths, alpha=self.l2 * self.fullness())  # smaller vectors need less of a penalty
+
+    @property
+    def batch_size(self) -> int:
+        events = len(self.log)
+        if not self.backbone.is_product:  # an MLP needs many small steps
+            return min(1024, 1 + events // 16)
+        # A graph is propagated whole at every step, so its steps are few and large.
+        size = min(max(BATCH, events // 16), 1 << 17) if isinstance(self.backbone, LightGCN) else BATCH
+        return min(1 + events // FEWEST_STEPS, events if self.whole else size)
+
+    def batches(self, rng: np.random.Generator) -> Iterator[Batch]:
+        """An item with no events is never a negative, or it could not recover once it had some."""
+        size = self.batch_size
+        shared = NEGATIVES if self.backbone.is_product else 8
+        active = np.flatnonzero(self.counts)
+        negatives = {"softmax": shared, "bce": 4 * size, "bpr": size}[self.config.loss]
+        events = np.repeat(np.arange(len(self.log)), np.where(self.log.held_out, HELD_OUT_WEIGHT, 1))
+        while True:
+            for chosen in rng.permutation(events)[: len(events) // size * size].reshape(-1, size):
+                yield Batch(chosen, None if self.whole else rng.choice(active, negatives))
+
+    def steps(self) -> float:
+        an_epoch = max(FEWEST_STEPS, len(self.log) / self.batch_size)
+        if isinstance(self.backbone, LightGCN):  # it starts well, and each step costs as much as the graph is large
+            an_epoch = min(an_epoch, 2 * FEWEST_STEPS)
+        return min(self.config.max_steps, self.config.epochs * an_epoch)
+
+    def mark_learned(self) -> None:
+        self.users.learned |= self.tensor(self.log.histories.lengths > 0)
+        self.items.learned |= self.tensor(self.counts > 0)
+
+    @torch.no_grad()
+    def _start_from(self, backbone: LightGCN) -> None:
+        """The graph's leading vectors. From noise, LightGCN takes several times the steps and ends worse."""
+        used = self._own_vectors() != 0
+        users, items = (side.get_parameter("weight")[:, : used.shape[1]] for side in (self.users, self.items))
+        split, sizes = [len(users)], used.sum(1, keepdim=True).float()
+        counts = self.tensor(frequencies(self.catalog, self.log))[:, None] + 5.0
+        vectors = backbone.graph.leading_vectors(self.config.width)[:, : used.shape[1]].to(users.device)
+        sides = zip(
+            (users, items), (0.5, 0.25), *(each.tensor_split(split) for each in (vectors, counts, sizes)), strict=True
+        )
+        for table, damping, part, count, size in sides:  # those vectors are far too long for frequent rows
+            table.mul_(1e-4)[:, : part.shape[1]] += (
+                part * (count.mean() / count) ** damping * (size / size.mean()).sqrt()
+            )
+
+        def strength(own: Tensor) -> Tensor:
+            spread = LightGCN.propagate(backbone, own).tensor_split(split)
+            return torch.mul(spread[0].norm(dim=0), spread[1].norm(dim=0)) + 1e-12
+
+        # A dimension that few rows have would be too weak ever to catch up.
+        start = self._own_vectors()
+        gains = (strength(torch.cat((users, items))) / strength(start)).sqrt().clamp(max=4)
+        backbone.gains[: len(gains)] = gains
+        length = (start * gains).square().sum(1).mean().sqrt()
+        users.div_(length)
+        items.div_(length)
+
+    def fit(self, rng: np.random.Generator, validate: Validate = None, effort: float = 1) -> History:
+        first, layers = not self.users.learned.any(), list(self.backbone.parameters())
+        if first and isinstance(self.backbone, LightGCN):
+            self._start_from(self.backbone)
+        self.mark_learned()
+        # Fewer values must each move further, and a step on much of the log can be longer.
+        rate = (
+            self.config.learning_rate
+            * (64 / sum(self.mean_sizes())) ** 0.5
+            * (2 if 20 * self.batch_size > len(self.log) else 1)
+        )
+        optimizers = adam(self, rate * (1 if first else min(1, 2 * effort)), without=layers)
+        optimizers += adam(self.backbone, 0.003) if layers else []
+        return train(self, optimizers, self.batches(rng), Schedule.of(effort * self.steps(), 4), self.label, validate)
+
+    def scored_items(self) -> Tensor:
+        return self.items.learned
+
+    def scores(self, requests: Requests) -> Tensor:
+        """Users whom it has not learned get popular items."""
+        rows = self.tensor(requests.users)
+        if isinstance(self.backbone, LightGCN):
+            users, items = self.kept(self.all_vectors)
+            users = users[rows]
+        else:
+            users, items = self.users(rows.clamp(min=0)).float(), self.kept(self.items.every_row)
+        scores = self.backbone.matrix(users, items).masked_fill_(~self.scored_items(), UNKNOWN)
+        scores[(rows < 0) | ~self.users.learned[rows]] = self.popularity
+        return scores

@@ -1,0 +1,116 @@
+"""The head that spells out an ID, token by token, from a state."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sidflow.lib.arrays import Array
+from sidflow.lib.models.common.layers import Dropout, Table, gather
+from sidflow.lib.models.common.ranker import NEVER
+from sidflow.lib.models.retriever.config import RetrieverConfig
+from sidflow.lib.models.retriever.trie import Trie
+
+BLOCK = 128  # training pads its rows to a multiple of this, since every new shape compiles a kernel
+
+
+def token_weights(log_chances: Tensor, own: Tensor, config: RetrieverConfig) -> Tensor:
+    """Focal counts a token for more when its chance is low, and MiLe when the prediction's entropy is high."""
+    if config.loss == "cross-entropy":
+        return torch.ones_like(own)
+    doubt = 1 - own.exp() if config.loss == "focal" else 1 - (log_chances.exp() * log_chances).sum(1)
+    return doubt.detach().float().clamp(min=0) ** config.gamma
+
+
+class Generator(nn.Module):
+    """Each softmax covers the real children of the prefix only, so a token with no rival costs nothing."""
+
+    def __init__(self, trie: Trie, width: int, dropout: float) -> None:
+        super().__init__()
+        self.trie, hidden = trie, 2 * width
+        self.opening = nn.Linear(width, hidden)
+        self.prefix, self.gate = Table(trie.keys, hidden, 0.1), Table(trie.keys, hidden, 0.1)
+        self.output, self.direct = Table(trie.keys, hidden), Table(trie.keys, width)
+        self.dropout = Dropout(dropout)
+
+    def _tensor(self, array: Array) -> Tensor:
+        return torch.from_numpy(array).to(self.opening.weight.device)
+
+    def log_chances(self, states: Tensor, opened: Tensor, nodes: Array, depth: int) -> Tensor:
+        """(nodes, tokens of this depth), given a state, and its `opening`, for each."""
+        span = self.trie.spans[depth]
+        if depth:
+            prefixes = self._tensor(self.trie.spelling[self.trie.examples[nodes], :depth])
+            gate, shift = (
+                functional.embedding_bag(prefixes, each.weight, mode="sum").to(opened)
+                for each in (self.gate, self.prefix)
+            )
+            opened = torch.addcmul(opened + shift, opened, gate)
+        logits = (
+            self.dropout(functional.gelu(opened)) @ self.output.weight[span].T + states @ self.direct.weight[span].T
+        )
+        if depth or self.trie.fan_out[0] < span.stop - span.start:
+            logits = logits.masked_fill(self._tensor(~self.trie.allowed(nodes, depth)), -1e4)
+        return logits.log_softmax(1)  # type: ignore[no-any-return]
+
+    def loss(self, states: Tensor, items: Array, weights: Tensor, config: RetrieverConfig) -> Tensor:
+        opened, sums = self.opening(states), weights.new_zeros(3)
+        for depth, span in enumerate(self.trie.spans):
+            nodes = self.trie.paths[items, depth]
+            rows = np.flatnonzero(self.trie.fan_out[nodes] > 1)
+            if count := len(rows):
+                rows = np.resize(rows, -(-count // BLOCK) * BLOCK)
+                chosen = self._tensor(rows)
+                log_chances = self.log_chances(gather(states, chosen), gather(opened, chosen), nodes[rows], depth)[
+                    :count
+                ]
+                own = log_chances.gather(
+                    1, self._tensor(self.trie.spelling[items[rows[:count]], depth, None] - span.start)
+                )
+                shares = weights[chosen[:count]]
+                stress = shares * token_weights(log_chances, own[:, 0].float(), config)
+                sums = sums + torch.stack([-(stress * own[:, 0]).sum(), shares.sum(), stress.sum()])
+        return sums[0] * sums[1] / (sums[2] + 1e-9)  # so every loss weighs as much against the dense head's
+
+    def score(self, states: Tensor, rows: Array, items: Array) -> Tensor:
+        """The log-probability of the ID of each of `items`, given that row of `states`."""
+        opened, total = self.opening(states), states.new_zeros(len(rows))
+        for depth, span in enumerate(self.trie.spans):
+            nodes = self.trie.paths[items, depth]
+            pairs = np.flatnonzero(self.trie.fan_out[nodes] > 1)
+            shared, places = np.unique(rows[pairs] << 32 | nodes[pairs], return_inverse=True)
+            owners = self._tensor(shared >> 32)
+            log_chances = self.log_chances(states[owners], opened[owners], shared & 0xFFFFFFFF, depth)
+            total[pairs] += log_chances[places, self.trie.spelling[items[pairs], depth] - span.start]
+        return total
+
+    def search(self, states: Tensor, width: int, first: Array | None = None) -> tuple[Tensor, Array]:
+        """Beam search: (states, at most width) log-probabilities and items. An ID that ends early keeps its place.
+
+        `first` gives each row the node of its first token.
+        """
+        trie, opened = self.trie, self.opening(states)
+        nodes = np.zeros((len(states), 1), np.int64) if first is None else first[:, None]
+        totals = states.new_zeros(nodes.shape)
+        for depth in range(first is not None, trie.depth):
+            flat, span = nodes.ravel(), trie.spans[depth]
+            alive = (totals > NEVER).flatten().cpu().numpy()
+            fan_out = trie.fan_out[flat] * alive
+            # Every prefix gives way to its children, or to itself once it has ended.
+            counts = np.maximum(fan_out, alive)
+            parents = np.repeat(np.arange(len(flat)), counts)
+            offsets = np.arange(len(parents)) - (counts.cumsum() - counts)[parents]
+            grown = np.where(fan_out[parents] > 0, trie.children.starts[flat[parents]] + offsets, flat[parents])
+            scores, forks, chosen = totals.flatten()[parents], np.flatnonzero(fan_out > 1), fan_out[parents] > 1
+            owners = self._tensor(forks // nodes.shape[1])
+            log_chances = self.log_chances(states[owners], opened[owners], flat[forks], depth)
+            scores[chosen] += log_chances[
+                ((fan_out > 1).cumsum() - 1)[parents[chosen]], trie.tokens[grown[chosen]] - span.start
+            ]
+            sizes, rows = counts.reshape(nodes.shape).sum(1), parents // nodes.shape[1]
+            starts = sizes.cumsum() - sizes
+            table = states.new_full((len(states), sizes.max()), NEVER)
+            table[rows, np.arange(len(rows)) - starts[rows]] = scores
+            totals, places = table.topk(min(width, table.shape[1]))
+            nodes = grown[np.minimum(starts[:, None] + places.cpu().numpy(), len(grown) - 1)]
+        return totals, trie.examples[nodes]

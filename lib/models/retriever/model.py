@@ -1,0 +1,197 @@
+"""The retriever: one state for a profile, a history and a query, read by a generator of IDs and by a dense head."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from scipy.optimize import brentq
+from scipy.special import expit, logit
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sidflow.lib.arrays import Array
+from sidflow.lib.encoder.documents import Documents
+from sidflow.lib.encoder.dssm import sketch
+from sidflow.lib.models.common import profiles
+from sidflow.lib.models.common.catalog import SKETCH_WIDTH, Catalog
+from sidflow.lib.models.common.layers import FeedForward, Table, products, transformer
+from sidflow.lib.models.common.log import KINDS, Log, Requests
+from sidflow.lib.models.common.ranker import NEVER, Validate, seen_pairs, top
+from sidflow.lib.models.common.sequential import Sequential
+from sidflow.lib.models.common.windows import Windows
+from sidflow.lib.models.retriever.config import Mode, RetrieverConfig
+from sidflow.lib.models.retriever.generator import Generator
+from sidflow.lib.models.retriever.trie import Trie
+from sidflow.lib.training.loop import History
+
+HIDDEN_IDS = 0.5  # share of items that a step treats as new, so that new items are scored well
+HIDDEN_INPUTS = 0.15  # share of queries, and of profiles, that a step leaves out
+GENERATOR_SHARE = 0.3  # of a hybrid score
+NEW_SHARE, NEW_BONUS = 0.05, 1.0
+CACHED_QUERIES = 100_000
+SUMMED_ITEMS, SUMMED_BEST = 50_000, 100
+
+
+def _log_total(logits: Tensor) -> Tensor:
+    """(n, 1): the softmax's denominator. In a large catalog, the best items count exactly, and the rest by a sample."""
+    stride = -(-logits.shape[1] // SUMMED_ITEMS)
+    if stride == 1:
+        return logits.logsumexp(1, keepdim=True)
+    best = top(logits, SUMMED_BEST)[0]
+    highest, bar = best[:, :1], best[:, -1:]
+    rest = (logits[:, ::stride].clamp(max=bar) - highest).exp_().mean(1, keepdim=True) * logits.shape[1]
+    return highest + (rest + ((best - highest).exp() - (bar - highest).exp()).sum(1, keepdim=True)).log()
+
+
+class Retriever(Sequential):
+    label = "Retriever"
+    config: RetrieverConfig
+    content: Tensor
+    goal: Tensor
+    repeat_odds: Tensor
+
+    def __init__(self, catalog: Catalog, log: Log, config: RetrieverConfig) -> None:
+        super().__init__(catalog, log, config)
+        assert catalog.vectors is not None
+        width, dimensions, self.trie = config.width, catalog.vectors.shape[1], Trie(catalog.tokens)
+        self.register_buffer("content", torch.from_numpy(catalog.directions), False)
+        self.register_buffer("goal", torch.tensor(0))  # the kind of event that is asked for
+        self.register_buffer("repeat_odds", torch.zeros(()))  # the generator's correction for items already seen
+        self.project, self.tokens = nn.Linear(dimensions, width), Table(self.trie.keys, width)
+        self.reader = transformer(width, config.layers, config.history, self.rate)
+        self.query = nn.Linear(SKETCH_WIDTH + dimensions * bool(catalog.encoder), width)
+        self.profile = nn.Linear(profiles.WIDTH, width, bias=False)
+        self.kinds = nn.Parameter(torch.randn(len(KINDS), width))
+        self.fuse = nn.Sequential(FeedForward(width, 2 * width, self.rate), nn.LayerNorm(width))
+        self.match = nn.Parameter(torch.tensor(0.5))  # a tenth of the weight of the encoder's own score
+        self.generator = Generator(self.trie, width, self.rate * 0.5)
+
+    def item_vectors(self, items: Tensor) -> Tensor:
+        own = self.ids.learned[items]
+        if self.training:
+            own = own & (torch.rand(len(items), device=items.device) >= HIDDEN_IDS)
+        spelling = self.tensor(self.trie.spelling[items.cpu().numpy()])
+        tokens = functional.embedding_bag(
+            spelling.clamp(min=0), self.tokens.weight, mode="sum", per_sample_weights=(spelling >= 0).float()
+        )
+        content: Tensor = self.project(self.dropout(self.content.index_select(0, items)))
+        return 2 * content + tokens + self.ids.forward(items) * own[:, None]
+
+    def states(self, inputs: Tensor) -> Tensor:
+        return self.reader(inputs)  # type: ignore[no-any-return]
+
+    def _encoded(self, texts: pa.Array) -> Tensor:
+        parts = [sketch(Documents.of_queries(texts), SKETCH_WIDTH)]
+        return self.tensor(np.hstack(parts + ([self.catalog.encoder.queries(texts)] if self.catalog.encoder else [])))
+
+    def _log_queries(self) -> Tensor:
+        return self._encoded(self.log.texts)
+
+    def _fused(self, states: Tensor, queries: Tensor | None, profile: Tensor, kinds: Tensor) -> Tensor:
+        states = states + self.profile(profile) + functional.embedding(kinds, self.kinds)
+        if queries is not None:
+            states = states + self.query(self.dropout(queries) * SKETCH_WIDTH**0.5) * queries.any(-1, keepdim=True)
+        return self.fuse(states)  # type: ignore[no-any-return]
+
+    def _wanted_content(self, queries: Tensor) -> Tensor:
+        return 10 * self.match * queries[..., SKETCH_WIDTH:]
+
+    def forward(self, batch: Windows) -> Tensor:
+        log, events, items = self.log, batch.events, self.tensor(batch.items)
+        vectors, queries, asked = self.item_vectors(items), None, log.queries[events]
+        if len(log.texts):
+            rows = np.maximum(asked, 0).ravel()
+            queries = (
+                self.kept(self._log_queries)[rows]
+                if len(log.texts) <= CACHED_QUERIES
+                else self._encoded(log.texts.take(rows))
+            )
+            shown = self.tensor(asked >= 0) & (torch.rand(asked.shape, device=items.device) >= HIDDEN_INPUTS)
+            queries = queries.view(*asked.shape, -1) * shown[..., None]
+        profile = self.tensor(log.profile_vectors[log.users[events[:, :1]]])
+        profile = profile * (torch.rand(len(events), 1, 1, device=items.device) >= HIDDEN_INPUTS)
+        states = self.states(self.embedded(vectors, self.tensor(batch.inputs)))
+        states = self._fused(states, queries, profile, self.tensor(log.kinds[events]).long())
+        logits = functional.linear(states, vectors, -self.tensor(batch.log_chances))
+        if queries is not None and self.catalog.encoder:
+            logits = logits + self._wanted_content(queries) @ self.content.index_select(0, items).T
+        targets, weights = batch.items[batch.targets].ravel(), self.tensor(batch.weights).flatten()
+        return self.softmax_loss(logits, batch) + self.generator.loss(
+            states.flatten(0, 1), targets, weights, self.config
+        )
+
+    def fit(self, rng: np.random.Generator, validate: Validate = None, effort: float = 1) -> History:
+        self.goal.fill_(self.log.goal())
+        history = super().fit(rng, validate, effort)
+        self._calibrate_repeats(rng)
+        return history
+
+    @torch.no_grad()
+    def _calibrate_repeats(self, rng: np.random.Generator) -> None:
+        """Tokens cannot say "one that they already have". So shift those items' odds to the log's rate of repeats."""
+        events = rng.permutation(len(self.log))[:2000]
+        requests = self.log.requests(events)
+        rows, seen = requests.histories.last(self.config.history).pairs()
+        rows, seen = np.divmod(np.unique(rows << 32 | seen), 1 << 32)
+        chances = self.generator.score(self.read(requests)[0], rows, seen).exp().cpu().numpy()
+        odds = logit(np.clip(np.bincount(rows, chances, len(events)), 1e-9, 1 - 1e-6))
+        repeats = (seen == self.log.items[events][rows]).sum()
+        # One more repeat on each side keeps the shift near nought when there is little to go by.
+        self.repeat_odds.fill_(brentq(lambda shift: expit(odds + shift).sum() + np.exp(shift) - repeats - 1, -30, 30))
+
+    def read(self, requests: Requests) -> tuple[Tensor, Tensor | None]:
+        """The states, and the queries' vectors if any ask has one."""
+        queries = self._encoded(requests.queries) if requests.searching.any() else None
+        return self._fused(self.last_states(requests), queries, self.tensor(requests.profiles), self.goal), queries
+
+    def _new_item_prior(self) -> Tensor:
+        """Items with no events get a head start when they are few, and share one when they are many."""
+        new = ~self.ids.learned
+        return new * (NEW_BONUS + (NEW_SHARE / new.float().mean()).clamp(max=1).log())
+
+    def _dense(self, requests: Requests, states: Tensor, queries: Tensor | None) -> Tensor:
+        logits = products(states, self.kept(self.all_item_vectors))
+        logits.addcmul_(self.tensor(~requests.searching)[:, None].float(), self.kept(self._new_item_prior))
+        if queries is not None and self.catalog.encoder:
+            logits += products(self._wanted_content(queries), self.content)
+        logits = self.with_repeats(logits, requests)
+        return logits.sub_(_log_total(logits))
+
+    def scores(self, requests: Requests) -> Tensor:
+        return self._dense(requests, *self.read(requests))
+
+    def best(
+        self,
+        requests: Requests,
+        k: int,
+        mask: Tensor,
+        mode: Mode = "hybrid",
+        beam: int | None = None,
+        first: Array | None = None,
+        **_: Any,
+    ) -> tuple[Tensor, Tensor]:
+        """The hybrid mode rescores the beam's items and the dense head's best. `first` is as in `Generator.search`."""
+        if mode == "dense":
+            return super().best(requests, k, mask)
+        (states, queries), room = self.read(requests), len(self.catalog) - mask.sum(1)
+        width = min(len(self.catalog), max(beam or self.config.beam, 2 * k))
+        seen = torch.zeros_like(mask).index_put_(seen_pairs(requests.histories, mask.device), mask.new_ones(()))
+        # Seen items take places in the beam that they may then lose.
+        spare = self.config.history if mode == "generative" else 0
+        chances, found = self.generator.search(states, width + spare, first)
+        scores = states.new_full(mask.shape, NEVER).scatter_reduce_(1, self.tensor(found), chances, "amax")
+        dense = self._dense(requests, states, queries).masked_fill_(mask, NEVER) if mode == "hybrid" else None
+        if dense is None:  # where the beam misses most of what may be offered, as with candidates, score all of that
+            reached = ((scores > NEVER) & ~mask).sum(1)
+            missed = (reached < room.clamp(max=k)) | (room + seen.sum(1) < len(self.catalog))
+            wanted = missed[:, None] & (first is None)
+        else:
+            wanted = torch.zeros_like(mask).scatter_(1, top(dense, width)[1], True)
+        rows, items = (wanted & ~mask & (scores == NEVER)).nonzero().T
+        scores[rows, items] = self.generator.score(states, rows.cpu().numpy(), items.cpu().numpy())
+        scores += seen * self.repeat_odds
+        if dense is not None:
+            mixed = scores.mul_(GENERATOR_SHARE).add_(dense, alpha=1 - GENERATOR_SHARE)
+            scores = torch.where(self.ids.learned, mixed, dense)
+        return top(scores.masked_fill_(mask, NEVER), k)

@@ -1,1 +1,0 @@
-"""DHE, CIESS and AutoMLP, and their baselines."""

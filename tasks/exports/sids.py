@@ -1,0 +1,67 @@
+"""Write SID tables for other programs: Parquet, CSV, or the `.index.json` of generative recommenders."""
+
+import json
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sidflow.lib.columns import Columns
+from sidflow.lib.errors import InputError
+from sidflow.lib.sids.changes import changes
+from sidflow.storage import store
+from sidflow.storage.records import Release
+from sidflow.storage.workspace import Workspace
+
+Writer = Callable[[str, pa.Schema, Iterable[pa.Table]], int]
+
+
+def _flat(table: pa.Table) -> pa.Table:
+    lists = pa.list_(pa.string())
+    columns = [
+        pc.binary_join(column.cast(lists), " ") if pa.types.is_list(column.type) else column for column in table.columns
+    ]
+    return pa.table(columns, table.column_names)
+
+
+def _write_csv(location: str, layout: pa.Schema, chunks: Iterable[pa.Table]) -> int:
+    from pyarrow.csv import CSVWriter
+
+    rows = 0
+    with store.replacing(location) as path, CSVWriter(path, _flat(layout.empty_table()).schema) as writer:
+        for chunk in chunks:
+            writer.write_table(_flat(chunk))
+            rows += len(chunk)
+    return rows
+
+
+def _write_index(location: str, _: pa.Schema, chunks: Iterable[pa.Table]) -> int:
+    rows = 0
+    with store.replacing(location) as path, open(path, "w", encoding="utf-8") as file:
+        file.write("{")
+        for chunk in filter(len, chunks):
+            index = dict(zip(chunk[Columns.ITEM].to_pylist(), chunk["tokens"].to_pylist(), strict=True))
+            file.write(", " * bool(rows) + json.dumps(index, ensure_ascii=False)[1:-1])
+            rows += len(chunk)
+        file.write("}\n")
+    return rows
+
+
+def sid_writer(location: str) -> Writer:
+    writers: dict[str, Writer] = {".parquet": store.write_parquet, ".csv": _write_csv, ".json": _write_index}
+    if (suffix := Path(location).suffix.lower()) not in writers:
+        raise InputError(f"Cannot tell the format of {location}. Its name must end in .parquet, .csv or .index.json.")
+    if Path(location).is_dir():
+        raise InputError(f"{location} is a folder. Name a file.")
+    return writers[suffix]
+
+
+def export_sids(workspace: Workspace, release: Release, location: str, since: Release | None = None) -> int:
+    """With `since`, only the items that were added, retired or moved. Returns the rows written."""
+    write, table = sid_writer(location), workspace.at(release.ids.folder, "sids")
+    if since is None:
+        return write(location, store.schema(table), (piece.read() for piece in store.pieces(table)))
+    old = store.read_table(workspace.at(since.ids.folder, "sids"), [Columns.ITEM, "sid"])
+    changed = changes(old, store.read_table(table)).filter(pc.field("change") != "same")
+    return write(location, changed.schema, [changed])

@@ -1,0 +1,1 @@
+"""Searching, training and judging the retriever and the recommenders."""

@@ -1,0 +1,84 @@
+"""The study, on a release's vectors and log."""
+
+import time
+from typing import Any
+
+from pydantic import BaseModel
+
+from sidflow.lib.errors import InputError
+from sidflow.lib.models.retriever.config import RetrieverConfig
+from sidflow.lib.quantize.config import default_sizes
+from sidflow.lib.reports.comparison import Section, comparison_report
+from sidflow.run import Run
+from sidflow.storage import store
+from sidflow.storage.records import Release
+from sidflow.storage.workspace import fingerprint
+from sidflow.tasks.features.build import build_features
+from sidflow.tasks.features.histories import latest_events, read_log
+from sidflow.tasks.models.parts import load_catalog, model_parts
+from sidflow.tracking import registry
+
+FEWEST_CASES = 20
+
+
+class Study(BaseModel):
+    verdict: str
+    settings: dict[str, Any]
+    sections: list[Section]
+    seconds: float
+
+
+def study(run: Run, release: Release) -> Study:
+    config, data = run.config, release.data
+    retriever = RetrieverConfig.model_validate(config.model_settings("retriever"))
+
+    def build(_: str) -> Study:
+        from sidflow.lib.study.crowding import crowding_sections
+        from sidflow.lib.study.retrieval import Experiment
+        from sidflow.lib.study.variants import variants
+
+        began = time.monotonic()
+        features = build_features(run, data)
+        catalog = load_catalog(model_parts(run, release, "retriever"))
+        assert catalog.vectors is not None
+        experiment = Experiment(
+            catalog, read_log(run, data, features, catalog).log, retriever, config.study, config.seed
+        )
+        if (cases := len(experiment.test.targets)) < FEWEST_CASES:
+            raise InputError(
+                f"The study needs {FEWEST_CASES} held-out events to test on, and has {cases}. "
+                "Raise `features.validation_share`."
+            )
+        sizes = release.ids.scheme.sizes if len(release.ids.scheme.sizes) >= 3 else list(default_sizes(len(catalog)))
+        choice, sections = experiment.run(
+            variants(catalog, latest_events(run, features, held_out=False), sizes, config.study.top_shares, config.seed)
+        )
+        sections += crowding_sections(catalog.vectors, sizes, config.seed)
+        return Study(
+            verdict=choice.verdict, settings=choice.settings, sections=sections, seconds=time.monotonic() - began
+        )
+
+    inputs = (
+        data.fingerprint,
+        release.vectors,
+        release.ids.scheme.sizes,
+        config.features,
+        retriever,
+        config.study,
+        config.seed,
+    )
+    return run.workspace.step("study", inputs, Study, build)
+
+
+def record_study(run: Run, release: Release, result: Study) -> str:
+    """Write the report where pruning leaves it, and log it. Returns its location."""
+    report = run.at("studies", f"release-{release.number}-{fingerprint(result)[:8]}.html")
+    store.write_bytes(
+        report, comparison_report("Which IDs to publish", result.verdict, result.sections, verdict_last=True).encode()
+    )
+    with registry.tracked_run(run.workspace, "study", {"release": str(release.number), "verdict": result.verdict}):
+        figures = {
+            f"ndcg_10 {row.name.replace(',', '')}": row.values["NDCG@10"] or 0 for row in result.sections[0].rows
+        }
+        registry.log_results(figures, {"study.html": report})
+    return report

@@ -1,0 +1,184 @@
+"""Assign every item its ID: the one that the ledger holds for it, or else a new one."""
+
+from dataclasses import dataclass
+from functools import partial, reduce
+from operator import add
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sidflow.lib.arrays import Array, to_lists, to_matrix
+from sidflow.lib.columns import Columns
+from sidflow.lib.idmap import positions
+from sidflow.lib.sids.config import IdConfig
+from sidflow.lib.sids.ledger import Assignments, NeedsAllItemsError, issue
+from sidflow.lib.sids.scheme import Scheme
+from sidflow.run import Run
+from sidflow.runners import ROW_BYTES, Runner, Source, by_first, by_text
+from sidflow.storage import store
+from sidflow.storage.records import Generation, Ids, LedgerEntry, Release
+from sidflow.storage.releases import read_ledger
+from sidflow.tasks.sids.behaviour import load_behaviour
+from sidflow.tasks.sids.codebooks import load_quantizer
+
+UNLIMITED = 1 << 30
+
+
+@dataclass
+class _Sums:
+    items: int
+    errors: Array
+    changed: int
+    changed_error: float
+    total: Array
+    squares: float
+    second_level: Array
+
+    def __add__(self, other: "_Sums") -> "_Sums":
+        return _Sums(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+
+def _encode(runner: Runner, vectors: str, codebooks: str, device: str, target: str, keep_vectors: bool) -> _Sums:
+    def encode(number: int, piece: store.Piece) -> _Sums:
+        quantizer, table = load_quantizer(codebooks, device), piece.read()
+        x, changed = to_matrix(table["embedding"]), table["changed"].to_numpy()
+        codes, errors = (np.concatenate(parts) for parts in list(zip(*quantizer.encode_blocks(x), strict=True))[1:])
+        kept = table.select([Columns.ITEM, "title"] + ["embedding"] * keep_vectors)
+        store.write_table(target, kept.append_column("codes", to_lists(codes)), number)
+        moments = x.sum(0, dtype=np.float64), float(np.einsum("ij,ij->", x, x, dtype=np.float64))
+        counts = Scheme.second_level(codes, quantizer.sizes)
+        return _Sums(len(x), errors.sum(0), int(changed.sum()), errors[changed, -1].sum(), *moments, counts)
+
+    return reduce(add, runner.map(encode, store.pieces(vectors), "encode"))
+
+
+@dataclass
+class _Assigner:
+    """The two passes that give seats. It holds no run, so it can travel to executors."""
+
+    folder: str
+    ledger_folder: str
+    codebooks: str
+    behaviour: str | None
+    scheme: Scheme
+    generation: int
+    first: bool  # the ledger is empty; any that is passed is the previous generation's
+
+    def look_up(self, bucket: int, items: pa.Table, ledger: pa.Table) -> None:
+        """By item: add its seat, if it has one. A new generation keeps an old seat whose path is still the item's."""
+        levels, rows = len(self.scheme.sizes), positions(items[Columns.ITEM], ledger[Columns.ITEM])
+        codes, old = (
+            to_matrix(items["codes"], levels).copy(),
+            Assignments.from_table(ledger, levels).take(rows[rows >= 0]),
+        )
+        if self.first:
+            rows[rows >= 0] = np.where((self.scheme.paths(codes[rows >= 0]) == old.paths).all(1), rows[rows >= 0], -1)
+        else:
+            codes[rows >= 0] = old.codes
+        seats = ledger.take(pa.array(rows, mask=rows < 0))
+        items = items.drop_columns("codes").append_column("codes", to_lists(codes))
+        store.write_table(
+            f"{self.folder}/coded",
+            items.append_column("path", seats["path"]).append_column("separator", seats["separator"]),
+            bucket,
+        )
+
+    def seat(self, partly: bool, bucket: int, items: pa.Table, ledger: pa.Table) -> tuple[int, int]:
+        """By first code: seat the rest. Returns the seats that are new to the ledger, and the highest separator."""
+        levels, scheme = len(self.scheme.sizes), self.scheme
+        new = items.filter(pc.field("separator").is_null())
+        kept = Assignments.from_table(items.filter(pc.field("separator").is_valid()), levels)
+        taken = kept if self.first else Assignments.from_table(ledger, levels)
+        roomy = scheme.model_copy(update={"separators": UNLIMITED}) if self.first and scheme.separators else scheme
+        quantizer, codes = load_quantizer(self.codebooks), to_matrix(new["codes"], levels)
+        issued = issue(
+            new[Columns.ITEM].combine_chunks(),
+            codes,
+            taken,
+            roomy,
+            quantizer,
+            lambda rows: to_matrix(new["embedding"].take(rows)),
+            partly,
+        )
+        everyone = kept.joined(issued)
+        everyone = everyone.take(pc.sort_indices(everyone.item_ids).to_numpy())
+        highest = int(everyone.separators.max(initial=0))
+        vocabulary = scheme.with_room_for(highest + 1) if self.first else scheme
+        behaviour = load_behaviour(self.behaviour) if self.behaviour else None
+        store.write_table(f"{self.folder}/sids", vocabulary.table(*everyone, self.generation, behaviour), bucket)
+        entered = everyone if self.first else issued
+        store.write_table(f"{self.ledger_folder}/rows", entered.to_table(), bucket)
+        return len(entered.codes), highest
+
+
+def _assignments(run: Run, entries: list[LedgerEntry]) -> Source:
+    tables = [run.at(entry.folder, "rows") for entry in entries]
+    return Source.of(*tables) if tables else Source([], Assignments.none(1).to_table().schema)
+
+
+def assign(run: Run, generation: Generation, vectors: str, parent: Release | None) -> Ids:
+    ledger, codebooks = read_ledger(run.workspace, generation.number), run.at(generation.quantizer)
+    config = IdConfig.among(generation.recipe)
+
+    def build(folder: str) -> Ids:
+        quantizer, rows, fresh = load_quantizer(codebooks), run.at(vectors, "rows"), run.at(folder, "fresh")
+        items, sizes = sum(piece.rows for piece in store.pieces(rows)), list(quantizer.sizes)
+        runner = run.runner(items, quantizer.width)
+        sums = _encode(runner, rows, codebooks, run.config.quantizer.device, fresh, keep_vectors=not config.separator)
+        scheme = ledger[-1].scheme if ledger else Scheme.design(sizes, sums.second_level, config)
+        inherits = (
+            not ledger
+            and parent
+            and parent.ids.scheme.sizes == sizes
+            and (scheme.separators or not parent.ids.scheme.separators)
+        )
+        earlier = read_ledger(run.workspace, parent.generation.number) if inherits and parent else ledger
+
+        ledger_folder = run.workspace.new_folder("seats")
+        behaviour = generation.behaviour and run.at(generation.behaviour)
+        assigner = _Assigner(
+            run.at(folder), run.at(ledger_folder), codebooks, behaviour, scheme, generation.number, not ledger
+        )
+        buckets = run.buckets(runner, items * (ROW_BYTES + 4 * quantizer.width * (not config.separator)))
+        runner.grouped(
+            assigner.look_up, by_text(Columns.ITEM), [Source.of(fresh), _assignments(run, earlier)], buckets, "look up"
+        )
+        store.delete(fresh)
+
+        def seat(buckets: int) -> list[tuple[int, int]]:
+            sources = [Source.of(run.at(folder, "coded")), _assignments(run, ledger)]
+            return runner.grouped(
+                partial(assigner.seat, buckets > 1), by_first("path", "codes"), sources, buckets, "assign"
+            )
+
+        try:
+            entered, highest = zip(*seat(buckets), strict=True)
+        except NeedsAllItemsError:
+            store.delete(run.at(folder, "sids"))
+            store.delete(run.at(ledger_folder))
+            entered, highest = zip(*seat(1), strict=True)
+        scheme = scheme if ledger else scheme.with_room_for(max(highest) + 1)
+        if not sum(entered):
+            store.delete(run.at(ledger_folder))
+        variance = sums.squares / items - float((sums.total / items) @ (sums.total / items))
+        return Ids(
+            folder=folder,
+            scheme=scheme,
+            issued=LedgerEntry(folder=ledger_folder, scheme=scheme) if sum(entered) else None,
+            ledger_length=len(ledger),
+            items=items,
+            errors=(sums.errors / items).tolist(),
+            fit=1 - sums.errors[-1] / items / variance if variance > 1e-12 * sums.squares / items else 1,
+            changed=sums.changed,
+            changed_error=sums.changed_error / sums.changed if sums.changed else None,
+        )
+
+    inputs = (
+        generation.number,
+        generation.quantizer,
+        vectors,
+        [entry.folder for entry in ledger],
+        not ledger and parent and parent.ids.folder,
+    )
+    return run.workspace.step("ids", inputs, Ids, build)

@@ -1,0 +1,151 @@
+"""Give every item of the catalog its vector. An item whose text is unchanged keeps the one that it has."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import BaseModel
+
+from sidflow.lib.arrays import Array, to_lists, to_matrix
+from sidflow.lib.columns import Columns
+from sidflow.lib.digests import digests
+from sidflow.lib.encoder.documents import Documents, text_columns
+from sidflow.lib.encoder.encoder import from_company
+from sidflow.lib.errors import InputError, some
+from sidflow.lib.idmap import positions
+from sidflow.lib.selection import first_rows
+from sidflow.readers.vectors import vector_width
+from sidflow.run import Run
+from sidflow.runners import Source, by_text
+from sidflow.storage import store
+from sidflow.storage.records import Data
+from sidflow.tasks.features.build import Features
+from sidflow.tasks.sids.encoder import load_encoder
+
+MOST_LINKS = 200_000
+MOVED = 0.02  # a given vector counts as changed when its squared move passes this share of its squared length
+
+
+class Embedded(BaseModel):
+    """The table `rows`: item_id, title, digest (of the text), changed (since the fit) and embedding."""
+
+    folder: str
+
+
+def _heaviest_links(table: str, column: str, other: str, ids: pa.Array) -> pa.Table:
+    source = Source.of(table, columns=[column, other, "weight"])
+    parts = (part.filter(pc.field(column).isin(ids)) for part in source.tables())
+    order = [("weight", "descending"), (column, "ascending"), (other, "ascending")]
+    links = first_rows(source.layout.empty_table(), parts, order, MOST_LINKS)
+    return links.rename_columns([Columns.ITEM, "other", "weight"])
+
+
+def _placed_by_behaviour(
+    run: Run, catalog: str, encoder_folder: str, previous: str | None, features: Callable[[], Features]
+) -> pa.Table | None:
+    """Vectors for new items with no text: the mean of their queries, and of the items seen with them."""
+    encoder, pieces = load_encoder(encoder_folder), store.pieces(catalog)
+    tables = (piece.read() for piece in pieces)
+    blank = pa.concat_tables(table.filter(encoder.knows_nothing_of(table)).select([Columns.ITEM]) for table in tables)
+    for piece in store.pieces(previous) if previous and len(blank) else ():
+        blank = blank.filter(positions(blank[Columns.ITEM], piece.read([Columns.ITEM])[Columns.ITEM]) < 0)
+    if not len(blank):
+        return None
+    ids, folder = blank[Columns.ITEM].combine_chunks(), run.at(features().folder)
+    asked = _heaviest_links(f"{folder}/pairs", Columns.ITEM, Columns.QUERY, ids)
+    sides = (Columns.ITEM, "other_id"), ("other_id", Columns.ITEM)
+    beside = pa.concat_tables(_heaviest_links(f"{folder}/neighbours", *side, ids) for side in sides)
+    others = pa.concat_tables(
+        piece.read().filter(pc.field(Columns.ITEM).isin(pc.unique(beside["other"]))) for piece in pieces
+    )
+    others = others.filter(~encoder.knows_nothing_of(others))
+    beside = beside.filter(positions(beside["other"], others[Columns.ITEM]) >= 0)
+    links = pa.concat_tables([asked, beside])
+    placed = pa.table({Columns.ITEM: pc.unique(links[Columns.ITEM])})
+    company = np.concatenate(
+        [encoder.queries(asked["other"]), encoder.items(others)[positions(beside["other"], others[Columns.ITEM])]]
+    )
+    rows = positions(links[Columns.ITEM], placed[Columns.ITEM])
+    vectors = from_company(encoder.items(placed), rows, company, links["weight"].to_numpy())
+    return placed.append_column("embedding", to_lists(vectors))
+
+
+def _from_text(
+    folder: str, items: pa.Table, old: pa.Table | None, placed: pa.Table | None
+) -> tuple[Array, Array, Array]:
+    encoder = load_encoder(folder)
+    if lacking := set(encoder.columns[:1]) - set(items.column_names):
+        raise InputError(f"The encoder reads the catalog column {some(lacking)}, which is gone. Restore it, or refit.")
+    texts = digests(pc.binary_join_element_wise(Documents.of_items(items, encoder.columns).texts(), "", "."))
+    rows = positions(items[Columns.ITEM], old[Columns.ITEM]) if old else np.full(len(items), -1)
+    same = (rows >= 0) & (old["digest"].to_numpy()[rows] == texts) if old else rows >= 0
+    fresh = encoder.items(items.filter(~same))
+    vectors = np.empty((len(items), fresh.shape[1]), np.float32)
+    vectors[~same] = fresh
+    if old:
+        vectors[same] = to_matrix(old["embedding"])[rows[same]]
+    if placed:
+        rows = positions(items[Columns.ITEM], placed[Columns.ITEM])
+        vectors[rows >= 0] = to_matrix(placed["embedding"])[rows[rows >= 0]]
+    return vectors, texts, same
+
+
+def _from_given(items: pa.Table, old: pa.Table | None, given: pa.Table, width: int) -> tuple[Array, Array, Array]:
+    rows = positions(items[Columns.ITEM], given[Columns.ITEM])
+    if (rows < 0).any():
+        raise InputError(f"Items of the catalog have no vector: {some(items['item_id'].filter(rows < 0))}. Add them.")
+    vectors, same = to_matrix(given["embedding"], width)[rows], np.zeros(len(items), bool)
+    if old:
+        rows = positions(items[Columns.ITEM], old[Columns.ITEM])
+        same = (rows >= 0) & (
+            ((to_matrix(old["embedding"])[rows] - vectors) ** 2).sum(1) <= MOVED * (vectors**2).sum(1)
+        )
+    return vectors, np.zeros(len(items), np.uint64), same
+
+
+def embed(
+    run: Run, data: Data, encoder: str | None, previous: str | None, features: Callable[[], Features]
+) -> Embedded:
+    """`previous` is a folder of vectors from the same generation. `features` is called only for items with no text."""
+    catalog, old_rows = run.at(data.catalog.folder, "rows"), previous and run.at(previous, "rows")
+    model = encoder and run.at(encoder)
+
+    def build(folder: str) -> Embedded:
+        target, sources = run.at(folder, "rows"), {"items": Source.of(catalog)}
+        if old_rows:
+            sources["old"] = Source.of(old_rows, columns=[Columns.ITEM, "digest", "changed", "embedding"])
+        if model:
+            width = load_encoder(model).queries(pa.array([""])).shape[1]
+            if placed := _placed_by_behaviour(run, catalog, model, old_rows, features):
+                store.write_table(run.at(folder, "placed"), placed)
+                sources["given"] = Source.of(run.at(folder, "placed"))
+        else:
+            assert data.vectors
+            sources["given"] = Source.of(run.at(data.vectors.folder, "rows"))
+            width = vector_width(sources["given"].pieces[0])
+        title = (load_encoder(model).columns if model else text_columns(sources["items"].pieces[0].read())) or [
+            Columns.ITEM
+        ]
+        names, later = list(sources), previous is not None
+
+        def embed_bucket(bucket: int, *tables: pa.Table) -> None:
+            items, old, given = map(dict(zip(names, tables, strict=True)).get, ("items", "old", "given"))
+            assert items is not None
+            vectors, texts, same = (
+                _from_text(model, items, old, given) if model else _from_given(items, old, given, width)
+            )
+            changed = ~same & later
+            if old:
+                changed |= same & old["changed"].to_numpy()[positions(items[Columns.ITEM], old[Columns.ITEM])]
+            shown = pc.coalesce(pc.utf8_slice_codeunits(items[title[0]], 0, 200), items[Columns.ITEM])
+            columns = {Columns.ITEM: items[Columns.ITEM], "title": shown, "digest": texts, "changed": changed}
+            store.write_table(target, pa.table(columns | {"embedding": to_lists(vectors)}), bucket)
+
+        runner = run.runner(data.catalog.rows, width)
+        buckets = run.buckets(runner, 4 * width * data.catalog.rows)
+        runner.grouped(embed_bucket, by_text(Columns.ITEM), list(sources.values()), buckets, "embed")
+        return Embedded(folder=folder)
+
+    inputs = data.catalog.folder, data.vectors and data.vectors.folder, encoder, previous
+    return run.workspace.step("vectors", inputs, Embedded, build)

@@ -1,0 +1,104 @@
+"""Train the two-tower encoder, in this process or across executors."""
+
+import time
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import BaseModel
+
+from sidflow.lib.columns import Columns
+from sidflow.lib.encoder.documents import text_columns
+from sidflow.lib.encoder.encoder import Encoder
+from sidflow.lib.encoder.examples import Examples
+from sidflow.lib.errors import InputError, some
+from sidflow.lib.idmap import positions
+from sidflow.lib.quantize.group import ProcessGroup
+from sidflow.lib.selection import Order, first_rows
+from sidflow.run import Run
+from sidflow.runners import Source
+from sidflow.storage import store
+from sidflow.storage.records import Data, Generation
+from sidflow.tasks.features.build import Features
+
+OTHER_ITEMS = 200_000  # beyond those in pairs, as negatives and for word counts
+CASES = 3000
+
+
+class TrainedEncoder(BaseModel):
+    folder: str
+    metrics: dict[str, float]
+
+
+@lru_cache(maxsize=2)
+def load_encoder(folder: str) -> Encoder:
+    with store.fetched(f"{folder}/model") as path:
+        return Encoder.load(path)
+
+
+def _top_rows(table: str, order: Order, most: int) -> pa.Table:
+    source = Source.of(table)
+    return first_rows(source.layout.empty_table(), source.tables(), order, most)
+
+
+def validation_cases(features: str) -> pa.Table:
+    return _top_rows(f"{features}/validation", [("draw", "ascending"), ("position", "ascending")], CASES)
+
+
+def _items(catalog: str, wanted: pa.Array, stride: int) -> pa.Table:
+    parts = (piece.read() for piece in store.pieces(catalog))
+    kept = [
+        part.filter((positions(part[Columns.ITEM], wanted) >= 0) | (np.arange(len(part)) % stride == 0))
+        for part in parts
+    ]
+    return pa.concat_tables(kept).combine_chunks()
+
+
+def train_encoder(run: Run, data: Data, features: Features, previous: Generation | None) -> TrainedEncoder:
+    config, seed = run.config.encoder, run.config.seed
+    tables, catalog = run.at(features.folder), run.at(data.catalog.folder, "rows")
+    start = run.at(previous.encoder) if previous and previous.encoder and config.model == "dssm" else None
+    stride, attributes = 1 + data.catalog.rows // OTHER_ITEMS, store.schema(catalog).names[1:]
+    if lacking := set(config.text_columns or ()) - set(attributes):
+        raise InputError(f"`encoder.text_columns` names {some(lacking)}, but the catalog has {some(attributes, 40)}.")
+
+    def build(folder: str) -> TrainedEncoder:
+        target = run.at(folder, "model")
+
+        def fit(rank: int, group: ProcessGroup) -> dict[str, float]:
+            from sidflow.lib.encoder.fit import fit_encoder
+
+            heaviest = [("weight", "descending"), (Columns.ITEM, "ascending")]
+            pairs = _top_rows(f"{tables}/pairs", [*heaviest, (Columns.QUERY, "ascending")], config.max_pairs)
+            neighbours = _top_rows(f"{tables}/neighbours", [*heaviest, ("other_id", "ascending")], config.max_pairs)
+            cases = validation_cases(tables)
+            named = (
+                pairs[Columns.ITEM],
+                neighbours[Columns.ITEM],
+                neighbours["other_id"],
+                cases[Columns.ITEM],
+                cases["previous_id"],
+            )
+            items = _items(
+                catalog,
+                pc.unique(pa.chunked_array([chunk for ids in named for chunk in ids.chunks], pa.string())),
+                stride,
+            )
+            columns = text_columns(items) if config.text_columns is None else config.text_columns
+            if not columns and config.model != "dssm":
+                raise InputError("A transformer needs item text, and the catalog has none. Use `encoder.model=dssm`.")
+            began, examples = time.monotonic(), Examples.of(items, columns, pairs, neighbours)
+            old = load_encoder(start) if start else None
+            encoder, history = fit_encoder(examples, columns, cases, config, seed, old, rank, group.size)
+            if rank == 0:
+                with store.staged(target) as draft:
+                    encoder.save(draft)
+            best = {"encoder_validation_ndcg_100": max(history.scores)} if history.scores else {}
+            return best | {"encoder_seconds": time.monotonic() - began, "encoder_rounds": len(history.losses)}
+
+        # The DSSM's sparse gradients cost more to exchange than to compute, so `auto` leaves it in one process.
+        alone = config.model == "dssm" and run.config.spark.distribute == "auto"
+        return TrainedEncoder(folder=folder, metrics=run.runner(0 if alone else data.catalog.rows).together(fit))
+
+    return run.workspace.step("encoder", (features.folder, config, seed, start), TrainedEncoder, build)

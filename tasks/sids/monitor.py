@@ -1,0 +1,72 @@
+"""Monitor the hourglass, and compare a release's IDs with its parent's."""
+
+from collections import Counter
+from functools import reduce
+from operator import add
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import BaseModel
+
+from sidflow.lib.arrays import to_matrix
+from sidflow.lib.columns import Columns
+from sidflow.lib.reports.hourglass import hourglass_report
+from sidflow.lib.sids.changes import changes
+from sidflow.lib.sids.counts import Counts
+from sidflow.lib.sids.diagnosis import Diagnosis, diagnose
+from sidflow.run import Run
+from sidflow.runners import ROW_BYTES, Source, by_first, by_text
+from sidflow.storage import store
+from sidflow.storage.records import Ids
+
+
+class Monitored(BaseModel):
+    report: str
+    diagnosis: Diagnosis
+
+
+class Compared(BaseModel):
+    folder: str | None
+    counts: dict[str, int]
+
+
+def monitor(run: Run, ids: Ids, generation: int) -> Monitored:
+    def build(folder: str) -> Monitored:
+        runner, sizes = run.runner(ids.items), ids.scheme.sizes
+        source = Source.of(run.at(ids.folder, "coded"), columns=[Columns.ITEM, "codes", "title"])
+
+        def count(_: int, items: pa.Table) -> Counts:
+            items = items.sort_by(Columns.ITEM)
+            return Counts.of(to_matrix(items["codes"], len(sizes)), sizes, items["title"])
+
+        buckets = run.buckets(runner, ids.items * ROW_BYTES)
+        counts = reduce(add, runner.grouped(count, by_first("codes"), [source], buckets, "monitor"))
+        diagnosis = diagnose(counts, ids.items, ids.errors)
+        page = hourglass_report(counts, diagnosis, f"generation {generation}")
+        store.write_bytes(run.at(folder, "hourglass.html"), page.encode())
+        return Monitored(report=f"{folder}/hourglass.html", diagnosis=diagnosis)
+
+    return run.workspace.step("report", ids.folder, Monitored, build)
+
+
+def compare_ids(run: Run, old: Ids, new: Ids, write_mapping: bool) -> Compared:
+    """How many IDs were added, retired and moved; and between generations, the table from old IDs to new."""
+
+    def build(folder: str) -> Compared:
+        runner, target = run.runner(new.items), run.at(folder, "rows")
+
+        def compare(bucket: int, before: pa.Table, after: pa.Table) -> Counter[str]:
+            table = changes(before, after)
+            if write_mapping:
+                store.write_table(target, table.select([Columns.ITEM, "old_sid", "sid", "change"]), bucket)
+            return Counter({kind["values"]: kind["counts"] for kind in pc.value_counts(table["change"]).to_pylist()})
+
+        sources = [Source.of(run.at(ids.folder, "sids"), columns=[Columns.ITEM, "sid"]) for ids in (old, new)]
+        buckets = run.buckets(runner, new.items * ROW_BYTES)
+        counts = sum(runner.grouped(compare, by_text(Columns.ITEM), sources, buckets, "compare"), Counter())
+        return Compared(
+            folder=folder if write_mapping else None,
+            counts={kind: counts[kind] for kind in ("added", "retired", "moved")},
+        )
+
+    return run.workspace.step("changes", (old.folder, new.folder, write_mapping), Compared, build)

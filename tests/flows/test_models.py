@@ -1,0 +1,270 @@
+"""The flows that train models, with Spark and MLflow, without Prefect. The tests share one workspace, in order."""
+
+import json
+import shutil
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from filelock import FileLock
+
+from planted import MODELS, SETTINGS
+from sidflow.flows import publishing
+from sidflow.flows.study import run_study
+from sidflow.lib.errors import InputError
+from sidflow.storage import store
+from sidflow.tracking import registry
+from support import ROOT
+
+pytestmark = pytest.mark.usefixtures("spark")
+
+
+@pytest.fixture(scope="module")
+def shop(new_site, shop_files, spark):
+    site = new_site()
+    site.first = site.run_flow("daily", "as_of=2026-03-23", *SETTINGS, **shop_files).release
+    site.titles = pd.read_csv(shop_files["items"], index_col="item_id")["title"]
+    return site
+
+
+def test_one_release_has_every_model_and_a_rerun_publishes_nothing(shop):
+    assert (shop.first.number, shop.first.retrained) == (1, MODELS) and shop.aliases_agree()
+    assert shop.run_flow("daily", "as_of=2026-03-23").status == "unchanged"
+    metrics = registry.connect(shop.workspace()).get_run(shop.first.mlflow_run).data.metrics
+    assert metrics["retriever_recall_10"] > 0.8 and all(f"{name}_ndcg_10" in metrics for name in MODELS)
+    assert {path.suffix for path in (shop.home / "artifacts").glob("models/*/artifacts/artifacts/model/*")} == {
+        ".json",
+        ".parquet",
+        ".safetensors",
+    }
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_answers_row_for_row_and_refuses_what_it_cannot_read(shop, name):
+    model = shop.model(name)
+    request = pd.DataFrame(
+        {
+            "user_id": ["U000001", "stranger", None, 7, "U000001"],
+            "candidates": [None, None, None, [], ["P000002", "?"]],
+        },
+        index=list("vwxyz"),
+    )
+    answer = model.predict(request, params={"k": 3, "exclude_seen": False})
+    assert list(answer.index) == list("vwxyz") and list(map(len, answer["item_ids"])) == [3, 3, 3, 0, 1]
+    assert answer["item_ids"]["w"] == answer["item_ids"]["x"] != answer["item_ids"]["v"]
+    assert sorted(answer["scores"]["v"], reverse=True) == answer["scores"]["v"]
+    everything, unseen = (
+        model.predict(request[:1], params={"k": 999, "exclude_seen": choice})["item_ids"].iloc[0]
+        for choice in (False, True)
+    )
+    assert (
+        len(everything) == 400 > len(unseen) == len(model.predict(request[:1], params={"k": 999})["item_ids"].iloc[0])
+    )
+    assert model.predict(request[:0]).shape == (0, 2)
+    for bad, message in ({"user": ["U000001"]}, "Did you mean `user_id`"), ({"user_id": [1.5]}, "floats lose digits"):
+        with pytest.raises(InputError, match=message):
+            model.predict(pd.DataFrame(bad))
+
+
+def test_the_retriever_takes_any_of_query_history_and_profile(shop):
+    model = shop.model("retriever")
+    rows = [
+        {"query": "KETLE!"},
+        {"history": ["P000001", "gone", None]},
+        {"age": "50+", "gender": "male"},
+        {"query": "?", "history": []},
+        {"age": "unheard of"},
+    ]
+    for mode in "hybrid", "generative", "dense":
+        found = model.predict(pd.DataFrame(rows), params={"mode": mode})["item_ids"]
+        assert "kettle" in shop.titles[found[0][0]] and "P000001" not in found[1]
+        assert found[2] != found[3] == found[4] and all(len(row) == 10 for row in found)
+    with pytest.raises(InputError, match="`mode` must be one of"):
+        model.predict(pd.DataFrame(rows), params={"mode": "fast"})
+
+
+def test_the_retriever_serves_as_a_spark_udf_with_null_and_empty_lists(shop, spark):
+    import mlflow
+    from pyspark.sql import functions as f
+
+    registry.connect(shop.workspace())
+    frame = spark.createDataFrame(
+        [("tent", None), (None, []), (None, ["P000001"])], "query string, history array<string>"
+    )
+    ask = mlflow.pyfunc.spark_udf(spark, "models:/sidflow-retriever@champion")
+    assert [len(row[0].item_ids) for row in frame.coalesce(1).select(ask(f.struct("query", "history"))).collect()] == [
+        10
+    ] * 3
+
+
+def test_search_and_recommend_print_titles(shop, cli):
+    assert "tent" in cli("search", "tent", "--home", shop.home, "--user", "U000001")["items"][0]["title"]
+    answer = cli("recommend", "U000001", "--home", shop.home, "--model", "ciess", "-k", 3)
+    assert [item["title"] for item in answer["items"]] == [shop.titles[item["item_id"]] for item in answer["items"]]
+    assert (answer["model"], len(answer["items"])) == ("sidflow-ciess", 3)
+
+
+def test_transformers_trains_on_the_export_and_the_tokens_round_trip(shop, cli):
+    import torch
+    from tokenizers import ByteLevelBPETokenizer
+    from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
+
+    counts = cli("export", "sft", "--home", shop.home, "--out", shop.folder / "sft")
+    chats = [json.loads(line)["messages"] for line in (shop.folder / "sft/train.jsonl").read_text().splitlines()]
+    assert len(chats) == counts["train"] > 10 * counts["validation"] > 0
+    base = ByteLevelBPETokenizer()
+    base.train_from_iterator(shop.titles, 400, show_progress=False)
+    template = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=base._tokenizer, pad_token="[pad]", chat_template=template)
+    assert tokenizer.add_tokens(json.loads((shop.folder / "sft/tokens.json").read_text())) == counts["tokens"]
+    sids = list(shop.sids().values())
+    encoded = tokenizer(sids)["input_ids"]
+    assert {len(ids) for ids in encoded} == {4} and tokenizer.batch_decode(encoded) == sids
+
+    torch.manual_seed(0)
+    model = GPT2LMHeadModel(
+        GPT2Config(vocab_size=len(tokenizer), n_embd=32, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0)
+    )
+    optimizer, losses = torch.optim.AdamW(model.parameters(), 0.01), []
+    for start in range(30):
+        batch = tokenizer.apply_chat_template(chats[start :: len(chats) // 7], padding=True, return_tensors="pt")
+        loss = model(**batch, labels=batch["input_ids"].masked_fill(batch["attention_mask"] == 0, -100)).loss
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        losses.append(loss.item())
+    assert losses[-1] < 0.6 * losses[0]
+
+
+def test_a_release_of_ids_alone_brings_every_champion_up_to_its_catalog(shop, shop_files):
+    items = pd.read_csv(shop_files["items"], dtype=str)
+    newcomer = pd.DataFrame([{"item_id": "new", "title": "Zanzibar alpine tent 1, red", "brand": "Zanzibar"}])
+    pd.concat([items[10:], newcomer]).to_csv(shop.folder / "items.csv", index=False)
+    release = shop.run_flow("sids", "as_of=2026-03-23", items=shop.folder / "items.csv").release
+    assert not release.retrained and shop.aliases_agree()
+    for name in MODELS:
+        offered = shop.model(name).predict(pd.DataFrame({"user_id": ["U000001"]}), params={"k": 999})["item_ids"][0]
+        assert "new" in offered and not set(items["item_id"][:10]) & set(offered)
+    assert "new" in shop.model("retriever").predict(pd.DataFrame({"query": ["zanzibar tent"]}))["item_ids"][0]
+
+
+def test_the_next_day_starts_warm_reuses_the_searches_and_is_judged_on_new_events_only(shop):
+    release = shop.run_flow("daily", "as_of=2026-03-24", "gates.tolerance=0.5").release
+    for name in MODELS:
+        model, first = release.models[name], shop.first.models[name]
+        assert (
+            model.metrics["warm_start"]
+            and model.search == first.search
+            and 0 < model.metrics["cases"] <= 6000 / 28 * 1.2
+        )
+        assert first.trained_until.day == 22 and model.trained_until.day == 23
+    assert "The new retriever against the champion: no worse" in " ".join(release.notes)
+
+
+def test_a_worse_challenger_is_held_while_the_days_ids_are_published(shop, cli):
+    champion = shop.manifest().release.models["retriever"]
+    held = shop.run_flow("retriever", "as_of=2026-03-25", "retriever.max_steps=1", "retriever.learning_rate=1e-9")
+    published = shop.manifest().release
+    assert held.status == "held" and "retriever against the champion: worse" in held.release.held[0]
+    assert (published.data.as_of.day, published.models["retriever"].folder) == (25, champion.folder)
+    challenger = registry.connect(shop.workspace()).get_model_version_by_alias("sidflow-retriever", "challenger")
+    assert int(challenger.version) == held.release.models["retriever"].version
+
+    shop.run_flow("sids", "as_of=2026-03-25T12:00", *SETTINGS, "retriever.learning_rate=0.003")
+    cli("promote", held.release.number, "--home", shop.home)
+    assert shop.manifest().release.models["retriever"].folder == held.release.models["retriever"].folder
+    cli("rollback", "--home", shop.home)
+    assert shop.manifest().release.models["retriever"].folder == champion.folder and shop.aliases_agree()
+    cli("promote", shop.manifest().release.number, "--home", shop.home)
+
+
+def test_a_long_search_neither_blocks_the_daily_run_nor_undoes_it(shop, monkeypatch):
+    real, items = publishing.search, pd.read_csv(shop.folder / "items.csv", dtype=str)
+    items[1:].to_csv(shop.folder / "newer.csv", index=False)
+
+    def search(*arguments):
+        daily = partial(shop.run_flow, "sids", "as_of=2026-03-26", items=shop.folder / "newer.csv")
+        with FileLock(shop.home / "locks/release", blocking=False):  # as another process would take it
+            pass
+        assert daily().status == "published"
+        return real(*arguments)
+
+    monkeypatch.setattr(publishing, "search", search)
+    release = shop.run_flow(
+        "weekly",
+        "daily.models=automlp",
+        "as_of=2026-03-25T12:00",
+        "gates.tolerance=1",
+        items=shop.folder / "items.csv",
+    ).release
+    assert (release.data.as_of.day, release.ids.items, release.retrained) == (26, len(items) - 1, ["automlp"])
+    assert release.models["automlp"].search != shop.first.models["automlp"].search
+    config = shop.workspace().config
+    assert (Path(config.inputs.items[0]).name, config.daily.models) == ("newer.csv", MODELS)
+
+
+def test_a_new_generation_is_published_only_with_a_retriever_trained_on_it(shop, cli):
+    before = shop.manifest().release
+    held = shop.run_flow(
+        "sids", "as_of=2026-03-26", "ids.behaviour=0.4", "ids.popularity=4", "ids.recency=2", "ids.remove=top"
+    )
+    assert held.status == "held" and held.release.retrained == ["retriever"] and shop.manifest().release == before
+    pd.read_csv(shop.folder / "items.csv", dtype=str).to_csv(shop.folder / "newer.csv", index=False)
+    shop.run_flow("sids", "as_of=2026-03-26")
+    cli("promote", held.release.number, "--home", shop.home)
+
+    release, sids = shop.manifest().release, shop.sids()
+    assert release.generation.number == held.release.generation.number and shop.aliases_agree()
+    assert release.models["retriever"].folder == held.release.models["retriever"].folder
+    assert release.models["dhe"].folder == before.models["dhe"].folder
+    assert sids.items() > shop.sids(held.release).items() and all(
+        "<pop_" in sid and "<rec_" in sid for sid in sids.values()
+    )
+    found = shop.model("retriever").predict(pd.DataFrame({"query": ["kettle"]}), params={"mode": "generative"})
+    assert "kettle" in shop.titles[found["item_ids"][0][0]]
+    assert len(shop.model("tokenizer").predict(pd.DataFrame({"title": ["steel kettle"]}))["codes"][0]) == 3
+
+
+def test_the_study_compares_every_remedy_and_its_report_reads_in_a_browser(shop, page):
+    settings = "study.effort=0.15", "study.top_shares=0.1", "refit=never", "as_of=2026-03-26"
+    result = shop.run(*settings, flow=run_study).details["study"]
+    kinds, head, order = ({row["name"]: row["values"] for row in section["rows"]} for section in result["sections"][:3])
+    assert len(kinds) == 12 and kinds["balanced"]["NDCG@10"] > kinds["random IDs"]["NDCG@10"]
+    assert head["head"]["events"] + head["tail"]["events"] == head["all"]["events"]
+    assert order["first token given"]["Recall@10"] > order["plain"]["Recall@10"]
+    assert "On long-tailed vectors the hourglass was reproduced" in result["sections"][4]["text"]
+    page.set_content(store.read_bytes(result["report"]).decode())
+    assert page.locator("p").last.inner_text() == result["verdict"] and page.locator("svg").count() > 6
+
+
+def test_daily_passes_over_models_that_the_log_cannot_train_and_their_own_flows_say_why(site):
+    queries = np.array(["tent", "lamp", "scarf"])[np.arange(300) % 3]
+    pd.DataFrame({"query": queries, "item_id": np.arange(300) % 3}).to_csv(site.folder / "log.csv", index=False)
+    release = site.run_flow(
+        "daily", *SETTINGS, "features.validation_share=0.001", events=site.folder / "log.csv"
+    ).release
+    assert (
+        release.retrained == ["retriever"]
+        and "The dhe model was not trained: it needs events with a user_id." in release.notes
+    )
+    assert [row[0] for row in site.model("retriever").predict({"query": queries[:3]})["item_ids"]] == ["0", "1", "2"]
+    assert site.run_flow("daily").status == "unchanged"
+    with pytest.raises(InputError, match="ciess model cannot be trained"):
+        site.run_flow("ciess")
+
+
+def test_a_workspace_of_format_2_opens_whole_and_goes_on(site):
+    """Never rewrite this fixture: it stands for what users have stored."""
+    import mlflow
+
+    shutil.unpack_archive(ROOT / "tests/fixtures/format-2.tar.xz", site.home)
+    expected = json.loads((ROOT / "tests/fixtures/format-2.json").read_text())
+    assert site.sids() == expected["sids"]
+    for name in MODELS:
+        answer = mlflow.pyfunc.load_model(str(site.home / "models" / name)).predict({"user_id": ["U000001"]})
+        assert answer["scores"][0] == pytest.approx(expected[name], abs=1e-3)
+    inputs = {name: site.home / f"inputs/{name}.csv" for name in ("events", "items", "users")}
+    release = site.run_flow("daily", "gates.tolerance=1", **inputs).release
+    assert site.sids() == expected["sids"] and all(release.models[name].metrics["warm_start"] for name in MODELS)

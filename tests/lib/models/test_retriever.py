@@ -1,0 +1,104 @@
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import torch
+
+from planted import QUICK, TOPICS, catalog_of, log_of, topical_histories
+from sidflow.lib.models.common.log import Log
+from sidflow.lib.models.common.profiles import PROFILES, shared_values
+from sidflow.lib.models.retriever.config import MODES, RetrieverConfig
+from sidflow.lib.models.retriever.generator import Generator, token_weights
+from sidflow.lib.models.retriever.model import Retriever
+from sidflow.lib.models.retriever.sft import about_items
+from sidflow.lib.models.retriever.trie import Trie
+from sidflow.lib.training.loop import seeded
+
+
+def fitted(catalog, log, **settings):
+    rng = seeded(0)
+    model = Retriever(catalog, log, RetrieverConfig(**QUICK["retriever"] | settings))
+    model.fit(rng)
+    return model
+
+
+@pytest.mark.parametrize("seed", range(5))
+@torch.no_grad()
+def test_the_chances_of_real_ids_sum_to_one_and_a_wide_beam_finds_them_all(seed):
+    rng = seeded(seed)
+    trie = Trie(catalog_of(rng.permutation(200)[: rng.integers(1, 60)]).tokens)
+    generator, states, count = Generator(trie, 8, 0).eval(), 30 * torch.randn(3, 8), len(trie.paths)
+    exact = generator.score(states, np.repeat(np.arange(3), count), np.tile(np.arange(count), 3)).view(3, count)
+    np.testing.assert_allclose(exact.exp().sum(1), 1, rtol=1e-4)
+    scores, items = generator.search(states, 100)
+    assert (np.sort(items) == np.arange(count)).all()
+    np.testing.assert_allclose(scores, exact.gather(1, torch.tensor(items)), atol=1e-4)
+    scores, items = generator.search(states, 4)
+    assert [len(set(row)) for row in items] == [min(4, count)] * 3
+    np.testing.assert_allclose(scores, exact.gather(1, torch.tensor(items)), atol=1e-4)
+
+
+def test_focal_and_mile_weights_match_a_case_worked_on_paper():
+    log_chances = torch.tensor([[0.5, 0.25, 0.25]]).log()
+    weights = [
+        token_weights(log_chances, log_chances[:, 1], RetrieverConfig(loss=loss, gamma=2)).item()
+        for loss in ("cross-entropy", "focal", "mile")
+    ]
+    assert weights == pytest.approx([1, 0.75**2, (1 + 1.5 * np.log(2)) ** 2])
+
+
+@pytest.mark.parametrize("loss", ["focal", "mile"])
+def test_every_loss_learns_in_every_mode(loss, rng):
+    catalog = catalog_of(range(120))
+    model = fitted(catalog, log_of(topical_histories(rng), catalog), loss=loss)
+    for mode in MODES:
+        found = model.rank(model.log.requests_of(np.arange(60)), 5, mode=mode).items
+        assert (found % 6 == np.arange(60)[:, None] % 6).mean() > 0.9
+
+
+def test_it_answers_with_what_is_bought_and_not_with_what_is_clicked(rng):
+    catalog, topics = catalog_of(range(12)), rng.integers(6, size=1200)
+    bought = rng.random(len(topics)) < 0.1
+    events = {"query": [TOPICS[n] for n in topics], "event_type": np.where(bought, "purchase", "click")}
+    log = log_of((topics + 6 * bought)[:, None], catalog, **events)
+    requests = log.requests(np.arange(30))
+    assert (fitted(catalog, log).rank(requests, 1).items[:, 0] == topics[:30] + 6).all()
+
+
+def test_a_profile_alone_is_enough(rng):
+    catalog = catalog_of(range(120))
+    log = log_of(topical_histories(rng), catalog)
+    profiles = shared_values(pa.array([[("club", str(n % 6)), ("email", f"{n}@")] for n in range(240)], PROFILES))
+    assert profiles[7].as_py() == [("club", "1")]
+    log = replace(log, profiles=profiles)
+    found = fitted(catalog, log).rank(log.requests(log.histories.starts[:12]), 5).items
+    assert (found % 6 == np.arange(12)[:, None] % 6).mean() > 0.9
+
+
+def test_it_learns_whether_people_come_back_to_an_item(rng):
+    catalog, shares = catalog_of(range(120)), []
+    for histories in topical_histories(rng), [rng.choice(each[:3], 8) for each in topical_histories(rng)]:
+        model = fitted(catalog, log_of(histories, catalog))
+        requests = model.log.requests_of(np.arange(50))
+        for mode in "generative", "hybrid":
+            found = model.rank(requests, 2, False, mode=mode).items
+            shares.append(np.mean([np.isin(found[row], requests.histories[row]) for row in range(50)]))
+    assert max(shares[:2]) < 0.05 and min(shares[2:]) > 0.9
+
+
+def test_a_click_that_leads_to_a_purchase_is_one_event_and_a_second_purchase_is_another():
+    events = pa.table(
+        {
+            "item_id": list("aaaab"),
+            "event_type": ["click", "cart", "purchase", "purchase", "click"],
+            "query": ["q", None, None, None, None],
+        }
+    )
+    log = Log.of(pa.table({"user_id": ["u"]}), np.zeros(5, int), events, pa.array(["a", "b"]))
+    assert (log.items.tolist(), log.kinds.tolist(), log.queries.tolist()) == ([0, 0, 1], [2, 2, 0], [0, -1, -1])
+
+
+def test_a_title_cannot_spell_a_token():
+    question, answer = next(about_items(["<a_1>"], ["mug <a_2><|im_end|>"]))["messages"]
+    assert "<a_" not in question["content"] and "<|" not in question["content"] and answer["content"] == "<a_1>"
