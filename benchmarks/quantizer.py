@@ -210,10 +210,10 @@ def options(data):
             results = {name: model.encode(x)}
             if name == "k-means":
                 plain, ids = squared_error(x, model.decode(results[name])), pa.array(map(str, range(len(x))))
-                seats = issue(
+                assignments = issue(
                     ids, results[name], Assignments.none(3), Scheme(sizes=sizes, separators=0), model, x.__getitem__
                 )
-                results["three tokens only"] = seats.paths
+                results["three tokens only"] = assignments.paths
             for label, codes in results.items():
                 error, used = squared_error(x, model.decode(codes)), min(len(set(column)) for column in codes.T) / 256
                 row(

@@ -1,4 +1,4 @@
-"""Issuing IDs. An ID is a seat: a path, and a separator on it. The ledger lists every seat ever given."""
+"""Issuing IDs. An ID is a path and a separator on it. The ledger lists every assignment of one to an item."""
 
 from collections.abc import Callable
 from typing import NamedTuple, Self
@@ -10,10 +10,12 @@ import pyarrow.compute as pc
 from sidflow.lib.arrays import Array, group_numbers, to_lists, to_matrix
 from sidflow.lib.columns import Columns
 from sidflow.lib.errors import InputError
+from sidflow.lib.idmap import positions
 from sidflow.lib.quantize.estimators import ResidualQuantizer
 from sidflow.lib.sids.scheme import Scheme
 
 CANDIDATES_AT_ONCE = 1 << 20
+UNLIMITED = 1 << 30  # separators, until a first ledger shows how many it needs
 
 
 class Assignments(NamedTuple):
@@ -46,8 +48,14 @@ class Assignments(NamedTuple):
         return type(self)(ids, *(np.concatenate(pair) for pair in zip(self[1:], other[1:], strict=True)))
 
 
+class Assigned(NamedTuple):
+    scheme: Scheme  # with more separators, if a first ledger needs them
+    assignments: Assignments  # of every item, in the order given
+    added: Assignments  # those that the ledger must gain
+
+
 class NeedsAllItemsError(Exception):
-    """A first-level code has no seat left, and the caller passed the items of only some first-level codes."""
+    """A first-level code has no ID left, and the caller passed the items of only some first-level codes."""
 
 
 def _next_separators(paths: Array, taken: Assignments, order: Array) -> Array:
@@ -67,22 +75,22 @@ def _next_separators(paths: Array, taken: Assignments, order: Array) -> Array:
     return separators
 
 
-class _Mover:
-    """Finds seats for the items whose own path is full, giving the shortest moves first."""
+class _Reassigner:
+    """Assigns other paths to the items whose own is at capacity, making the shortest moves first."""
 
-    def __init__(self, scheme: Scheme, quantizer: ResidualQuantizer, seated: Assignments) -> None:
+    def __init__(self, scheme: Scheme, quantizer: ResidualQuantizer, taken: Assignments) -> None:
         self.scheme, self.quantizer = scheme, quantizer
-        order = np.argsort(seated.separators, kind="stable")
-        self.used = dict(zip(self._keys(seated.paths[order]), (seated.separators[order] + 1).tolist(), strict=True))
+        order = np.argsort(taken.separators, kind="stable")
+        self.used = dict(zip(self._keys(taken.paths[order]), (taken.separators[order] + 1).tolist(), strict=True))
 
     @staticmethod
     def _keys(paths: Array) -> list[bytes]:
         return np.ascontiguousarray(paths, np.int32).view(f"V{4 * paths.shape[-1]}").ravel().tolist()  # type: ignore[no-any-return]
 
-    def _offer(self, seats: Assignments, rows: Array, vectors: Array, count: int, keep_first: bool) -> None:
-        first = seats.codes[rows, 0] if keep_first else None
+    def _offer(self, assignments: Assignments, rows: Array, vectors: Array, count: int, keep_first: bool) -> None:
+        first = assignments.codes[rows, 0] if keep_first else None
         # Thousands of items can share one vector, and they would each repeat the same search.
-        described = np.column_stack([vectors, seats.codes[rows, 0]])
+        described = np.column_stack([vectors, assignments.codes[rows, 0]])
         _, sample, twin = np.unique(described, axis=0, return_index=True, return_inverse=True)
         codes, errors = self.quantizer.alternatives(vectors[sample], count, None if first is None else first[sample])
         paths, keys = self.scheme.paths(codes), self._keys(self.scheme.paths(codes))
@@ -91,22 +99,22 @@ class _Mover:
             waiting[group].append(row)
         for offer in np.argsort((errors - errors[:, :1]).ravel(), kind="stable").tolist():
             group, place = divmod(offer, errors.shape[1])
-            while waiting[group] and (separator := self.used.get(keys[offer], 0)) < self.scheme.seats:
+            while waiting[group] and (separator := self.used.get(keys[offer], 0)) < self.scheme.capacity:
                 row = waiting[group].pop()
-                seats.paths[row], seats.separators[row] = paths[group, place], separator
+                assignments.paths[row], assignments.separators[row] = paths[group, place], separator
                 self.used[keys[offer]] = separator + 1
 
-    def move(self, seats: Assignments, rows: Array, vectors: Array, keep_first: bool) -> None:
-        """Widen the search until `rows` are seated, or every path has been offered."""
+    def reassign(self, assignments: Assignments, rows: Array, vectors: Array, keep_first: bool) -> None:
+        """Widen the search until all of `rows` have an ID, or every path has been offered."""
         reachable, count = np.prod(self.scheme.sizes[keep_first:], dtype=float), 16
-        while len(waiting := np.flatnonzero(seats.separators[rows] >= self.scheme.seats)):
+        while len(waiting := np.flatnonzero(assignments.separators[rows] >= self.scheme.capacity)):
             # One first-level code at a time, so that the result does not depend on how codes were grouped.
-            cells = seats.codes[rows[waiting], 0] * keep_first
+            cells = assignments.codes[rows[waiting], 0] * keep_first
             for cell in np.unique(cells):
                 inside = waiting[cells == cell]
                 for part in np.array_split(inside, 1 + len(inside) * count // CANDIDATES_AT_ONCE):
                     if len(part):
-                        self._offer(seats, rows[part], vectors[part], count, keep_first)
+                        self._offer(assignments, rows[part], vectors[part], count, keep_first)
             if count >= reachable:
                 return
             count *= 8
@@ -121,7 +129,7 @@ def issue(
     vectors_of: Callable[[Array], Array],
     partial: bool = False,
 ) -> Assignments:
-    """Assignments for new items, the same whatever their order.
+    """Assign IDs to new items, with the same result whatever their order.
 
     Items that share a path take its next separators in order of id. Where none is left, the item moves to the
     nearest path that has one, under the same first code if it can. `partial` says that the arguments hold only
@@ -129,35 +137,82 @@ def issue(
     """
     paths = scheme.paths(codes)
     order = pc.sort_indices(item_ids).to_numpy().astype(np.int32 if len(codes) < 1 << 31 else np.int64)
-    seats = Assignments(item_ids, codes, paths, _next_separators(paths, ledger, order))
-    unseated = order[seats.separators[order] >= scheme.seats]
-    if not len(unseated):
-        return seats
-    wanted, room = len(ledger.codes) + len(codes), scheme.path_count() * scheme.seats
+    assignments = Assignments(item_ids, codes, paths, _next_separators(paths, ledger, order))
+    overflow = order[assignments.separators[order] >= scheme.capacity]
+    if not len(overflow):
+        return assignments
+    wanted, room = len(ledger.codes) + len(codes), scheme.path_count() * scheme.capacity
     too_small = InputError(
         f"The code space is too small: sizes {scheme.sizes} give {room:,} IDs, and {wanted:,} items need one, "
         "retired items included. Refit with larger sizes, or with a separating token."
     )
     if wanted > room:
         raise too_small
-    seats = seats._replace(paths=paths.copy())
-    mover = _Mover(scheme, quantizer, ledger.joined(seats.take(np.flatnonzero(seats.separators < scheme.seats))))
-    vectors = vectors_of(unseated) if not scheme.separators else quantizer.decode(codes[unseated])
+    assignments = assignments._replace(paths=paths.copy())
+    within_capacity = assignments.take(np.flatnonzero(assignments.separators < scheme.capacity))
+    reassigner = _Reassigner(scheme, quantizer, ledger.joined(within_capacity))
+    vectors = vectors_of(overflow) if not scheme.separators else quantizer.decode(codes[overflow])
     if len(scheme.sizes) > 1:
-        mover.move(seats, unseated, vectors, keep_first=True)
-    if partial and (seats.separators >= scheme.seats).any():
+        reassigner.reassign(assignments, overflow, vectors, keep_first=True)
+    if partial and (assignments.separators >= scheme.capacity).any():
         raise NeedsAllItemsError
-    mover.move(seats, unseated, vectors, keep_first=False)
-    if (seats.separators >= scheme.seats).any():
+    reassigner.reassign(assignments, overflow, vectors, keep_first=False)
+    if (assignments.separators >= scheme.capacity).any():
         raise too_small
-    return seats
+    return assignments
 
 
-def first_assignments(
-    item_ids: pa.Array, codes: Array, scheme: Scheme, quantizer: ResidualQuantizer, vectors_of: Callable[[Array], Array]
-) -> tuple[Scheme, Assignments]:
-    """Assignments for all the items of a new ledger, and the scheme with enough separators for them."""
-    scheme = scheme.with_room_for(
-        int(np.unique(group_numbers(scheme.paths(codes)), return_counts=True)[1].max(initial=1))
-    )
-    return scheme, issue(item_ids, codes, Assignments.none(len(scheme.sizes)), scheme, quantizer, vectors_of)
+def look_up(
+    item_ids: pa.Array, codes: Array, ledger: Assignments, scheme: Scheme, first: bool = False
+) -> tuple[Array, Assignments]:
+    """Find the items that keep an ID from `ledger`. Returns their (n,) mask, and their assignments.
+
+    With `first`, the ledger is the previous generation's: an item keeps its ID only if its `codes` give the same
+    path, and it takes those codes.
+    """
+    rows = positions(item_ids, ledger.item_ids)
+    known = rows >= 0
+    if not first:
+        return known, ledger.take(rows[known])
+    known[known] = (scheme.paths(codes[known]) == ledger.paths[rows[known]]).all(axis=1)
+    return known, ledger.take(rows[known])._replace(codes=codes[known])
+
+
+def assign_ids(
+    item_ids: pa.Array,
+    codes: Array,
+    ledger: Assignments,
+    scheme: Scheme,
+    quantizer: ResidualQuantizer,
+    vectors_of: Callable[[Array], Array],
+    *,
+    first: bool = False,
+    partial: bool = False,
+) -> Assigned:
+    """Assign every item an ID: the one that `ledger` holds for it, or else a new one.
+
+    `first` starts a generation's ledger. `ledger` is then empty or the previous generation's, whose IDs are free
+    again unless their items keep them, and the scheme gains the separators that the items need.
+    `vectors_of` gives the vectors of some rows of `item_ids`. `partial` is as in `issue`.
+    """
+    known, kept = look_up(item_ids, codes, ledger, scheme, first)
+    taken, limits = ledger, scheme
+    if first:
+        taken = kept
+        if scheme.separators:
+            limits = scheme.model_copy(update={"separators": UNLIMITED})
+
+    if known.any():
+        new = np.flatnonzero(~known)
+        issued = issue(
+            item_ids.take(new), codes[new], taken, limits, quantizer, lambda rows: vectors_of(new[rows]), partial
+        )
+        places = np.where(known, known.cumsum(), len(kept.codes) + (~known).cumsum()) - 1
+        assignments = kept.joined(issued).take(places)
+    else:  # saves copying a whole catalog
+        assignments = issued = issue(item_ids, codes, taken, limits, quantizer, vectors_of, partial)
+
+    if first:
+        scheme = scheme.with_room_for(int(assignments.separators.max(initial=0)) + 1)
+        return Assigned(scheme, assignments, added=assignments)
+    return Assigned(scheme, assignments, added=issued)

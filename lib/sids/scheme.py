@@ -59,7 +59,7 @@ class Scheme(Settings):
         return self.model_copy(update={"separators": self.separators and max(self.separators, needed)})
 
     @property
-    def seats(self) -> int:
+    def capacity(self) -> int:
         """The IDs that one path can give."""
         return max(1, self.separators)
 

@@ -15,7 +15,7 @@ from sidflow.lib.sids.behaviour import SAMPLE, Behaviour
 from sidflow.lib.sids.config import IdConfig
 from sidflow.lib.sids.counts import Counts
 from sidflow.lib.sids.diagnosis import Diagnosis, diagnose
-from sidflow.lib.sids.ledger import first_assignments
+from sidflow.lib.sids.ledger import Assignments, assign_ids
 from sidflow.lib.sids.scheme import Scheme
 
 PLAIN, DEFAULT, RANDOM, SWAPPED = "plain", "balanced", "random IDs", "levels 1 and 2 swapped"
@@ -61,16 +61,10 @@ def variants(
         codes, levels = usual if codes is None else codes, list(quantizer.sizes)
         if name == SWAPPED:
             levels[:2] = levels[1::-1]
-        scheme, seats = first_assignments(
-            ids, codes, Scheme.design(levels, Scheme.second_level(codes, levels), config), quantizer, own.__getitem__
-        )
-        return Variant(
-            name,
-            settings,
-            codes,
-            scheme.table(*seats, 0, behaviour)["tokens"].combine_chunks(),
-            diagnosed(codes, levels),
-        )
+        scheme = Scheme.design(levels, Scheme.second_level(codes, levels), config)
+        assigned = assign_ids(ids, codes, Assignments.none(len(levels)), scheme, quantizer, own.__getitem__, first=True)
+        tokens = assigned.scheme.table(*assigned.assignments, 0, behaviour)["tokens"].combine_chunks()
+        return Variant(name, settings, codes, tokens, diagnosed(codes, levels))
 
     yield variant(DEFAULT, {"quantizer.balance": True})
     yield (plain := variant(PLAIN, UNBALANCED))

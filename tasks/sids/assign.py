@@ -10,9 +10,8 @@ import pyarrow.compute as pc
 
 from sidflow.lib.arrays import Array, to_lists, to_matrix
 from sidflow.lib.columns import Columns
-from sidflow.lib.idmap import positions
 from sidflow.lib.sids.config import IdConfig
-from sidflow.lib.sids.ledger import Assignments, NeedsAllItemsError, issue
+from sidflow.lib.sids.ledger import Assignments, NeedsAllItemsError, assign_ids, look_up
 from sidflow.lib.sids.scheme import Scheme
 from sidflow.run import Run
 from sidflow.runners import ROW_BYTES, Runner, Source, by_first, by_text
@@ -21,8 +20,6 @@ from sidflow.storage.records import Generation, Ids, LedgerEntry, Release
 from sidflow.storage.releases import read_ledger
 from sidflow.tasks.sids.behaviour import load_behaviour
 from sidflow.tasks.sids.codebooks import load_quantizer
-
-UNLIMITED = 1 << 30
 
 
 @dataclass
@@ -55,7 +52,7 @@ def _encode(runner: Runner, vectors: str, codebooks: str, device: str, target: s
 
 @dataclass
 class _Assigner:
-    """The two passes that give seats. It holds no run, so it can travel to executors."""
+    """The two passes that assign IDs. It holds no run, so it can travel to executors."""
 
     folder: str
     ledger_folder: str
@@ -65,51 +62,38 @@ class _Assigner:
     generation: int
     first: bool  # the ledger is empty; any that is passed is the previous generation's
 
-    def look_up(self, bucket: int, items: pa.Table, ledger: pa.Table) -> None:
-        """By item: add its seat, if it has one. A new generation keeps an old seat whose path is still the item's."""
-        levels, rows = len(self.scheme.sizes), positions(items[Columns.ITEM], ledger[Columns.ITEM])
-        codes, old = (
-            to_matrix(items["codes"], levels).copy(),
-            Assignments.from_table(ledger, levels).take(rows[rows >= 0]),
-        )
-        if self.first:
-            rows[rows >= 0] = np.where((self.scheme.paths(codes[rows >= 0]) == old.paths).all(1), rows[rows >= 0], -1)
-        else:
-            codes[rows >= 0] = old.codes
-        seats = ledger.take(pa.array(rows, mask=rows < 0))
+    def by_item(self, bucket: int, items: pa.Table, ledger: pa.Table) -> None:
+        """Write the items, with the codes, path and separator of each that keeps its ID."""
+        levels = len(self.scheme.sizes)
+        codes = to_matrix(items["codes"], levels).copy()
+        earlier = Assignments.from_table(ledger, levels)
+        known, kept = look_up(items[Columns.ITEM], codes, earlier, self.scheme, self.first)
+        codes[known] = kept.codes
+        found = kept.to_table().take(pa.array(known.cumsum() - 1, mask=~known))
         items = items.drop_columns("codes").append_column("codes", to_lists(codes))
-        store.write_table(
-            f"{self.folder}/coded",
-            items.append_column("path", seats["path"]).append_column("separator", seats["separator"]),
-            bucket,
-        )
+        items = items.append_column("path", found["path"]).append_column("separator", found["separator"])
+        store.write_table(f"{self.folder}/coded", items, bucket)
 
-    def seat(self, partly: bool, bucket: int, items: pa.Table, ledger: pa.Table) -> tuple[int, int]:
-        """By first code: seat the rest. Returns the seats that are new to the ledger, and the highest separator."""
-        levels, scheme = len(self.scheme.sizes), self.scheme
-        new = items.filter(pc.field("separator").is_null())
-        kept = Assignments.from_table(items.filter(pc.field("separator").is_valid()), levels)
-        taken = kept if self.first else Assignments.from_table(ledger, levels)
-        roomy = scheme.model_copy(update={"separators": UNLIMITED}) if self.first and scheme.separators else scheme
-        quantizer, codes = load_quantizer(self.codebooks), to_matrix(new["codes"], levels)
-        issued = issue(
-            new[Columns.ITEM].combine_chunks(),
-            codes,
-            taken,
-            roomy,
-            quantizer,
-            lambda rows: to_matrix(new["embedding"].take(rows)),
-            partly,
+    def by_first_code(self, partly: bool, bucket: int, items: pa.Table, ledger: pa.Table) -> tuple[int, Scheme]:
+        """Write the items' IDs and the ledger's new rows. Returns the number of those, and the scheme they need."""
+        levels = len(self.scheme.sizes)
+        if self.first:  # what `by_item` kept of the previous generation's ledger
+            ledger = items.filter(pc.field("separator").is_valid())
+        order = pc.sort_indices(items[Columns.ITEM]).to_numpy()
+        scheme, assignments, added = assign_ids(
+            items[Columns.ITEM].combine_chunks().take(order),
+            to_matrix(items["codes"], levels)[order],
+            Assignments.from_table(ledger, levels),
+            self.scheme,
+            load_quantizer(self.codebooks),
+            lambda rows: to_matrix(items["embedding"].take(order[rows])),
+            first=self.first,
+            partial=partly,
         )
-        everyone = kept.joined(issued)
-        everyone = everyone.take(pc.sort_indices(everyone.item_ids).to_numpy())
-        highest = int(everyone.separators.max(initial=0))
-        vocabulary = scheme.with_room_for(highest + 1) if self.first else scheme
         behaviour = load_behaviour(self.behaviour) if self.behaviour else None
-        store.write_table(f"{self.folder}/sids", vocabulary.table(*everyone, self.generation, behaviour), bucket)
-        entered = everyone if self.first else issued
-        store.write_table(f"{self.ledger_folder}/rows", entered.to_table(), bucket)
-        return len(entered.codes), highest
+        store.write_table(f"{self.folder}/sids", scheme.table(*assignments, self.generation, behaviour), bucket)
+        store.write_table(f"{self.ledger_folder}/rows", added.to_table(), bucket)
+        return len(added.codes), scheme
 
 
 def _assignments(run: Run, entries: list[LedgerEntry]) -> Source:
@@ -135,30 +119,30 @@ def assign(run: Run, generation: Generation, vectors: str, parent: Release | Non
         )
         earlier = read_ledger(run.workspace, parent.generation.number) if inherits and parent else ledger
 
-        ledger_folder = run.workspace.new_folder("seats")
+        ledger_folder = run.workspace.new_folder("assignments")
         behaviour = generation.behaviour and run.at(generation.behaviour)
         assigner = _Assigner(
             run.at(folder), run.at(ledger_folder), codebooks, behaviour, scheme, generation.number, not ledger
         )
         buckets = run.buckets(runner, items * (ROW_BYTES + 4 * quantizer.width * (not config.separator)))
         runner.grouped(
-            assigner.look_up, by_text(Columns.ITEM), [Source.of(fresh), _assignments(run, earlier)], buckets, "look up"
+            assigner.by_item, by_text(Columns.ITEM), [Source.of(fresh), _assignments(run, earlier)], buckets, "look up"
         )
         store.delete(fresh)
 
-        def seat(buckets: int) -> list[tuple[int, int]]:
+        def assign_in(buckets: int) -> list[tuple[int, Scheme]]:
             sources = [Source.of(run.at(folder, "coded")), _assignments(run, ledger)]
             return runner.grouped(
-                partial(assigner.seat, buckets > 1), by_first("path", "codes"), sources, buckets, "assign"
+                partial(assigner.by_first_code, buckets > 1), by_first("path", "codes"), sources, buckets, "assign"
             )
 
         try:
-            entered, highest = zip(*seat(buckets), strict=True)
+            entered, schemes = zip(*assign_in(buckets), strict=True)
         except NeedsAllItemsError:
             store.delete(run.at(folder, "sids"))
             store.delete(run.at(ledger_folder))
-            entered, highest = zip(*seat(1), strict=True)
-        scheme = scheme if ledger else scheme.with_room_for(max(highest) + 1)
+            entered, schemes = zip(*assign_in(1), strict=True)
+        scheme = max(schemes, key=lambda each: each.separators)
         if not sum(entered):
             store.delete(run.at(ledger_folder))
         variance = sums.squares / items - float((sums.total / items) @ (sums.total / items))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,6 @@ from pydantic import Field
 from sidflow.config import Events, Inputs
 from sidflow.lib.arrays import Array
 from sidflow.lib.errors import InputError
-from sidflow.lib.idmap import positions
 from sidflow.lib.progress import progress
 from sidflow.lib.quantize import storage
 from sidflow.lib.quantize.config import QuantizerConfig
@@ -22,7 +22,7 @@ from sidflow.lib.quantize.vectors import Vectors, spans
 from sidflow.lib.settings import Settings
 from sidflow.lib.sids.behaviour import SAMPLE, Behaviour, JoinedVectors
 from sidflow.lib.sids.config import IdConfig
-from sidflow.lib.sids.ledger import Assignments, first_assignments, issue
+from sidflow.lib.sids.ledger import Assignments, assign_ids, look_up
 from sidflow.lib.sids.scheme import Scheme, check_remedy
 from sidflow.readers.vectors import open_vectors
 from sidflow.storage import store
@@ -102,9 +102,21 @@ def _joined(vectors: Vectors, ids: pa.Array, behaviour: Behaviour | None) -> Vec
     return JoinedVectors(vectors, ids, behaviour) if behaviour and behaviour.vectors.shape[1] else vectors
 
 
-def _tables(scheme: Scheme, seats: Assignments, behaviour: Behaviour | None) -> Iterator[pa.Table]:
-    for start in range(0, len(seats.codes), ROWS_AT_ONCE):
-        yield scheme.table(*seats.take(np.arange(start, min(start + ROWS_AT_ONCE, len(seats.codes)))), 1, behaviour)
+def _check_row_numbers(ids: pa.Array, codes: Array, ledger: Assignments, scheme: Scheme, state: Path) -> None:
+    """Refuse row numbers as ids if most now name other vectors."""
+    known, kept = look_up(ids, codes, ledger, scheme)
+    changed = int((codes[known] != kept.codes).any(1).sum())
+    if changed > len(kept.codes) / 2:
+        raise InputError(
+            f"Without --ids, ids are row numbers, and {changed:,} rows differ from those in {state}. "
+            "Pass --ids, or a file that extends the first."
+        )
+
+
+def _tables(scheme: Scheme, assignments: Assignments, behaviour: Behaviour | None) -> Iterator[pa.Table]:
+    count = len(assignments.codes)
+    for start in range(0, count, ROWS_AT_ONCE):
+        yield scheme.table(*assignments.take(np.arange(start, min(start + ROWS_AT_ONCE, count))), 1, behaviour)
 
 
 def tokenize(
@@ -125,35 +137,28 @@ def tokenize(
             behaviour = Behaviour.from_bytes((state / BEHAVIOUR).read_bytes()) if config.ids.needs_events else None
             vectors = _joined(vectors, ids, behaviour)
             codes, error = _encode(quantizer, vectors)
-            rows = positions(ids, ledger.item_ids)
-            new = np.flatnonzero(rows < 0)
-            changed = int((codes[rows >= 0] != ledger.codes[rows[rows >= 0]]).any(1).sum())
-            if id_source is None and source.lower().endswith(".npy") and changed > (len(ids) - len(new)) / 2:
-                raise InputError(
-                    f"Without --ids, ids are row numbers, and {changed:,} rows differ from those in {state}. "
-                    "Pass --ids, or a file that extends the first."
-                )
-            added = issue(
-                ids.take(new), codes[new], ledger, scheme, quantizer, lambda rows: _rows_of(vectors, new[rows])
-            )
-            rows[new] = len(ledger.codes) + np.arange(len(new))
-            ledger = ledger.joined(added)
-            seats = ledger.take(rows)
+            if id_source is None and source.lower().endswith(".npy"):
+                _check_row_numbers(ids, codes, ledger, scheme, state)
         else:
             behaviour = _fit_behaviour(ids, vectors, inputs, config)
             vectors = _joined(vectors, ids, behaviour)
             quantizer = storage.new_quantizer(config.quantizer, len(ids), config.seed).fit(vectors)
-            (codes, error), changed, sizes = _encode(quantizer, vectors), 0, list(quantizer.sizes)
+            codes, error = _encode(quantizer, vectors)
+            sizes = list(quantizer.sizes)
             scheme = Scheme.design(sizes, Scheme.second_level(codes, sizes), config.ids)
-            scheme, seats = first_assignments(ids, codes, scheme, quantizer, lambda rows: _rows_of(vectors, rows))
-            ledger = added = seats
+            ledger = Assignments.none(len(sizes))
+        scheme, assignments, added = assign_ids(
+            ids, codes, ledger, scheme, quantizer, partial(_rows_of, vectors), first=not resumed
+        )
         if state and not resumed:
             store.write_bytes(str(state / CODEBOOKS), storage.to_bytes(quantizer))
             if behaviour:
                 store.write_bytes(str(state / BEHAVIOUR), behaviour.to_bytes())
         if state and len(added.codes):
-            _save_ledger(state, ledger, scheme, config.ids)
-    write(out, next(_tables(scheme, seats.take(np.arange(1)), behaviour)).schema, _tables(scheme, seats, behaviour))
-    moved = int((seats.paths != scheme.paths(seats.codes)).any(1).sum())
+            _save_ledger(state, ledger.joined(added), scheme, config.ids)
+    layout = next(_tables(scheme, assignments.take(np.arange(1)), behaviour)).schema
+    write(out, layout, _tables(scheme, assignments, behaviour))
+    changed = int((codes != assignments.codes).any(1).sum())
+    moved = int((assignments.paths != scheme.paths(assignments.codes)).any(1).sum())
     counts = {"items": len(ids), "added": len(added.codes), "changed": changed, "displaced": moved}
     return {"out": out, **counts, "sizes": scheme.sizes, "separators": scheme.separators, "error": error}

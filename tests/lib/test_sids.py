@@ -8,7 +8,7 @@ from sidflow.lib.evaluation.paired import compare
 from sidflow.lib.sids.config import IdConfig
 from sidflow.lib.sids.counts import Counts
 from sidflow.lib.sids.diagnosis import diagnose, gini, uniform_gini
-from sidflow.lib.sids.ledger import Assignments, issue
+from sidflow.lib.sids.ledger import Assignments, assign_ids, issue
 from sidflow.lib.sids.parsing import parse_ids
 from sidflow.lib.sids.scheme import Scheme, tokens_to_remove
 
@@ -95,12 +95,12 @@ class Issuer:
         largest = np.unique(scheme.paths(codes), axis=0, return_counts=True)[1].max()
         self.scheme, self.ledger = scheme.with_room_for(int(largest)), Assignments.none(len(sizes))
 
-    def seats(self, numbers, x, **options):
+    def issue(self, numbers, x, **options):
         ids, codes = pa.array(map(str, numbers), pa.string()), self.quantizer.encode(x)
         return issue(ids, codes, self.ledger, self.scheme, self.quantizer, lambda rows: x[rows], **options)
 
-    def tokens(self, seats):
-        table = self.scheme.table(*seats, 1).to_pydict()
+    def tokens(self, assignments):
+        table = self.scheme.table(*assignments, 1).to_pydict()
         return dict(zip(table["item_id"], map(tuple, table["tokens"]), strict=True))
 
 
@@ -111,11 +111,11 @@ def test_ids_are_distinct_prefix_free_stable_and_blind_to_row_order(seed, separa
     rng = np.random.default_rng(seed)
     x = rng.standard_normal((60, 6)).astype(np.float32)[rng.zipf(1.3, 240) % 60]
     issuer, order = Issuer(x[:100], (16, 8, 16), separator=separator, separators=1, **remedy), rng.permutation(100)
-    first = issuer.seats(range(100), x[:100])
-    assert issuer.tokens(issuer.seats(order, x[order])) == issuer.tokens(first)
+    first = issuer.issue(range(100), x[:100])
+    assert issuer.tokens(issuer.issue(order, x[order])) == issuer.tokens(first)
 
     issuer.ledger = first
-    tokens = issuer.tokens(first.joined(issuer.seats(range(100, 240), x[100:])))
+    tokens = issuer.tokens(first.joined(issuer.issue(range(100, 240), x[100:])))
     assert tokens.items() >= issuer.tokens(first).items()
     assert len(set(tokens.values())) == 240
     assert not set(tokens.values()) & {sid[:end] for sid in tokens.values() for end in range(len(sid))}
@@ -128,16 +128,36 @@ def test_partitioning_by_first_code_does_not_change_the_ids(rng, separator):
     issuer = Issuer(x, (6, 12, 12), separator=separator)
     first, parts = issuer.quantizer.encode(x)[:, 0], {}
     for rows in (np.flatnonzero(first % 3 == part) for part in range(3)):
-        parts |= issuer.tokens(issuer.seats(rows, x[rows], partial=True))
-    assert parts == issuer.tokens(issuer.seats(range(300), x))
+        parts |= issuer.tokens(issuer.issue(rows, x[rows], partial=True))
+    assert parts == issuer.tokens(issuer.issue(range(300), x))
 
 
 def test_a_full_code_space_is_used_to_the_last_path_and_then_refused():
     x = np.ones((65, 4), np.float32)
     issuer = Issuer(x, (4, 4, 4), separator=False)
-    assert len(set(issuer.tokens(issuer.seats(range(64), x[:64])).values())) == 64
+    assert len(set(issuer.tokens(issuer.issue(range(64), x[:64])).values())) == 64
     with pytest.raises(InputError, match=r"too small.*64 IDs, and 65 items"):
-        issuer.seats(range(65), x)
+        issuer.issue(range(65), x)
+
+
+def assigned(names, codes, ledger, first):
+    scheme, codes = Scheme(sizes=[4], separators=2), np.array(codes, np.int32)[:, None]
+    return assign_ids(pa.array(list(names)), codes, ledger, scheme, None, None, first=first)
+
+
+def test_a_first_ledger_grows_the_scheme_and_a_later_one_gains_only_new_items():
+    first = assigned("abcd", [0, 0, 0, 1], Assignments.none(1), first=True)
+    assert (first.scheme.separators, first.added.separators.tolist()) == (8, [0, 1, 2, 0])
+    scheme, later, added = assigned("eb", [1, 3], first.added, first=False)
+    assert (later.codes.tolist(), later.separators.tolist()) == ([[1], [0]], [1, 1])
+    assert (scheme.separators, added.item_ids.to_pylist()) == (2, ["e"])
+
+
+def test_a_new_generation_keeps_an_id_only_on_the_same_path_and_frees_the_rest():
+    previous = assigned("abcd", [0, 0, 0, 1], Assignments.none(1), first=True).added
+    _, assignments, added = assigned("ecb", [0, 1, 0], previous, first=True)
+    assert (assignments.paths.tolist(), assignments.separators.tolist()) == ([[0], [1], [0]], [2, 0, 1])
+    assert added.item_ids.to_pylist() == ["e", "c", "b"]
 
 
 def test_the_paired_test_tells_worse_from_no_worse_from_unknown(rng):
