@@ -19,7 +19,7 @@ from sidflow.lib.models.baselines.popularity import Popularity
 from sidflow.lib.models.ciess.config import CiessConfig
 from sidflow.lib.models.ciess.method import SEARCHED, Selection
 from sidflow.lib.models.ciess.model import Ciess
-from sidflow.lib.models.ciess.size_search import Judge
+from sidflow.lib.models.ciess.size_search import Validator
 from sidflow.lib.models.dhe.config import DheConfig
 from sidflow.lib.models.dhe.method import DheMethod, baselines, parameters
 from sidflow.lib.models.factors.model import Factors
@@ -32,11 +32,11 @@ def dhe_gowalla(data):
     catalog, method = catalog_of(events[["item_id"]].drop_duplicates()), DheMethod(DheConfig())
     log = log_of(events, catalog, np.random.default_rng(0).random(len(events)) < 0.01)
     both = log_of(pd.concat([events, test]), catalog, np.arange(len(events) + len(test)) >= len(events))
-    validation, cases, judge = Cases.held_out(log), cases_of(test[::20], log, catalog), Judge(both, 5000)
+    validation, cases, validator = Cases.held_out(log), cases_of(test[::20], log, catalog), Validator(both, 5000)
     means = Means("parameters", "AUC", "Recall@20", "seconds")
 
     def add(name, model, seconds):
-        means.add(name, seed, parameters(model), cases.auc(model), judge.figures(model)["Recall@20"], seconds)
+        means.add(name, seed, parameters(model), cases.auc(model), validator.figures(model)["Recall@20"], seconds)
 
     def tables(model, l2):
         config = model.config.model_copy(update={"l2": l2})
@@ -93,16 +93,16 @@ def ciess(data):
         rng = seeded(seed)
         places = pd.Series(rng.random(len(events))).groupby(events["user_id"]).rank(pct=True).to_numpy()
         whole = log_of(events, catalog, places > 0.75)
-        judge, began = Judge(whole, len(whole.keys)), time.monotonic()
+        validator, began = Validator(whole, len(whole.keys)), time.monotonic()
         order = np.lexsort((places > 0.75, pd.factorize(events["user_id"])[0]))
         log = replace(whole, held_out=places[order] > 0.5).where(~whole.held_out)
         selection = Selection(catalog, log, config, rng)
         shortlist = selection.shortlist()
 
-        def test(name, result, seed=seed, rng=rng, judge=judge, began=began):
-            model = Ciess(catalog, judge.training, config, result.sizes)
+        def test(name, result, seed=seed, rng=rng, validator=validator, began=began):
+            model = Ciess(catalog, validator.training, config, result.sizes)
             model.fit(rng)
-            figures = judge.figures(model)
+            figures = validator.figures(model)
             means.add(
                 name,
                 seed,

@@ -1,4 +1,4 @@
-"""Ranking metrics. Each takes the rank of every case's target (1 is best) and gives a value for every case."""
+"""Ranking metrics. Most take the rank of every case's target (1 is best) and give a value for every case."""
 
 import numpy as np
 
@@ -17,6 +17,13 @@ def recall(ranks: Array, k: int) -> Array:
 
 def ndcg(ranks: Array, k: int) -> Array:
     return np.where(ranks <= k, 1 / np.log2(ranks + 1), 0)
+
+
+def ndcg_of_hits(hits: Array, targets: Array, k: int) -> Array:
+    """`ndcg` for cases with several targets. `hits` (n, m) marks them in each ranking; `targets` (n,) counts them."""
+    gains = ndcg(np.arange(1, k + 1), k)
+    ideal = gains.cumsum()[np.minimum(k, targets) - 1]
+    return np.asarray(hits[:, :k] @ gains[: hits.shape[1]] / ideal)
 
 
 def mean_by(values: Array, groups: Array) -> Array:

@@ -10,7 +10,7 @@ from sidflow.lib.arrays import Array
 from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.models.ciess.config import CiessConfig
 from sidflow.lib.models.ciess.model import Ciess, fitted
-from sidflow.lib.models.ciess.size_search import Judge, Trial, search_sizes, tried
+from sidflow.lib.models.ciess.size_search import Trial, Validator, search_sizes, tried
 from sidflow.lib.models.common.catalog import Catalog
 from sidflow.lib.models.common.layers import matching_rows
 from sidflow.lib.models.common.log import Log
@@ -51,13 +51,13 @@ class Selection:
     """Selective retraining: the search's best sizes are fitted to a budget, and trained beside the baselines."""
 
     def __init__(self, catalog: Catalog, log: Log, config: CiessConfig, rng: np.random.Generator) -> None:
-        self.config, self.rng, self.judge = config, rng, Judge(log)
-        self.full = Ciess(catalog, self.judge.training, config).to(best_device())
-        self.full.fit(rng, lambda: float(self.judge.by_user(self.full).mean()))
+        self.config, self.rng, self.validator = config, rng, Validator(log)
+        self.full = Ciess(catalog, self.validator.training, config).to(best_device())
+        self.full.fit(rng, lambda: float(self.validator.by_user(self.full).mean()))
 
     def result(self, model: Ciess) -> Result:
         sizes = torch.cat([model.users.sizes, model.items.sizes]).cpu().numpy().astype(int)
-        return Result(sizes, self.judge.figures(model), model.stored_bytes())
+        return Result(sizes, self.validator.figures(model), model.stored_bytes())
 
     def retrained(self, sizes: Array) -> Result:
         model = Ciess(self.full.catalog, self.full.log, self.config, sizes).to(best_device())
@@ -67,14 +67,14 @@ class Selection:
     def shortlist(self) -> list[Trial]:
         """The actors' best trials, and those of the first episode, whose order changes with the budget."""
         best: list[Trial] = []
-        for trial in search_sizes(self.full, self.judge, self.rng):
+        for trial in search_sizes(self.full, self.validator, self.rng):
             best = sorted([*best, trial], key=lambda each: (not each.explored, -each.reward))
             best = best[: SHORTLIST + sum(each.explored for each in best)]
         return best
 
     def searched(self, shortlist: list[Trial], sparsity: float) -> Result:
         options = [fitted(trial.sizes, self.config.width, sparsity) for trial in shortlist]
-        options.sort(key=lambda sizes: -self.judge.by_user(tried(self.full, sizes, self.rng)).mean())
+        options.sort(key=lambda sizes: -self.validator.by_user(tried(self.full, sizes, self.rng)).mean())
         return max(map(self.retrained, options[: self.config.finalists]), key=lambda result: result.quality)
 
     def baselines(self, sparsity: float) -> dict[str, Result]:
@@ -128,7 +128,7 @@ class CiessMethod(Method[CiessConfig]):
         counts = frequencies(catalog, whole)
         catalog, log, sampled = _sample(catalog, whole, rng)
         log = replace(log, held_out=rng.random(len(log)) < HELD_OUT)
-        if len(Judge(log).users) < FEWEST_USERS:
+        if len(Validator(log).users) < FEWEST_USERS:
             return super().search(catalog, log, rng)
         selection = Selection(catalog, log, self.config, rng)
         shortlist, full, sections = selection.shortlist(), selection.result(selection.full), []
@@ -144,7 +144,7 @@ class CiessMethod(Method[CiessConfig]):
                 )
                 for name, each in (results | {"full table": full}).items()
             ]
-            text = f"{winner.capitalize()} did best on the held-out events of {len(selection.judge.users):,} users"
+            text = f"{winner.capitalize()} did best on the held-out events of {len(selection.validator.users):,} users"
             text += ". " if winners else ", and are what the model uses. "
             text += "The search's sizes were scaled to meet the budget. It held out a random fifth of the pairs, "
             text += "so these figures are not comparable with those below."

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.evaluation.ranking import ndcg_of_hits
 from sidflow.lib.models.ciess.model import Ciess
 from sidflow.lib.models.ciess.td3 import Agent
 from sidflow.lib.models.common.log import Log
@@ -21,7 +22,7 @@ TRIAL_EFFORT = 0.2
 MOST_USERS, MOST_TRANSITIONS = 2000, 4096
 
 
-class Judge:
+class Validator:
     """Scores a model on a sample of users' held-out events."""
 
     def __init__(self, log: Log, most: int = MOST_USERS) -> None:
@@ -34,13 +35,10 @@ class Judge:
         """Recall and NDCG at 5, 10 and 20, for each user."""
         items = model.rank(self.training.requests_of(self.users), 20).items
         hits = np.isin(self.users[:, None] << 32 | items, self.pairs)
-        gains = 1 / np.log2(np.arange(20) + 2)
         figures = {}
         for k in 5, 10, 20:
             figures[f"Recall@{k}"] = hits[:, :k].sum(1) / self.counts
-            figures[f"NDCG@{k}"] = (
-                hits[:, :k] @ gains[: min(k, hits.shape[1])] / gains.cumsum()[np.minimum(k, self.counts) - 1]
-            )
+            figures[f"NDCG@{k}"] = ndcg_of_hits(hits, self.counts, k)
         return figures
 
     def by_user(self, model: Ranker) -> Array:
@@ -50,9 +48,9 @@ class Judge:
         """For every user and then every item, which has the mean of its users. NaN outside the sample."""
         log, users = self.training, np.full(len(self.training.keys), np.nan)
         users[self.users] = self.by_user(model)
-        judged = ~np.isnan(users[log.users])
+        sampled = ~np.isnan(users[log.users])
         sums, counts = (
-            np.bincount(log.items[judged], values, len(model.catalog)) for values in (users[log.users[judged]], None)
+            np.bincount(log.items[sampled], values, len(model.catalog)) for values in (users[log.users[sampled]], None)
         )
         return np.append(users, sums / np.where(counts, counts, np.nan))
 
@@ -79,10 +77,10 @@ def tried(full: Ciess, sizes: Array, rng: np.random.Generator) -> Ciess:
     return model
 
 
-def search_sizes(full: Ciess, judge: Judge, rng: np.random.Generator) -> Iterator[Trial]:
+def search_sizes(full: Ciess, validator: Validator, rng: np.random.Generator) -> Iterator[Trial]:
     config, width, counts = full.config, full.config.width, frequencies(full.catalog, full.log)
-    sides, reference = np.split(np.arange(len(counts)), [len(full.log.keys)]), judge.by_row(full)
-    agents, judged = [Agent(2 / (width - 1)) for _ in sides], ~np.isnan(reference)
+    sides, reference = np.split(np.arange(len(counts)), [len(full.log.keys)]), validator.by_row(full)
+    agents, sampled = [Agent(2 / (width - 1)) for _ in sides], ~np.isnan(reference)
     popularity = np.concatenate([(counts[side] - counts[side].min()) / max(1, np.ptp(counts[side])) for side in sides])
 
     def action(sizes: Array) -> Tensor:
@@ -118,11 +116,11 @@ def search_sizes(full: Ciess, judge: Judge, rng: np.random.Generator) -> Iterato
             sizes = explore(step)
         else:
             sizes = np.concatenate([propose(agent, states[side]) for agent, side in zip(agents, sides, strict=True)])
-        quality = np.minimum(1, judge.by_row(tried(full, sizes, rng)) / np.maximum(reference, 1e-5))
-        quality[~judged] = quality[judged].mean()
+        quality = np.minimum(1, validator.by_row(tried(full, sizes, rng)) / np.maximum(reference, 1e-5))
+        quality[~sampled] = quality[sampled].mean()
         rewards, following = quality - config.penalty * (sizes / width) ** 2, state(sizes, quality)
         for agent, side in zip(agents, sides, strict=True):
-            rows = rng.permutation(side[judged[side]])[:MOST_TRANSITIONS]
+            rows = rng.permutation(side[sampled[side]])[:MOST_TRANSITIONS]
             agent.learn(
                 states[rows], action(sizes[rows]), torch.tensor(rewards[rows]).float(), following[rows], UPDATES
             )

@@ -9,7 +9,7 @@ from torch import nn
 from planted import QUICK, catalog_of, log_of, topical_histories
 from sidflow import DeepHashEmbedding
 from sidflow.lib.evaluation.cases import Cases
-from sidflow.lib.evaluation.ranking import recall
+from sidflow.lib.evaluation.ranking import ndcg, ndcg_of_hits, recall
 from sidflow.lib.models.automlp.config import AutoMlpConfig
 from sidflow.lib.models.automlp.model import AutoMlp, search_length
 from sidflow.lib.models.baselines.neural import GRU4Rec, SASRec
@@ -127,6 +127,13 @@ def test_the_walk_takes_short_steps_more_often_and_stays_in_range(rng):
     assert (
         visited.min() == 1 and counts[0] == 0 and counts[1:] / counts[1] == pytest.approx(1 / np.arange(1, 6), rel=0.1)
     )
+
+
+def test_ndcg_with_several_targets_is_the_share_of_the_best_gain():
+    hits = np.array([[0, 1, 0], [1, 1, 0], [1, 0, 1]], bool)
+    second = ndcg(np.array([2]), 2)[0]
+    assert ndcg_of_hits(hits, np.array([1, 5, 2]), 2) == pytest.approx([second, 1, 1 / (1 + second)])
+    assert ndcg_of_hits(hits, np.array([1, 2, 2]), 10) == pytest.approx([second, 1, 1.5 / (1 + second)])
 
 
 def test_td3_finds_the_best_action_for_each_state():
