@@ -17,6 +17,7 @@ from sidflow.lib.idmap import positions, sorted_positions
 from sidflow.lib.neighbours import near_events
 from sidflow.lib.quantize.vectors import Vectors, as_block, check_width, spans
 from sidflow.lib.sids.config import IdConfig
+from sidflow.lib.subspace import leading_subspace
 
 WIDTH, REACH = 64, 3
 SAMPLE = 50_000  # of the items, to learn behaviour from vectors
@@ -32,12 +33,11 @@ def _cooccurrence(owners: Array, items: Array, count: int, seed: int) -> Array:
         graph += sparse.csr_array((weights, (items[earlier], items[later])), graph.shape)
     graph += graph.T
     degrees = graph.sum(1)
-    scale = sparse.diags_array(
-        (degrees + degrees.mean() / 2 + 1e-9) ** -0.5
-    )  # keeps tiny cliques from taking an axis each
-    graph, basis = scale @ graph @ scale, np.random.default_rng(seed).standard_normal((count, WIDTH), np.float32)
-    for _ in range(8):
-        basis = np.linalg.qr(graph @ (graph @ basis + basis))[0]
+    # Adding to the degrees keeps tiny cliques from taking an axis each.
+    scale = sparse.diags_array((degrees + degrees.mean() / 2 + 1e-9) ** -0.5)
+    graph = scale @ graph @ scale
+    start = np.random.default_rng(seed).standard_normal((count, WIDTH), np.float32)
+    basis = leading_subspace(lambda x: graph @ (graph @ x + x), start, steps=8)
     return np.pad(unit_rows(graph @ basis), ((0, 0), (0, WIDTH - basis.shape[1]))).astype(np.float32)
 
 

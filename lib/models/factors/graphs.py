@@ -11,6 +11,7 @@ from torch.nn import functional
 from sidflow.lib.arrays import Array
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.factors.backbones import MF
+from sidflow.lib.subspace import leading_subspace
 
 LAYERS = 3
 
@@ -54,10 +55,9 @@ class Graph:
         """(nodes, at most width): its singular vectors, by subspace iteration."""
         if width not in self._leading:
             matrix = self.links(torch.device("cpu"))
-            basis = torch.randn(self.nodes, width + 8, generator=torch.Generator().manual_seed(0))
-            basis[: self.users] = 0
-            for _ in range(4):
-                basis = torch.linalg.qr(matrix @ (matrix @ basis))[0]
+            start = torch.randn(self.nodes, width + 8, generator=torch.Generator().manual_seed(0))
+            start[: self.users] = 0
+            basis = leading_subspace(lambda x: matrix @ (matrix @ x), start, steps=4, qr=torch.linalg.qr)
             left, values, right = torch.linalg.svd(matrix @ basis, full_matrices=False)
             values[0] = values[1] + 1e-3  # the first, which is popularity, would drown the rest
             self._leading[width] = ((left + basis @ right.T) * values)[:, :width]
