@@ -24,6 +24,13 @@ class Totals(NamedTuple):
 
 @kernel
 def _choose(start: int, stop: int, batch: Batch, places: int, weights: Array, prices: Array, labels: Array) -> None:
+    """Pick for each row the cheapest of the first `places` clusters on its shortlist.
+
+    batch: n rows; `errors` is written
+    weights: (k, 2) what a distance is multiplied by, to join a cluster and to stay in it
+    prices: (k,)
+    labels: (n,), written
+    """
     near, costs = batch.near, batch.costs
     for row in range(start, stop):
         best, label, error, own = np.float32(np.inf), np.uint32(0), np.float32(0), batch.labels[row]
@@ -40,7 +47,14 @@ def _choose(start: int, stop: int, batch: Batch, places: int, weights: Array, pr
 
 @kernel
 def _move(first: int, last: int, batch: Batch, labels: Array, totals: Totals) -> None:
-    """Each thread owns a range of clusters, so sums need no locks and do not depend on the thread count."""
+    """Move rows from the sums of their old clusters to those of their new ones.
+
+    Each thread owns a range of clusters, so sums need no locks and do not depend on the thread count.
+
+    batch: n rows, with their old labels
+    labels: (n,) the new ones
+    totals: k clusters; `sums`, `counts` and `stale` are written
+    """
     values = batch.rows.values
     words = batch.rows.words
     scales = batch.rows.scales
@@ -65,6 +79,11 @@ def _move(first: int, last: int, batch: Batch, labels: Array, totals: Totals) ->
 
 @kernel
 def _add_errors(labels: Array, errors: Array, totals: Array) -> None:
+    """Add each row's error to its cluster's.
+
+    labels, errors: (n,)
+    totals: (k,), added to
+    """
     for row in range(len(labels)):
         totals[np.uint32(labels[row])] += errors[row]
 
@@ -81,7 +100,14 @@ def _refresh(
     rows: Rows,
     packed: Centroids,
 ) -> None:
-    """`sums` has a row for each of the `stale` clusters, or else for every cluster."""
+    """Set the centroids of the `stale` clusters to their means plus their lead, and pack them.
+
+    stale: (m,)
+    sums: (m, d) for the stale clusters, or (k, d) for all
+    counts, lead: (k,), (k, d)
+    means: (k, d), written
+    rows, packed: k centroids, as `new_centroids` gives them; written
+    """
     for at in range(start, stop):
         cluster = stale[at]
         if counts[cluster] > 0:
@@ -94,6 +120,12 @@ def _refresh(
 
 @kernel
 def _lead(first: int, last: int, means: Array, passed: Array, lead: Array, momentum: float) -> None:
+    """Set each centroid ahead of its mean, by `momentum` times the mean's last move.
+
+    means: (k, d) the centroids, lead included; updated
+    passed: (k, d) the means at the last call; updated
+    lead: (k, d), updated
+    """
     for cluster in range(first, last):
         for i in range(means.shape[1]):
             mean = means[cluster, i] - lead[cluster, i]

@@ -47,6 +47,11 @@ class Codebooks(NamedTuple):
 
 @kernel
 def _pack_centroids(start: int, stop: int, book: Codebooks, level: int, rows: Rows) -> None:
+    """Pack a level's centroids, and bound the rounding of their scores.
+
+    book: `packed`, `lengths`, `roundings` and `allowances` are written
+    rows: the words of `book.packed`, as `new_centroids` gives them; written
+    """
     width, unit = book.centroids.shape[1], book.units[level]
     vector = np.empty(width, np.float32)
     # float32 rounding in packing and in the last steps of a score, and on the float path, in every addition
@@ -95,6 +100,11 @@ def pack_codebooks(levels: Sequence[Level], int8: bool, normalise: bool) -> Code
 
 @kernel
 def _cost(residuals: Array, row: int, centroids: Array, prices: Array, index: int) -> float:
+    """A row's squared distance from a centroid, plus its price, in float64.
+
+    residuals: (n, d)
+    centroids, prices: (total, d), (total,)
+    """
     distance = 0.0
     for i in range(residuals.shape[1]):
         gap = residuals[row, i] - centroids[index, i]
@@ -106,8 +116,14 @@ def _cost(residuals: Array, row: int, centroids: Array, prices: Array, index: in
 def _encode(
     start: int, stop: int, x: Array, book: Codebooks, spare: Rows, known: int, codes: Array, errors: Array, out: Array
 ) -> None:
-    """Fill `codes` from level `known` on, `errors` (squared, after each level) and, unless it is empty, `out`
-    (the last residuals). `spare` only lends its types to the rows packed here."""
+    """Find the exact codes of some rows, from level `known` on.
+
+    x: (n, d)
+    spare: only lends its types to the rows packed here
+    codes: (n, levels), read before `known` and written from there on
+    errors: (n, levels) squared, after each level; written
+    out: (n, d) the last residuals, written unless it is empty
+    """
     width, centroids, prices = x.shape[1], book.centroids, book.prices
     lengths, roundings, origins = book.lengths, book.roundings, book.origins
     scores = new_scores(book.packed)

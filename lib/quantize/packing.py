@@ -67,7 +67,7 @@ def new_centroids(count: int, width: int, int8: bool) -> tuple[Centroids, Rows]:
 
 @kernel
 def pack_row(vector: Array, rows: Rows, row: int) -> float:
-    """Store a float32 vector as `rows[row]`. Returns the squared length of the rounding error."""
+    """Write a (d,) float32 `vector` to `rows`, at `row`. Returns the squared length of the rounding error."""
     values = rows.values
     norm, lost, sum_ = np.float32(0), np.float32(0), np.float32(0)
     scale = np.float32(1)
@@ -93,7 +93,11 @@ def pack_row(vector: Array, rows: Rows, row: int) -> float:
 
 @kernel
 def fetch_ahead(words: Array, rows: Array, at: int, count: int) -> None:
-    """Start loading the row that a walk through `rows[:count]` will reach soon. The hardware cannot guess it."""
+    """Start loading the row that a walk through `rows[:count]` will reach soon. The hardware cannot guess it.
+
+    words: (n, padded width)
+    rows: (count or more,) row numbers
+    """
     start = rows[min(at + 6, count - 1)] * words.shape[1]
     for word in range(0, min(words.shape[1], 8 * LANES), LANES):
         prefetch(words, start + word)
@@ -101,7 +105,11 @@ def fetch_ahead(words: Array, rows: Array, at: int, count: int) -> None:
 
 @kernel
 def finish_centroid(rows: Rows, index: int, centroids: Centroids) -> None:
-    """Lay out as a centroid the row that `pack_row` has just written."""
+    """Lay out as a centroid the row that `pack_row` has just written.
+
+    rows: k rows; on the int8 path, 128 is added to this one's `values`
+    centroids: k centroids; `panels` and `factors` are written
+    """
     values, words, panels = rows.values, rows.words, centroids.panels
     if values.itemsize == 1:
         for i in range(4 * panels.shape[1]):

@@ -20,7 +20,12 @@ LEEWAY = 1.25  # how far outside the band a cluster may stray while its centroid
 
 @kernel
 def _hold_back(old: Array, new: Array, may_lose: Array, may_gain: Array) -> None:
-    """Undo the moves that would take a cluster past its allowance."""
+    """Undo the moves that would take a cluster past its allowance.
+
+    old: (n,) labels
+    new: (n,) labels, updated
+    may_lose, may_gain: (k,) in rows, updated
+    """
     for row in range(len(old)):
         if old[row] != new[row]:
             if may_lose[old[row]] < 1 or may_gain[new[row]] < 1:
@@ -34,6 +39,12 @@ def _hold_back(old: Array, new: Array, may_lose: Array, may_gain: Array) -> None
 
 @kernel
 def _cheapest(start: int, stop: int, near: Array, costs: Array, changes: Array, labels: Array) -> None:
+    """Pick the cheapest centroid on each row's shortlist, after a change of prices.
+
+    near, costs: (n, SHORTLIST)
+    changes: (k,)
+    labels: (n,), written
+    """
     for row in range(start, stop):
         best, label = np.float32(np.inf), np.int32(0)
         for place in range(SHORTLIST):
@@ -45,7 +56,12 @@ def _cheapest(start: int, stop: int, near: Array, costs: Array, changes: Array, 
 
 @kernel
 def _least_gaps(first: int, last: int, batch: Batch, sample: int, centroids: Centroids, gaps: Array) -> None:
-    """For the centroids of some tiles, the smallest amounts by which they lose rows whose shortlists lack them."""
+    """Find the smallest amounts by which centroids lose rows whose shortlists lack them.
+
+    first, last: in tiles of centroids
+    batch: at least `sample` rows
+    gaps: (GAPS, padded k) in rising order, updated
+    """
     scores = new_scores(centroids)
     first, last = first * TILE, last * TILE
     for block in range(0, sample, len(scores)):
@@ -68,6 +84,13 @@ def _least_gaps(first: int, last: int, batch: Batch, sample: int, centroids: Cen
 def _precise_costs(
     start: int, stop: int, block: Array, frame: Frame, places: Array, means: Array, prices: Array, whole: Batch
 ) -> None:
+    """Work out the first `RESCORED` costs of each shortlist again, from the original vectors.
+
+    block: (n, d)
+    places: (n,) the rows' places in `whole`
+    means, prices: (k, d), (k,)
+    whole: all the shard's rows; `costs` is written
+    """
     vector = np.empty(block.shape[1], np.float32)
     origin, inverse, near, costs = frame.origin, 1 / frame.unit, whole.near, whole.costs
     for row in range(start, stop):

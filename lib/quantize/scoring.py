@@ -30,7 +30,10 @@ ZERO: Any = np.int64(0)  # numba would compile a kernel once more for a literal 
 
 @kernel
 def new_scores(centroids: Centroids) -> Array:
-    """Room for one block of scores. Large codebooks get more rows, to share each trip to the outer caches."""
+    """Room for one block of scores: (rows, padded k + LANES).
+
+    Large codebooks get more rows, to share each trip to the outer caches.
+    """
     rows = TILE_ROWS * (1 if centroids.panels.nbytes <= 1 << 18 else 4)
     # The extra cache line keeps rows of a power-of-two length from sharing cache sets.
     stride = len(centroids.biases) + LANES
@@ -41,7 +44,11 @@ def new_scores(centroids: Centroids) -> Array:
 
 @kernel
 def score_block(rows: Rows, start: int, stop: int, centroids: Centroids, first: int, last: int, scores: Array) -> None:
-    """`scores[i - start, j] = bias[j] - 2 * row[i] . centroid[j]`, for the centroids from `first` to `last`."""
+    """`scores[i - start, j] = bias[j] - 2 * row[i] . centroid[j]`, for the centroids from `first` to `last`.
+
+    rows, centroids: n rows and k centroids
+    scores: from `new_scores`, with at least `stop - start` rows; written
+    """
     words, offsets, scales, panels = rows.words, rows.offsets, rows.scales, centroids.panels
     stride, depth, across = words.shape[1], panels.shape[1], scores.shape[1]
     for column in range(first, last, TILE):
@@ -70,7 +77,7 @@ def score_block(rows: Rows, start: int, stop: int, centroids: Centroids, first: 
 
 @kernel
 def lane_minima(scores: Array, row: int, first: int, last: int) -> tuple[Any, Any]:
-    """The least score in each lane of a row, and the centroid that has it."""
+    """The least score in each lane of a row, and the centroid that has it. `scores` is from `new_scores`."""
     best, where = splat(FAR, LANES), splat(np.int32(first), LANES)
     for column in range(first, last, LANES):
         score = load(scores, row * scores.shape[1] + column, LANES)
@@ -84,7 +91,10 @@ def search(start: int, stop: int, rows: Rows, centroids: Centroids, count: int, 
     """Fill each row's shortlist from all `count` centroids, nearest first.
 
     It holds the best of each lane: always the nearest centroid, and most of the next few.
-    `costs` are squared distances plus prices; a list that is short of centroids ends with `FAR`.
+
+    rows, centroids: n rows and k centroids
+    near: (n, SHORTLIST), written
+    costs: (n, SHORTLIST) squared distances plus prices, written; a list that is short of centroids ends with `FAR`
     """
     scores = new_scores(centroids)
     last = (count + TILE - 1) // TILE * TILE
@@ -114,7 +124,12 @@ def search(start: int, stop: int, rows: Rows, centroids: Centroids, count: int, 
 
 @kernel
 def rescore(start: int, stop: int, rows: Rows, centroids: Centroids, places: int, near: Array, costs: Array) -> None:
-    """Bring up to date the costs of the first `places` centroids of each shortlist."""
+    """Bring up to date the costs of the first `places` centroids of each shortlist.
+
+    rows, centroids: n rows and k centroids
+    near: (n, SHORTLIST)
+    costs: (n, SHORTLIST), written
+    """
     words, others = rows.words, centroids.words
     stride = words.shape[1]
     zero = load(np.zeros(LANES, words.dtype), 0, LANES)

@@ -57,7 +57,10 @@ def scramble(value: int) -> int:
 
 @kernel
 def deal(first: int, last: int, edges: Array, seed: int) -> Array:
-    """Where rows are stored. Each run of rows gives one to every batch, so any batch is a fair sample."""
+    """The (last - first,) places where rows are stored, given the (batches + 1,) `edges` of the batches.
+
+    Each run of rows gives one to every batch, so any batch is a fair sample.
+    """
     batches = len(edges) - 1
     places = np.empty(last - first, np.int64)
     for row in range(first, last):
@@ -69,6 +72,13 @@ def deal(first: int, last: int, edges: Array, seed: int) -> Array:
 
 @kernel
 def _pack(start: int, stop: int, block: Array, frame: Frame, places: Array, rows: Rows, lost: Array) -> None:
+    """Pack vectors in the frame of the fit, clipping those that are too large.
+
+    block: (n, d)
+    places: (n,) where each goes in `rows`
+    rows: all the shard's rows; written
+    lost: (n,) squared rounding errors, written; infinity for a row that is too large or not finite
+    """
     vector = np.empty(block.shape[1], np.float32)
     origin, inverse = frame.origin, 1 / frame.unit
     for row in range(start, stop):

@@ -21,41 +21,72 @@ class Splits(NamedTuple):
 
 
 @kernel
-def _sum_half(
-    first: int,
-    last: int,
-    batch: Batch,
-    slots: Array,
-    normals: Array,
-    levels: Array,
-    seed: int,
-    sums: Array,
-    counts: Array,
-) -> None:
-    """Sum the rows beyond each cluster's plane. With a seed, sum all rows, with random signs and weights that
-    favour the far ones (`levels` is then the mean error), to get a first normal."""
-    values, words, scales, labels = batch.rows.values, batch.rows.words, batch.rows.scales, batch.labels
-    own, count = np.empty(len(labels) + 1, np.int32), 0
+def _rows_in_slots(first: int, last: int, labels: Array, slots: Array) -> Array:
+    """The rows whose clusters have the slots from `first` to `last`.
+
+    labels: (n,)
+    slots: (k + 1,) each cluster's place among the m that are being cut, or -1
+    """
+    rows, count = np.empty(len(labels) + 1, np.int32), 0
     for row in range(len(labels)):
-        own[count], slot = row, slots[labels[row]]
+        rows[count] = row
+        slot = slots[labels[row]]
         count += (first <= slot) & (slot < last)
-    for at in range(count):
-        fetch_ahead(words, own, at, count)
+    return rows[:count]
+
+
+@kernel
+def _sum_with_random_signs(
+    first: int, last: int, batch: Batch, slots: Array, mean_errors: Array, seed: int, sums: Array, counts: Array
+) -> None:
+    """Sum each cluster's rows, with random signs and weights that favour the far ones, to get a first normal.
+
+    batch: n rows
+    slots: (k + 1,) as in `_rows_in_slots`
+    mean_errors: (m,)
+    sums: (m, d), added to
+    counts: (m,) the sums of the weights, added to
+    """
+    values, words, scales, labels = batch.rows.values, batch.rows.words, batch.rows.scales, batch.labels
+    own = _rows_in_slots(first, last, labels, slots)
+    for at in range(len(own)):
+        fetch_ahead(words, own, at, len(own))
         row = own[at]
         slot = slots[labels[row]]
-        if seed:
-            weight = np.float32(min(batch.errors[row] / levels[slot], 100) ** 6 * (2 * (scramble(row + seed) & 1) - 1))
-        else:
-            height = np.float32(0)
-            for i in range(normals.shape[1]):
-                height += normals[slot, i] * np.float32(values[row, i])
-            batch.sides[row] = height * scales[row] > levels[slot]
-            weight = np.float32(batch.sides[row])
+        sign = 2 * (scramble(row + seed) & 1) - 1
+        weight = np.float32(min(batch.errors[row] / mean_errors[slot], 100) ** 6 * sign)
         if weight != 0:
             counts[slot] += weight
             weight *= scales[row]
             for i in range(sums.shape[1]):
                 sums[slot, i] += weight * np.float32(values[row, i])
+
+
+@kernel
+def _sum_beyond_planes(
+    first: int, last: int, batch: Batch, slots: Array, normals: Array, levels: Array, sums: Array, counts: Array
+) -> None:
+    """Mark, sum and count the rows beyond each cluster's plane.
+
+    batch: n rows; `sides` is written
+    slots: (k + 1,) as in `_rows_in_slots`
+    normals, levels: (m, d), (m,); a plane is where `normal . x == level`
+    sums, counts: (m, d), (m,), added to
+    """
+    values, words, scales, labels = batch.rows.values, batch.rows.words, batch.rows.scales, batch.labels
+    own = _rows_in_slots(first, last, labels, slots)
+    for at in range(len(own)):
+        fetch_ahead(words, own, at, len(own))
+        row = own[at]
+        slot, scale = slots[labels[row]], scales[row]
+        height = np.float32(0)
+        for i in range(normals.shape[1]):
+            height += normals[slot, i] * np.float32(values[row, i])
+        batch.sides[row] = height * scale > levels[slot]
+        if batch.sides[row]:
+            counts[slot] += 1
+            for i in range(sums.shape[1]):
+                sums[slot, i] += scale * np.float32(values[row, i])
 
 
 @kernel
@@ -70,7 +101,13 @@ def _next_planes(
     normals: Array,
     levels: Array,
 ) -> None:
-    """Put each plane midway between the means of its halves, or when seeding, through the centroid."""
+    """Put each plane midway between the means of its halves, or when seeding, through the centroid.
+
+    cuts: m cuts; `gains` is written
+    means, sizes: (k, d), (k,) of the clusters
+    sums: (m, d) of the rows that `cuts.counts` counts
+    normals, levels: (m, d), (m,), written
+    """
     for slot in range(first, last):
         cluster, half = cuts.clusters[slot], cuts.counts[slot]
         size, length, level = sizes[cluster], 0.0, 0.0
@@ -92,14 +129,20 @@ def propose_splits(clusters: Clusters, chosen: Array, share: float, seed: int) -
     slots = np.full(clusters.size + 1, -1)  # the last entry serves rows labelled -1
     slots[chosen] = np.arange(len(chosen))
     normals, sums = np.zeros((2, len(chosen), clusters.shard.width), np.float32)
-    levels = clusters.errors()[chosen] / np.maximum(clusters.counts[chosen], 1) + 1e-30
+    levels = np.empty(len(chosen))
+    mean_errors = clusters.errors()[chosen] / np.maximum(clusters.counts[chosen], 1) + 1e-30
+    salt = 1 + (seed % (1 << 30) << 32)
     work = 100 * clusters.local.counts[chosen].sum() * (clusters.shard.width + 32)
-    for salt in 1 + (seed % (1 << 30) << 32), 0, 0:
-        sums[:], counts = 0, np.zeros(len(chosen))
+    for seeding in True, False, False:
+        sums[:] = 0
+        counts = np.zeros(len(chosen))
         for batch in clusters.shard.batches(share):
-            in_parallel(_sum_half, len(chosen), work, batch, slots, normals, levels, salt, sums, counts)
+            if seeding:
+                in_parallel(_sum_with_random_signs, len(chosen), work, batch, slots, mean_errors, salt, sums, counts)
+            else:
+                in_parallel(_sum_beyond_planes, len(chosen), work, batch, slots, normals, levels, sums, counts)
         cuts = Splits(chosen, np.empty(len(chosen)), clusters.group.total(counts))
-        arguments = cuts, clusters.means, clusters.counts, clusters.group.total(sums), salt != 0, normals, levels
+        arguments = cuts, clusters.means, clusters.counts, clusters.group.total(sums), seeding, normals, levels
         in_parallel(_next_planes, len(chosen), 100 * sums.size, *arguments)
     return cuts
 
@@ -139,6 +182,7 @@ def cheapest_merges(clusters: Clusters) -> tuple[Array, Array]:
 
 @kernel
 def _pack_all(vectors: Array, rows: Rows) -> None:
+    """Pack (n, d) `vectors`, writing the first n of `rows`."""
     for row in range(len(vectors)):
         pack_row(vectors[row], rows, row)
 
