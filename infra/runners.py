@@ -65,7 +65,10 @@ def scattered(table: pa.Table, key: Key, buckets: int) -> Iterator[tuple[int, pa
 
 def _streams(path: Path) -> list[pa.Table]:
     """The tables that were appended to a file, if there is one."""
-    tables, reader = [], pa.memory_map(str(path)) if path.exists() else pa.BufferReader(b"")
+    if not path.exists():
+        return []
+    tables = []
+    reader = pa.memory_map(str(path))
     while reader.tell() < reader.size():
         tables.append(pa.ipc.open_stream(reader).read_all())
     return tables
@@ -95,7 +98,7 @@ class LocalRunner:
     def grouped(
         self, function: Callable[..., Result], key: Key, sources: Sequence[Source], buckets: int, label: str
     ) -> list[Result]:
-        """Several buckets wait in temporary files, so that the sources are read once and one bucket is in memory."""
+        """Run a bucket at a time. The rest wait in temporary files, so that the sources are read only once."""
         if buckets == 1:
             return [function(0, *(each.joined(list(each.tables())) for each in sources))]
         with tempfile.TemporaryDirectory() as folder:

@@ -60,7 +60,7 @@ def _as_member(function: Callable[[int, ProcessGroup], Result]) -> Iterator[Resu
 
 
 def _caught(function: Callable[..., Result], *arguments: Any) -> Result | Exception:
-    """Errors that a retry cannot mend travel to the driver as they are, and not as a Java stack trace."""
+    """Return an error that a retry cannot mend, so that the driver gets it as it is, not as a Java stack trace."""
     try:
         return function(*arguments)
     except (InputError, NeedsAllItemsError) as error:
@@ -108,7 +108,7 @@ class SparkRunner:
         return _raised(spread.partitionBy(buckets, int).mapPartitionsWithIndex(gather).collect())
 
     def together(self, function: Callable[[int, ProcessGroup], Result]) -> Result:
-        """Spark does not retry a barrier stage, so after the loss of an executor this does, with those that remain."""
+        """Run as a barrier stage, and once more on the executors that remain if it fails. Spark does not retry one."""
         try:
             return self._barrier(function)
         except (Py4JJavaError, PySparkException) as error:

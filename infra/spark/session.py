@@ -67,7 +67,9 @@ def _configuration(settings: Spark) -> dict[str, str]:
 class Cluster:
     def __init__(self, settings: Spark) -> None:
         self.settings = settings
-        self.slots_needed, self._settled, self._borrowed = 1, 0, False
+        self.slots_needed = 1
+        self._settled = 0
+        self._borrowed = False
         self._starting: Future[SparkSession] | None = None
         self._stopped = threading.Event()
 
@@ -103,9 +105,10 @@ class Cluster:
         return int(context.maxNumConcurrentTasks(context.resourceProfileManager().defaultResourceProfile()))
 
     def wait_for_slots(self, again: bool = False) -> int:
-        """Executors come and go one by one: wait until there are some, and their number has held for a moment."""
+        """Wait until there are executors and their number has held for a moment, since they come and go one by one."""
         deadline = time.monotonic() + PATIENCE
-        self._settled = 0 if again else self._settled
+        if again:
+            self._settled = 0
         while not (slots := self.slots()) or not (self.is_local or slots == self._settled):
             if time.monotonic() > deadline:
                 raise ConnectionError(
@@ -116,12 +119,13 @@ class Cluster:
         return slots
 
     def return_memory(self) -> None:
-        """An idle JVM keeps its whole heap until it next collects, and training needs the room."""
+        """Collect the JVM's garbage. An idle one keeps its whole heap, and training needs the room."""
         jvm: Any = self.session.sparkContext._jvm
         jvm.System.gc()
 
     def _watch(self) -> None:
-        context, served = self.session.sparkContext, time.monotonic()
+        context = self.session.sparkContext
+        served = time.monotonic()
         while not self._stopped.wait(2):
             if not context.statusTracker().getActiveJobsIds() or self.slots() >= self.slots_needed:
                 served = time.monotonic()

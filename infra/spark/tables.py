@@ -23,12 +23,13 @@ def read(session: SparkSession, count: int, layout: pa.Schema, load: Callable[[i
 
 
 def read_table(session: SparkSession, table: str, columns: Sequence[str]) -> DataFrame:
-    pieces, layout = store.pieces(table), store.schema(table)
+    pieces = store.pieces(table)
+    layout = store.schema(table)
     return read(session, len(pieces), pa.schema(map(layout.field, columns)), lambda n: pieces[n].read(columns))
 
 
 def write(frame: DataFrame, table: str) -> int:
-    """One file a partition; a task that runs twice replaces its own. Returns the rows."""
+    """Write one file a partition; a task that runs twice replaces its own. Returns the rows."""
     layout = to_arrow_schema(frame.schema, timezone="UTC")
 
     def save(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -30,9 +30,8 @@ class Documents(NamedTuple):
     @classmethod
     def of_items(cls, items: pa.Table, columns: Sequence[str]) -> Self:
         nothing = pa.repeat("", len(items))
-        title, *others = [_short(items[name]) if name in items.column_names else nothing for name in columns] or [
-            nothing
-        ]
+        fields = [_short(items[name]) if name in items.column_names else nothing for name in columns]
+        title, *others = fields or [nothing]
         details = _short(pc.binary_join_element_wise(*others, " ")) if others else nothing
         return cls(title, details, pc.fill_null(items[Columns.ITEM], "").combine_chunks())
 
@@ -62,6 +61,8 @@ def text_columns(items: pa.Table) -> list[str]:
 
     def rank(name: str) -> tuple[int, bool, str]:
         place = next((place for place, word in enumerate(_ORDER) if word in name), len(_ORDER))
-        return place + 2 * (place == 1 and name not in ("name", "item_name", "product_name")), name != "title", name
+        if place == 1 and name not in ("name", "item_name", "product_name"):
+            place += 2  # such as `brand_name`, which is no title
+        return place, name != "title", name
 
     return sorted((name for name in items.column_names if not _NOT_WORDS.search(name) and holds_words(name)), key=rank)

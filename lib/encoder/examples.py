@@ -33,7 +33,8 @@ class Examples:
     @classmethod
     def of(cls, items: pa.Table, columns: list[str], pairs: pa.Table, neighbours: pa.Table) -> Self:
         """From `pairs` (query, item_id, weight) and `neighbours` (item_id, other_id, weight)."""
-        queries, ids = pc.unique(pairs[Columns.QUERY]), items[Columns.ITEM]
+        queries = pc.unique(pairs[Columns.QUERY])
+        ids = items[Columns.ITEM]
         first, second = positions(neighbours[Columns.ITEM], ids), positions(neighbours["other_id"], ids)
         asked = positions(pairs[Columns.QUERY], queries)
         # Square roots keep a few heavy queries and pairs from filling every batch.
@@ -63,13 +64,19 @@ class Examples:
         titled = np.flatnonzero(np.asarray(pc.not_equal(self.documents.titles[: self.item_count], "")))
         if not len(titled):
             return self
-        rows, snippets = rng.choice(titled, min(most, 8 * len(titled))), []
+        rows = rng.choice(titled, min(most, 8 * len(titled)))
+        snippets = []
         for title, (length, place) in zip(
             self.documents.titles.take(rows).to_pylist(), rng.random((len(rows), 2)), strict=True
         ):
             words = title.split()
-            words, glue = (words, " ") if len(words) > 2 or title.isascii() else (list(title), "")
-            count = min(len(words), (2 + int(3 * length)) * (1 if glue else 2))
+            glue = " "
+            count = 2 + int(3 * length)
+            if len(words) <= 2 and not title.isascii():  # probably a script with no spaces: take characters
+                words = list(title)
+                glue = ""
+                count *= 2
+            count = min(len(words), count)
             start = int(place * (len(words) - count + 1))
             snippets.append(glue.join(words[start : start + count]))
         share = 0.5 if len(self.left) else 1
@@ -86,10 +93,12 @@ class Examples:
         shape = len(self.documents.ids), self.item_count
         paired = sparse.csr_array((np.ones(len(self.left), bool), (self.left, self.right)), shape=shape)
         in_batch = size * np.bincount(self.right, self.chances, self.item_count) + extra / self.item_count
-        log_chances, cumulative = np.log(in_batch + 1e-30).astype(np.float32), self.chances.cumsum()
+        log_chances = np.log(in_batch + 1e-30).astype(np.float32)
+        cumulative = self.chances.cumsum()
         while True:
             picks = np.searchsorted(cumulative, rng.random(size) * cumulative[-1])
-            left, items = self.left[picks], np.append(self.right[picks], rng.integers(self.item_count, size=extra))
+            left = self.left[picks]
+            items = np.append(self.right[picks], rng.integers(self.item_count, size=extra))
             also_right = paired[left][:, items].toarray() | (left[:, None] == items)
             np.fill_diagonal(also_right, False)
             yield Batch(left, items, also_right, log_chances[items])

@@ -26,18 +26,24 @@ def _kind(point: int) -> int:
     if 48 <= point <= 57:
         return DIGIT
     # Thai to Myanmar, Khmer, and Chinese, Japanese and Korean: words are not spaced, or a character is a syllable
-    return UNSPACED if 0xE00 <= point < 0x10A0 or 0x1780 <= point < 0x1800 or point >= 0x2E80 else WORD
+    if 0xE00 <= point < 0x10A0 or 0x1780 <= point < 0x1800 or point >= 0x2E80:
+        return UNSPACED
+    return WORD
 
 
 @kernel
 def _features(points: Array, edges: Array) -> tuple[Array, Array]:
-    starts, keys = np.zeros(len(edges), np.int64), np.empty(4 * len(points) + 1, np.uint64)
+    starts = np.zeros(len(edges), np.int64)
+    keys = np.empty(4 * len(points) + 1, np.uint64)
     padded = np.empty(len(points) + 2, np.uint32)
     count = 0
     for text in range(len(edges) - 1):
-        at, end, previous = edges[text], edges[text + 1], np.uint64(0)
+        at = edges[text]
+        end = edges[text + 1]
+        previous = np.uint64(0)
         while at < end:
-            kind, start = _kind(points[at]), at
+            kind = _kind(points[at])
+            start = at
             while at < end and _kind(points[at]) == kind:
                 at += 1
             if kind == SPACE:
@@ -46,14 +52,23 @@ def _features(points: Array, edges: Array) -> tuple[Array, Array]:
             padded[0], padded[1 : length + 1], padded[length + 1] = 32, points[start:at], 32
             word = hash_span(points, start, at, 2)
             if kind != UNSPACED:
-                keys[count], count = word, count + 1
+                keys[count] = word
+                count += 1
                 if previous:
-                    keys[count], count = mix(previous * np.uint64(3) + word), count + 1
+                    keys[count] = mix(previous * np.uint64(3) + word)
+                    count += 1
             previous = word
-            for size in range(1, 3) if kind == UNSPACED else range(3, 5) if kind == WORD else range(3, 4):
-                edge = 1 if kind == UNSPACED else 0
+            if kind == UNSPACED:
+                sizes = range(1, 3)
+            elif kind == WORD:
+                sizes = range(3, 5)
+            else:
+                sizes = range(3, 4)
+            edge = 1 if kind == UNSPACED else 0
+            for size in sizes:
                 for first in range(edge, length + 3 - size - edge):
-                    keys[count], count = hash_span(padded, first, first + size, 3), count + 1
+                    keys[count] = hash_span(padded, first, first + size, 3)
+                    count += 1
         starts[text + 1] = count
     return starts, keys[:count].copy()
 

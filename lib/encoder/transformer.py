@@ -37,8 +37,9 @@ class Transformer(nn.Module):
         self.network.to(best_device()).eval()
 
     def forward(self, texts: list[str], show_progress: bool = False) -> Tensor:
-        """Texts of like length go together, so that little of the work is padding."""
-        order, pooled = np.argsort([len(text) for text in texts], kind="stable"), []
+        """(n, width) unit vectors. Texts of like length go together, so that little of the work is padding."""
+        order = np.argsort([len(text) for text in texts], kind="stable")
+        pooled = []
         starts = range(0, len(texts), BATCH)
         for at in progress(starts, "embedding") if show_progress else starts:
             batch = [texts[row] or " " for row in order[at : at + BATCH]]
@@ -49,12 +50,14 @@ class Transformer(nn.Module):
 
     def encode(self, documents: Documents) -> Array:
         """As `Dssm.encode`. In float32, so that a vector hardly depends on its batch or its machine."""
-        width, texts = self.network.config.hidden_size, documents.texts().to_pylist()
+        width = self.network.config.hidden_size
+        texts = documents.texts().to_pylist()
         if not texts:
             return np.empty((0, width), np.float32)
         with torch.no_grad():
             vectors = self(texts, show_progress=True).cpu().numpy()
-        blank, ids = ~documents.has_text(), digests(documents.ids)
+        blank = ~documents.has_text()
+        ids = digests(documents.ids)
         vectors[blank] = random_vectors(ids[blank], width) * (ids[blank, None] != 0)
         return unit_rows(vectors)
 

@@ -21,7 +21,8 @@ def _cheapest(costs: Array, count: int) -> Array:
 
 def _search(x: Array, codebooks: Sequence[Array], width: int, keep: int) -> tuple[Array, Array]:
     rows = np.arange(len(x))[:, None]
-    residuals, paths = x.astype(np.float64)[:, None], np.empty((len(x), 1, 0), np.int32)
+    residuals = x.astype(np.float64)[:, None]
+    paths = np.empty((len(x), 1, 0), np.int32)
     for level, codebook in enumerate(codebooks, 1):
         origin = codebook[0].astype(np.float64)  # a common offset would cancel the product's digits
         centroids, shifted = codebook - origin, residuals - origin

@@ -33,7 +33,10 @@ def _choose(start: int, stop: int, batch: Batch, places: int, weights: Array, pr
     """
     near, costs = batch.near, batch.costs
     for row in range(start, stop):
-        best, label, error, own = np.float32(np.inf), np.uint32(0), np.float32(0), batch.labels[row]
+        best = np.float32(np.inf)
+        label = np.uint32(0)
+        error = np.float32(0)
+        own = batch.labels[row]
         for place in range(places):
             index = np.uint32(near[row, place])
             distance = max(costs[row, place] - prices[index], np.float32(0))
@@ -60,7 +63,8 @@ def _move(first: int, last: int, batch: Batch, labels: Array, totals: Totals) ->
     scales = batch.rows.scales
     sums = totals.sums
     olds = batch.labels
-    movers, count = np.empty(len(labels) + 1, np.int32), 0
+    movers = np.empty(len(labels) + 1, np.int32)
+    count = 0
     for row in range(len(labels)):
         old, new = olds[row], labels[row]
         movers[count] = row
@@ -111,7 +115,8 @@ def _refresh(
     for at in range(start, stop):
         cluster = stale[at]
         if counts[cluster] > 0:
-            source, inverse = at if len(sums) == len(stale) else cluster, 1 / counts[cluster]
+            source = at if len(sums) == len(stale) else cluster
+            inverse = 1 / counts[cluster]
             for i in range(means.shape[1]):
                 means[cluster, i] = sums[source, i] * inverse + lead[cluster, i]
         pack_row(means[cluster], rows, cluster)
@@ -130,7 +135,8 @@ def _lead(first: int, last: int, means: Array, passed: Array, lead: Array, momen
         for i in range(means.shape[1]):
             mean = means[cluster, i] - lead[cluster, i]
             lead[cluster, i] = np.float32(momentum) * (mean - passed[cluster, i])
-            passed[cluster, i], means[cluster, i] = mean, mean + lead[cluster, i]
+            passed[cluster, i] = mean
+            means[cluster, i] = mean + lead[cluster, i]
 
 
 class Clusters:
@@ -151,7 +157,7 @@ class Clusters:
         """Move the centroids whose rows have changed to their means, over the whole group."""
         local, active = self.local, self.active
         self.counts, marks = self.group.total(np.stack([local.counts[:active], local.stale[:active]]))
-        stale = np.flatnonzero(marks + everything)
+        stale = np.arange(active) if everything else np.flatnonzero(marks)
         local.stale[:] = 0
         sums = local.sums[:active] if self.group.size == 1 else self.group.total(local.sums[stale])
         arguments = stale, sums, self.counts, self._lead, self.means, self._packed_rows, self.packed
@@ -159,7 +165,8 @@ class Clusters:
         self.set_prices(self.prices)
 
     def start_from(self, centroids: Array) -> None:
-        self.active, self.means[:] = self.size, centroids
+        self.active = self.size
+        self.means[:] = centroids
         self.refresh(everything=True)
 
     def coast(self, momentum: float) -> None:
@@ -168,16 +175,10 @@ class Clusters:
         Large clusters creep in one direction for many passes, and this about doubles their pace.
         """
         if momentum or self._leading:
-            in_parallel(
-                _lead,
-                self.size,
-                200 * self.means.size,
-                self.means,
-                self._passed,
-                self._lead,
-                momentum * self._passed_once,
-            )
-            self._passed_once, self._leading = True, bool(momentum)
+            pace = float(momentum) if self._passed_once else 0.0
+            in_parallel(_lead, self.size, 200 * self.means.size, self.means, self._passed, self._lead, pace)
+            self._passed_once = True
+            self._leading = bool(momentum)
             self.refresh(everything=True)
 
     def set_prices(self, prices: Array) -> None:
@@ -195,12 +196,14 @@ class Clusters:
 
         `then` goes on with each thread's rows, while they are in its cache.
         """
-        count, row_bytes = len(batch.labels), 4 * batch.rows.words.shape[1]
+        count = len(batch.labels)
+        row_bytes = 4 * batch.rows.words.shape[1]
 
         def score(start: int, stop: int) -> None:
-            (rescore if places else search)(
-                start, stop, batch.rows, self.packed, places or self.active, batch.near, batch.costs
-            )
+            if places:
+                rescore(start, stop, batch.rows, self.packed, places, batch.near, batch.costs)
+            else:
+                search(start, stop, batch.rows, self.packed, self.active, batch.near, batch.costs)
             if then:
                 then(start, stop)
 
@@ -218,7 +221,8 @@ class Clusters:
         weights = np.empty((self.active, 2), np.float32)
         weights[:, 0] = (counts / (counts + 1)) ** power
         weights[:, 1] = (counts / np.maximum(counts - 1, 1)) ** power
-        labels, listed = np.empty_like(batch.labels), min(places or SHORTLIST, self.active)
+        labels = np.empty_like(batch.labels)
+        listed = min(places or SHORTLIST, self.active)
         self.score(
             batch, min(places, self.active), lambda a, b: _choose(a, b, batch, listed, weights, self.prices, labels)
         )

@@ -39,7 +39,8 @@ def likely_codes(x: Array, levels: Sequence[Level], device: str) -> tuple[Array,
     codes, doubtful = [], []
     for residuals in torch.tensor(x).split(max(1, (1 << 26) // max(len(level.prices) for level in levels))):
         residuals = residuals.to(device, torch.float64)
-        path, close = [], torch.zeros(len(residuals), dtype=torch.bool, device=device)
+        path = []
+        close = torch.zeros(len(residuals), dtype=torch.bool, device=device)
         for centroids, prices in books:
             biases = centroids.square().sum(dim=1) + prices
             best = torch.addmm(biases, residuals, centroids.T, alpha=-2).topk(min(2, len(prices)), largest=False)

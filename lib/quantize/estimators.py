@@ -45,7 +45,8 @@ class ResidualQuantizer:
         self.config = validated(QuantizerConfig, {"sizes": list(sizes), "balance": balance, **options})
         if self.config.normalize and (self.config.beam > 1 or self.config.device != "cpu"):
             raise InputError("`normalize` works with greedy encoding on the CPU only. Drop it, `beam` or `device`.")
-        self.sizes, self.seed = tuple(self.config.sizes or ()), seed
+        self.sizes = tuple(self.config.sizes or ())
+        self.seed = seed
         self._set_levels([])
 
     def _set_levels(self, levels: list[Level], gains: Array | None = None) -> None:
@@ -85,7 +86,8 @@ class ResidualQuantizer:
             if levels:
                 residuals = residuals or _Residuals(vectors, self._codebooks, len(self.sizes) - 1)
                 residuals.book = self._codebooks
-            source, seed = residuals or vectors, self.seed + number
+            source = residuals or vectors
+            seed = self.seed + number
             if config.device == "cpu":
                 first = None if start is None else start[number]
                 levels.append(fit_level(source, size, slack, seed, config.precision == "auto", group, first))
@@ -103,7 +105,8 @@ class ResidualQuantizer:
 
     def _encode(self, block: Array, first_row: int = 0) -> tuple[Array, Array]:
         book, config = self._codebooks, self.config
-        codes, known = np.empty((len(block), len(self.sizes)), np.int32), len(self.sizes)
+        codes = np.empty((len(block), len(self.sizes)), np.int32)
+        known = len(self.sizes)
         if config.beam > 1:
             check_finite(block, first_row)
             codes[:] = beam_search(block, self.centroids, config.beam)[0][:, 0]
@@ -144,7 +147,8 @@ class ResidualQuantizer:
         With `first`, only paths that begin with each row's given code.
         """
         levels = [centroids * np.float32(gain) for centroids, gain in zip(self.centroids, self.gains, strict=True)]
-        width = max(4, count // 8) if count < np.prod(self.sizes[first is not None :], dtype=float) else count
+        searched = self.sizes if first is None else self.sizes[1:]
+        width = max(4, count // 8) if count < np.prod(searched, dtype=float) else count
         if first is None:
             return beam_search(x, levels, width, count)
         rest, errors = beam_search(x.astype(np.float64) - levels[0][first], levels[1:], width, count)
@@ -162,7 +166,8 @@ class ResidualQuantizer:
 
     def decode(self, codes: Array) -> Array:
         """(n, d) float32 vectors for (n, levels) codes."""
-        codes, sizes = np.asarray(codes), self._codebooks.sizes
+        codes = np.asarray(codes)
+        sizes = self._codebooks.sizes
         if codes.ndim != 2 or codes.shape[1] != len(sizes) or codes.dtype.kind not in "iu":
             raise InputError(f"Codes must be integers of shape (n, {len(sizes)}), not {codes.dtype} {codes.shape}.")
         if ((codes < 0) | (codes >= sizes)).any():

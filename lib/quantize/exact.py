@@ -131,8 +131,10 @@ def _encode(
     words = np.zeros((size, spare.words.shape[1]), spare.words.dtype)
     empty = np.zeros(size, np.float32)
     rows = Rows(words, words.view(spare.values.dtype), empty, np.zeros(size, words.dtype), empty.copy())
-    residuals, vector = np.empty((size, width)), np.empty(width, np.float32)
-    lost, holders = np.empty(size, np.float32), np.empty(LANES, np.int32)
+    residuals = np.empty((size, width))
+    vector = np.empty(width, np.float32)
+    lost = np.empty(size, np.float32)
+    holders = np.empty(LANES, np.int32)
     candidates = np.empty(across, np.int64)
     for block in range(start, stop, size):
         count = min(size, stop - block)
@@ -140,7 +142,9 @@ def _encode(
             for i in range(width):
                 residuals[row, i] = x[block + row, i]
         for level in range(len(book.sizes)):
-            first, end, inverse = book.starts[level], book.starts[level] + book.sizes[level], 1 / book.units[level]
+            first = book.starts[level]
+            end = book.starts[level] + book.sizes[level]
+            inverse = 1 / book.units[level]
             last = (end + TILE - 1) // TILE * TILE
             if level >= known:
                 for row in range(count):
@@ -175,7 +179,8 @@ def _encode(
                         if cost < least:
                             winner, least = candidates[place], cost
                     codes[block + row, level] = winner - first
-                index, error = first + codes[block + row, level], 0.0
+                index = first + codes[block + row, level]
+                error = 0.0
                 for i in range(width):
                     residuals[row, i] -= centroids[index, i]
                     error += residuals[row, i] * residuals[row, i]

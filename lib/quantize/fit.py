@@ -31,7 +31,10 @@ class Level(NamedTuple):
 
 
 def growth_steps(size: int) -> list[int]:
-    """Doubling at first, then ever smaller steps, so that the last centroids go where they gain most."""
+    """The sizes that a codebook grows through.
+
+    It doubles at first, then takes ever smaller steps, so that the last centroids go where they gain most.
+    """
     sizes, ratio = [size], 1.3
     while sizes[-1] > 1:
         sizes.append(min(sizes[-1] - 1, int(np.ceil(sizes[-1] / ratio))))
@@ -42,7 +45,7 @@ def growth_steps(size: int) -> list[int]:
 class _Fit:
     def __init__(self, clusters: Clusters, seed: int, by_count: bool, warm: bool) -> None:
         self.clusters, self.by_count = clusters, by_count
-        self.least_saving = 0.02 * warm  # after a warm start, moving a centroid changes published IDs
+        self.least_saving = 0.02 if warm else 0.0  # after a warm start, moving a centroid changes published IDs
         self.well_placed = False  # whether a sample showed that moving centroids would gain nothing
         self.seeds = count(seed * 1000 + 1)
 
@@ -50,7 +53,8 @@ class _Fit:
         return min(1, rows_per_centroid * self.clusters.active / self.clusters.shard.group_rows)
 
     def grow(self) -> None:
-        clusters, share = self.clusters, self.sample(ROWS_PER_CENTROID)
+        clusters = self.clusters
+        share = self.sample(ROWS_PER_CENTROID)
         clusters.sweep(share, 1)
         for size in growth_steps(clusters.size):
             share = self.sample(ROWS_PER_CENTROID)
@@ -77,22 +81,25 @@ class _Fit:
         clusters = self.clusters
         for _ in range(2):
             clusters.sweep(1, 4, RESCORED, EAGERNESS)
-        for _ in range(0 if self.well_placed else 2):
-            if self.relocate(1, False) < 0.15:
+        for _ in range(2):
+            if self.well_placed or self.relocate(1, False) < 0.15:
                 break
             clusters.sweep(1, 8, eagerness=EAGERNESS)
-        for steps, places, eagerness in (8, 0, EAGERNESS), *[(4, RESCORED, EAGERNESS)] * 2, (4, RESCORED, 1):
+        schedule = (8, 0, EAGERNESS), (4, RESCORED, EAGERNESS), (4, RESCORED, EAGERNESS), (4, RESCORED, 1)
+        for steps, places, eagerness in schedule:
             clusters.coast(MOMENTUM)
             clusters.sweep(1, steps, places, eagerness)
         clusters.coast(0)
 
     def finish_balanced(self, slack: float) -> None:
-        clusters, balancer = self.clusters, Balancer(self.clusters, slack)
+        clusters = self.clusters
+        balancer = Balancer(self.clusters, slack)
         if not self.well_placed:
             self.relocate(1, self.by_count)
         schedule = (0, RESCORED, RESCORED) * (3 if balancer.fair >= 400 else 4)
         rates = np.linspace(0.02, 0.008, len(schedule) + 1)
-        steps, eagerness = int(np.clip(balancer.fair / 6, 4, 16)), float(np.clip(balancer.fair / 100, 1, 4))
+        steps = int(np.clip(balancer.fair / 6, 4, 16))
+        eagerness = float(np.clip(balancer.fair / 100, 1, 4))
         for number, places in enumerate(schedule):
             clusters.coast(MOMENTUM if number < len(schedule) - 2 else 0)
             balancer.sweep(steps // 2 if places else steps, rates[number : number + 2], places, eagerness)
@@ -100,8 +107,9 @@ class _Fit:
 
 
 def _fit_shard(fit: _Fit, slack: float | None, start: Array | None) -> Level | None:
-    """None as soon as int8's rounding proves to matter."""
-    clusters, (origin, unit) = fit.clusters, fit.clusters.shard.frame
+    """Run the schedule. Returns None as soon as int8's rounding proves to matter."""
+    clusters = fit.clusters
+    origin, unit = clusters.shard.frame
     if start is None:
         fit.grow()
     else:
@@ -133,6 +141,7 @@ def fit_level(
 ) -> Level:
     """Fit `size` centroids, from nothing or from `start`. With `slack`, prices even out their sizes."""
     clusters = Clusters(Shard(vectors, int8 and int8_suits(vectors.shape[1]), seed, group), size, group)
-    level = _fit_shard(_Fit(clusters, seed, slack is not None and slack < 0.5, start is not None), slack, start)
+    by_count = slack is not None and slack < 0.5
+    level = _fit_shard(_Fit(clusters, seed, by_count, warm=start is not None), slack, start)
     del clusters
     return level or fit_level(vectors, size, slack, seed, False, group, start)

@@ -13,7 +13,8 @@ def warm_start(x: Array, old_codes: Array, sizes: Sequence[int]) -> list[Array]:
     """The means of the old clusters, taken of the new vectors, so it works when the encoder has changed too."""
     from scipy import sparse
 
-    residuals, starts = x.astype(np.float32), []
+    residuals = x.astype(np.float32)
+    starts = []
     for codes, size in zip(old_codes.T, sizes, strict=True):
         members = sparse.csr_array((np.ones(len(x), np.float32), (codes, np.arange(len(x)))), shape=(size, len(x)))
         counts = np.bincount(codes, minlength=size)[:, None]

@@ -119,7 +119,7 @@ class Balancer:
         return np.asarray(relative - allowed)
 
     def _imbalance(self, excess: Array) -> float:
-        """Within a band most clusters have no excess, and a plain mean would hide the few that do."""
+        """The typical excess. Within a band it is the root mean square, as a mean would hide the few with any."""
         return float(np.sqrt(np.mean(excess**2)) if self.slack else np.abs(excess).mean())
 
     def _moved(self, prices: Array, changes: Array) -> Array:
@@ -135,8 +135,11 @@ class Balancer:
 
         Sizes are held near the band: a centroid with few rows jumps about, and its price then means nothing.
         """
-        clusters, scale, members = self.clusters, self._usual_error(), self.clusters.group.size
-        least, most = self.fair * max(1 - self.slack, 0) / LEEWAY, self.fair * (1 + self.slack) * LEEWAY + members
+        clusters = self.clusters
+        scale = self._usual_error()
+        members = self.clusters.group.size
+        least = self.fair * max(1 - self.slack, 0) / LEEWAY
+        most = self.fair * (1 + self.slack) * LEEWAY + members
         clusters.local.errors[:] = 0
         for step, batch in enumerate(clusters.shard.batches(1, steps)):
             labels = clusters.choose(batch, places, eagerness)
@@ -156,8 +159,10 @@ class Balancer:
         return self.clusters.group.total(sizes)
 
     def _mean_by_cluster(self, clusters: Array, values: Array) -> Array:
-        """Over the group. A cluster with no value gets the usual error."""
-        size, group, usable = self.clusters.size, self.clusters.group, values < FAR / 2
+        """Each cluster's mean absolute value, over the group. A cluster with no value gets the usual error."""
+        size = self.clusters.size
+        group = self.clusters.group
+        usable = values < FAR / 2
         sums = group.total(np.bincount(clusters[usable], np.abs(values[usable]), size).astype(np.float64))
         counts = group.total(np.bincount(clusters[usable], minlength=size))
         return np.where(counts > 0, sums / np.maximum(counts, 1), self._usual_error())
@@ -168,7 +173,8 @@ class Balancer:
         A fall may win unseen rows for half of the cluster's lack. Beyond that, an outlying centroid that is on
         no shortlist could take every row at once.
         """
-        clusters, everyone = self.clusters, np.arange(self.clusters.size)
+        clusters = self.clusters
+        everyone = np.arange(self.clusters.size)
         batch = next(clusters.shard.batches())
         sample = min(len(batch.labels), 4 * GAPS * clusters.size)
         gaps = np.full((GAPS, len(clusters.packed.biases)), FAR)
@@ -184,13 +190,17 @@ class Balancer:
         clusters, shard = self.clusters, self.clusters.shard
         for batch in shard.batches():
             clusters.score(batch)
-        for _, block, places in shard.source() if precise else ():
-            arguments = block, shard.frame, places, clusters.means, clusters.prices, shard.whole
-            in_parallel(_precise_costs, len(block), 400 * block.size, *arguments)
+        if precise:
+            for _, block, places in shard.source():
+                arguments = block, shard.frame, places, clusters.means, clusters.prices, shard.whole
+                in_parallel(_precise_costs, len(block), 400 * block.size, *arguments)
         return self._excess(self._sizes(np.zeros_like(clusters.prices)), clusters.prices)
 
     def _tune(self, excess: Array, steps: int, tolerance: float, trust: float) -> None:
-        """Each price has its own rate, which grows while its cluster errs to one side and halves on overshoot."""
+        """Adjust the prices on the stored shortlists.
+
+        Each price has its own rate, which grows while its cluster errs to one side and halves on overshoot.
+        """
         fall, rise = self._reach(excess)
         rise *= trust
         start = prices = best = self.clusters.prices.copy()
@@ -212,7 +222,9 @@ class Balancer:
         clusters = self.clusters
         tolerance = max(0.008, 0.5 / self.fair)
         precise = clusters.shard.int8 and self.fair < 256  # in small clusters, every misjudged row shows
-        best, least, failures = clusters.prices.copy(), np.inf, 0
+        best = clusters.prices.copy()
+        least = np.inf
+        failures = 0
         for _ in range(rounds):
             # The original vectors cost more to read, and help only once the rest of the imbalance is gone.
             excess = self._search(precise and least < 0.08)

@@ -14,7 +14,7 @@ TRAINING_VALUES = 1 << 26  # the networks train on an even sample of about this 
 
 
 class RQVAE(ResidualQuantizer):
-    """Takes the arguments of `ResidualQuantizer`, and `rqvae_steps`. Its centroids are in the latent space."""
+    """A quantiser with centroids in a latent space. Takes the arguments of `ResidualQuantizer`, and `rqvae_steps`."""
 
     def __init__(self, sizes: Sequence[int] = (256, 256, 256), balance: bool = True, seed: int = 0, **options: Any):
         super().__init__(sizes, balance, seed, **{**options, "method": "rqvae"})
@@ -31,11 +31,12 @@ class RQVAE(ResidualQuantizer):
         layers = sum(key.startswith(name) for key in self.weights) // 2
         for layer in range(layers):
             x = x @ self.weights[f"{name}.{2 * layer}.weight"].T + self.weights[f"{name}.{2 * layer}.bias"]
-            x = np.maximum(x, 0) if layer < layers - 1 else x
+            if layer < layers - 1:
+                x = np.maximum(x, 0)
         return x
 
     def _latent(self, x: Array) -> Array:
-        """In float64, so that a row's code does not depend on the rows that it is multiplied with."""
+        """The latents. In float64, so that a row's code does not depend on the rows that it is multiplied with."""
         pieces = np.array_split(x, 1 + len(x) // 8192)
         scaled = ((piece.astype(np.float64) - self.weights["mean"]) / self.weights["scale"] for piece in pieces)
         return as_block(np.concatenate([self._network("encoder", piece) for piece in scaled]))
@@ -47,7 +48,8 @@ class RQVAE(ResidualQuantizer):
         vectors = as_vectors(x)
         if not vectors.shape[0]:
             raise InputError("There are no vectors to fit on.")
-        stride, pieces = 1 + vectors.shape[0] * vectors.shape[1] // TRAINING_VALUES, []
+        stride = 1 + vectors.shape[0] * vectors.shape[1] // TRAINING_VALUES
+        pieces = []
         for span, block in spans(vectors):
             check_finite(block, span.start)
             pieces.append(block[-span.start % stride :: stride].astype(np.float32))

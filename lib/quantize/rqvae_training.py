@@ -25,12 +25,14 @@ def _network(widths: tuple[int, ...]) -> nn.Sequential:
 class Autoencoder(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.encoder, self.decoder = _network((width, *WIDTHS)), _network((*WIDTHS[::-1], width))
+        self.encoder = _network((width, *WIDTHS))
+        self.decoder = _network((*WIDTHS[::-1], width))
         self.codebooks = nn.ParameterList()
         self.idle: list[Tensor] = []  # rows seen since each code was last chosen
 
     def _quantize(self, latent: Tensor) -> tuple[Tensor, Tensor]:
-        residual, loss = latent, latent.new_zeros(())
+        residual = latent
+        loss = latent.new_zeros(())
         for codebook, idle in zip(self.codebooks, self.idle, strict=True):
             with torch.no_grad():
                 dead = (idle > 20 * len(codebook)).nonzero()[:BATCH, 0]
@@ -59,7 +61,8 @@ class Trainer:
     def __init__(self, x: Array, config: QuantizerConfig, seed: int) -> None:
         torch.manual_seed(seed)
         self.config, self.seed = config, seed
-        self.mean, self.scale = x.mean(axis=0, dtype=np.float64), np.array([x.var(axis=0).mean() ** 0.5 or 1])
+        self.mean = x.mean(axis=0, dtype=np.float64)
+        self.scale = np.array([x.var(axis=0).mean() ** 0.5 or 1])
         self.x = torch.tensor((x - self.mean) / self.scale, dtype=torch.float32, device=config.device)
         self.model = Autoencoder(x.shape[1]).to(config.device)
 
@@ -74,7 +77,10 @@ class Trainer:
         train(self.model, [optimizer], self._batches(latent), Schedule(1, 1 + int(share * steps)), "RQ-VAE")
 
     def train_jointly(self) -> list[Array]:
-        """A plain autoencoder first, so that k-means has latents worth seeding the codebooks from."""
+        """Train the networks and the codebooks, and return the codebooks.
+
+        A plain autoencoder comes first, so that k-means has latents worth seeding the codebooks from.
+        """
         self._train(0.2)
         with torch.no_grad():
             latent = self.model.encoder(self.x).cpu().numpy()

@@ -36,7 +36,7 @@ class Frame(NamedTuple):
 
 
 def robust_frame(sample: Array, group: ProcessGroup) -> Frame:
-    """Medians, which one outlier cannot move."""
+    """A frame from the sample's medians, which one outlier cannot move."""
     sample = np.nan_to_num(sample[:: max(1, len(sample) // 64)].astype(np.float64), posinf=0, neginf=0)
     present = float(len(sample) > 0)
     members = group.total(np.array([present]))[0]
@@ -97,7 +97,9 @@ def _pack(start: int, stop: int, block: Array, frame: Frame, places: Array, rows
 
 class Shard:
     def __init__(self, vectors: Vectors, int8: bool, seed: int, group: ProcessGroup) -> None:
-        self.vectors, self.int8, self.seed = vectors, int8, seed % (1 << 31)
+        self.vectors = vectors
+        self.int8 = int8
+        self.seed = seed % (1 << 31)
         count, self.width = vectors.shape
         self.group_rows = int(group.total(np.array([count]))[0])
         self._on_disk = count * (self.width * (1 if int8 else 4) + 100) > MEMORY_BYTES

@@ -110,7 +110,9 @@ def _next_planes(
     """
     for slot in range(first, last):
         cluster, half = cuts.clusters[slot], cuts.counts[slot]
-        size, length, level = sizes[cluster], 0.0, 0.0
+        size = sizes[cluster]
+        length = 0.0
+        level = 0.0
         for i in range(means.shape[1]):
             pull = sums[slot, i] - half * means[cluster, i]
             length += pull * pull
@@ -118,7 +120,8 @@ def _next_planes(
         inverse = 1 / np.sqrt(length + 1e-60)
         for i in range(means.shape[1]):
             normals[slot, i] = (sums[slot, i] - half * means[cluster, i]) * inverse
-        levels[slot], cuts.gains[slot] = level * inverse, 0
+        levels[slot] = level * inverse
+        cuts.gains[slot] = 0
         if not seeding and 0 < half < size:
             levels[slot] += np.sqrt(length) * (1 / half - 1 / (size - half)) / 2
             cuts.gains[slot] = length * size / (half * (size - half))
@@ -155,7 +158,8 @@ def _renaming(clusters: Clusters, old: Array, new: Array) -> Array:
 
 def split(clusters: Clusters, sources: Array, into: Array, share: float) -> None:
     """Carry out proposed splits, giving one half of each source to an empty cluster of `into`."""
-    local, names = clusters.local, _renaming(clusters, sources, into)
+    local = clusters.local
+    names = _renaming(clusters, sources, into)
     clusters.active = max(clusters.active, int(into.max(initial=0)) + 1)
     local.errors[sources] = local.errors[into] = local.errors[sources] / 2
     local.stale[into] = 1
@@ -243,7 +247,8 @@ def relocate(clusters: Clusters, share: float, seed: int, by_count: bool, least:
     splits = propose_splits(clusters, np.arange(clusters.active), share, seed)
     gains = splits.gains
     if by_count:
-        gains, costs = 2 * splits.counts * (counts - splits.counts), 2 * counts * counts[partners]
+        gains = 2 * splits.counts * (counts - splits.counts)
+        costs = 2 * counts * counts[partners]
     picks, leaving, joining = pair_off(gains, splits.clusters, costs, partners, counts == 0)
     saved = float((gains[picks] - costs[leaving]).sum() / (before + 1e-30))
     if saved <= least:

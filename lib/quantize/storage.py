@@ -19,7 +19,7 @@ def new_quantizer(config: QuantizerConfig, items: int, seed: int = 0) -> Residua
 
 
 def to_bytes(quantizer: ResidualQuantizer) -> bytes:
-    """The device is left out: codes are the same on any, and the reader may have none."""
+    """The settings and tensors. The device is left out: codes are the same on any, and the reader may have none."""
     settings = np.frombuffer(quantizer.config.model_dump_json(exclude={"device"}).encode(), np.uint8)
     return save({"settings": settings, **quantizer.tensors()})
 

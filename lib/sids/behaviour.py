@@ -57,21 +57,28 @@ class Behaviour:
     def fit(
         cls, item_ids: pa.Array, sample: tuple[pa.Array, Array], events: pa.Table, config: IdConfig, seed: int
     ) -> Self:
-        """`events` are in the order of a log, with an `owner`. `sample` has some items' ids and vectors."""
+        """Learn from `events`, which are in the order of a log and have an `owner`.
+
+        `sample` has some items' ids and vectors.
+        """
         keys = digests(item_ids)
-        item_ids, keys = item_ids.take(np.argsort(keys)), np.sort(keys)
+        item_ids = item_ids.take(np.argsort(keys))
+        keys = np.sort(keys)
         items = positions(events[Columns.ITEM], item_ids)
         events, items = events.filter(items >= 0), items[items >= 0]
         if not len(items):
             raise InputError(
                 "`ids.behaviour`, `ids.popularity` and `ids.recency` need events, and none names one of the items."
             )
-        vectors, guess = np.empty((len(keys), 0), np.float32), np.empty((sample[1].shape[1] + 1, 0), np.float32)
+        vectors = np.empty((len(keys), 0), np.float32)
+        guess = np.empty((sample[1].shape[1] + 1, 0), np.float32)
         if config.behaviour:
-            vectors, x = _cooccurrence(events["owner"].to_numpy(), items, len(keys), seed), sample[1].astype(np.float64)
+            vectors = _cooccurrence(events["owner"].to_numpy(), items, len(keys), seed)
+            x = sample[1].astype(np.float64)
             if not vectors.any():
                 raise InputError("`ids.behaviour` needs users who chose several items. Is there a user_id column?")
-            mean, variance = x.mean(0), x.var(0).sum() or 1
+            mean = x.mean(0)
+            variance = x.var(0).sum() or 1
             vectors *= np.sqrt(variance * config.behaviour / (1 - config.behaviour))
             y = vectors[positions(sample[0], item_ids)]
             x, y = x[y.any(1)] - mean, y[y.any(1)]
@@ -97,7 +104,7 @@ class Behaviour:
         return np.hstack([vectors, own], dtype=np.float32)
 
     def tags(self, item_ids: pa.Array) -> Array:
-        """An item that is new since the fit has bucket 0 of both: the least popular, and the most recent."""
+        """(n, tags) buckets. An item that is new since the fit has 0 in both: the least popular, the most recent."""
         rows = self._rows(item_ids)
         return np.asarray(self.buckets[rows] * (rows >= 0)[:, None])
 

@@ -38,7 +38,7 @@ def _largest(prefixes: list[Prefix]) -> list[Prefix]:
 
 @dataclass(frozen=True)
 class Counts:
-    """Two of these add up when no first-level code is in both."""
+    """Counts of a table of codes. Two of these add up when no first-level code is in both."""
 
     levels: list[Array]  # items at each code
     links: list[Links]
@@ -47,7 +47,7 @@ class Counts:
 
     @classmethod
     def of(cls, codes: Array, sizes: Sequence[int], titles: Sequence[object] | None = None) -> Self:
-        """`codes` is (n, levels); -1 stands for a token that an ID leaves out."""
+        """Count (n, levels) `codes`, in which -1 stands for a token that an ID leaves out."""
         levels = [np.bincount(column[column >= 0], minlength=size) for column, size in zip(codes.T, sizes, strict=True)]
         links = []
         for level in range(1, len(sizes)):

@@ -60,7 +60,9 @@ def uniform_gini(items: int, size: int) -> float:
 def _level(counts: Array) -> LevelStatistics:
     size, items = len(counts), int(counts.sum())
     shares = counts[counts > 0] / max(items, 1)
-    entropy, measured, uniform = float((shares * np.log2(1 / shares)).sum()), gini(counts), uniform_gini(items, size)
+    entropy = float((shares * np.log2(1 / shares)).sum())
+    measured = gini(counts)
+    uniform = uniform_gini(items, size)
     crowding = measured - uniform if items else 0
     # With few items or few codes, chance alone moves the Gini by this much.
     chance = 3 * uniform * (1 - uniform) / math.sqrt(size)
@@ -87,17 +89,20 @@ def _verdict(levels: list[LevelStatistics], waists: list[int]) -> str:
     others = [number for number, level in enumerate(levels, 1) if level.crowded and number not in waists]
     if waists:
         level = levels[waists[0] - 1]
-        return (
+        verdict = (
             f"Hourglass. {_named(waists)} crowded, and clearly more so than the levels on both sides: at level "
             f"{waists[0]}, a tenth of the codes hold {level.top_share:.0%} of the items."
-        ) + (f" {_named(others)} crowded too." if others else "")
+        )
+        if others:
+            verdict += f" {_named(others)} crowded too."
+        return verdict
     if others:
         return f"No hourglass. {_named(others)} crowded, but no inner level is clearly more so than its neighbours."
     return "No hourglass, and no level is crowded."
 
 
 def diagnose(counts: Counts, distinct_ids: int, errors: Sequence[float] = ()) -> Diagnosis:
-    """`distinct_ids` counts whole IDs, separators included; everything else is of the codes alone."""
+    """The statistics and verdict, of the codes alone. Only `distinct_ids` counts whole IDs, separators included."""
     levels = [_level(level) for level in counts.levels]
     for number, links in enumerate(counts.links):
         upper, lower = np.divmod(links.keys, levels[number + 1].size)
@@ -113,7 +118,8 @@ def diagnose(counts: Counts, distinct_ids: int, errors: Sequence[float] = ()) ->
         and levels[number].crowding > max(levels[number - 1].crowding, levels[number + 1].crowding) + CLEARLY
     ]
     items = sum(size * paths for size, paths in counts.collisions.items())
-    paths, space = counts.collisions.total(), math.prod(float(level.size) for level in levels)
+    paths = counts.collisions.total()
+    space = math.prod(float(level.size) for level in levels)
     expected = -space * math.expm1(items * math.log1p(-1 / space)) if space > 1 else 1
     return Diagnosis(
         items=items,

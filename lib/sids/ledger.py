@@ -93,7 +93,8 @@ class _Reassigner:
         described = np.column_stack([vectors, assignments.codes[rows, 0]])
         _, sample, twin = np.unique(described, axis=0, return_index=True, return_inverse=True)
         codes, errors = self.quantizer.alternatives(vectors[sample], count, None if first is None else first[sample])
-        paths, keys = self.scheme.paths(codes), self._keys(self.scheme.paths(codes))
+        paths = self.scheme.paths(codes)
+        keys = self._keys(paths)
         waiting: list[list[int]] = [[] for _ in sample]
         for row, group in zip(rows[::-1].tolist(), twin[::-1].tolist(), strict=True):
             waiting[group].append(row)
@@ -106,10 +107,12 @@ class _Reassigner:
 
     def reassign(self, assignments: Assignments, rows: Array, vectors: Array, keep_first: bool) -> None:
         """Widen the search until all of `rows` have an ID, or every path has been offered."""
-        reachable, count = np.prod(self.scheme.sizes[keep_first:], dtype=float), 16
+        searched = self.scheme.sizes[1:] if keep_first else self.scheme.sizes
+        reachable = np.prod(searched, dtype=float)
+        count = 16
         while len(waiting := np.flatnonzero(assignments.separators[rows] >= self.scheme.capacity)):
             # One first-level code at a time, so that the result does not depend on how codes were grouped.
-            cells = assignments.codes[rows[waiting], 0] * keep_first
+            cells = assignments.codes[rows[waiting], 0] if keep_first else np.zeros(len(waiting), int)
             for cell in np.unique(cells):
                 inside = waiting[cells == cell]
                 for part in np.array_split(inside, 1 + len(inside) * count // CANDIDATES_AT_ONCE):
@@ -141,7 +144,8 @@ def issue(
     overflow = order[assignments.separators[order] >= scheme.capacity]
     if not len(overflow):
         return assignments
-    wanted, room = len(ledger.codes) + len(codes), scheme.path_count() * scheme.capacity
+    wanted = len(ledger.codes) + len(codes)
+    room = scheme.path_count() * scheme.capacity
     too_small = InputError(
         f"The code space is too small: sizes {scheme.sizes} give {room:,} IDs, and {wanted:,} items need one, "
         "retired items included. Refit with larger sizes, or with a separating token."
@@ -151,7 +155,7 @@ def issue(
     assignments = assignments._replace(paths=paths.copy())
     within_capacity = assignments.take(np.flatnonzero(assignments.separators < scheme.capacity))
     reassigner = _Reassigner(scheme, quantizer, ledger.joined(within_capacity))
-    vectors = vectors_of(overflow) if not scheme.separators else quantizer.decode(codes[overflow])
+    vectors = quantizer.decode(codes[overflow]) if scheme.separators else vectors_of(overflow)
     if len(scheme.sizes) > 1:
         reassigner.reassign(assignments, overflow, vectors, keep_first=True)
     if partial and (assignments.separators >= scheme.capacity).any():
@@ -196,7 +200,8 @@ def assign_ids(
     `vectors_of` gives the vectors of some rows of `item_ids`. `partial` is as in `issue`.
     """
     known, kept = look_up(item_ids, codes, ledger, scheme, first)
-    taken, limits = ledger, scheme
+    taken = ledger
+    limits = scheme
     if first:
         taken = kept
         if scheme.separators:

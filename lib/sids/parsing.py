@@ -25,7 +25,8 @@ def code_matrix(ids: pa.Array) -> Array:
         ids = pc.utf8_split_whitespace(pc.utf8_trim_whitespace(spaced))
     if ids.null_count or not pa.types.is_nested(ids.type):
         raise InputError("Every item needs an ID that is text or a list, but some are missing or of another kind.")
-    lengths, encoded = pc.list_value_length(ids).to_numpy(), pc.list_flatten(ids).dictionary_encode("encode")
+    lengths = pc.list_value_length(ids).to_numpy()
+    encoded = pc.list_flatten(ids).dictionary_encode("encode")
     names = encoded.dictionary.cast(pa.string())
     if pc.any(tags := pc.match_substring_regex(names, r"^<?(pop|rec)_\d+>?$")).as_py():  # ours, and no levels
         kept = ~np.asarray(tags)[encoded.indices]
@@ -35,7 +36,8 @@ def code_matrix(ids: pa.Array) -> Array:
     if parts.null_count or not lengths.all():
         wrong = some(names.filter(parts.is_null()).to_pylist() or [""])
         raise InputError(f"These are not tokens: {wrong}. Expected whole numbers, or tokens such as <a_12>.")
-    tokens, rows = encoded.indices.to_numpy(), np.repeat(np.arange(len(ids)), lengths)
+    tokens = encoded.indices.to_numpy()
+    rows = np.repeat(np.arange(len(ids)), lengths)
     places = np.arange(len(rows)) - np.repeat(lengths.cumsum() - lengths, lengths)
     letters = parts.field("level").dictionary_encode()
     if len(letters.dictionary) > 1 and lengths.min() < lengths.max():
@@ -52,7 +54,7 @@ def code_matrix(ids: pa.Array) -> Array:
 
 
 def _ends_with_separator(codes: Array) -> bool:
-    """A separator numbers the items of each path from the start; a real level's codes start anywhere."""
+    """Whether the last token numbers the items of each path from the start. A real level's codes start anywhere."""
     last = codes[:, -1]
     if codes.shape[1] < 2:
         return False
@@ -65,13 +67,17 @@ def _ends_with_separator(codes: Array) -> bool:
 
 
 def parse_ids(ids: pa.Array, sizes: Sequence[int] | None = None, may_end_with_separator: bool = True) -> Parsed:
-    """Without `sizes`, they are read off the codes, and a last token that numbers collisions is left out."""
+    """Read the codes of some IDs.
+
+    Without `sizes`, they are read off the codes, and a last token that numbers collisions is left out.
+    """
     if not len(ids):
         raise InputError("The table has no IDs.")
     codes = code_matrix(ids)
     distinct = len(np.unique(group_numbers(codes)))
     if sizes is None:
-        codes = codes[:, :-1] if may_end_with_separator and _ends_with_separator(codes) else codes
+        if may_end_with_separator and _ends_with_separator(codes):
+            codes = codes[:, :-1]
         codes, sizes = _inferred_sizes(codes)
     elif not len(sizes) <= codes.shape[1] <= len(sizes) + 1:
         raise InputError(f"{len(sizes)} sizes were given, but the IDs have {codes.shape[1]} tokens.")
@@ -90,7 +96,8 @@ def _inferred_sizes(codes: Array) -> tuple[Array, list[int]]:
         codes = np.where(codes < 0, -1, codes - lows)
     sizes = []
     for column in codes.T:
-        needed, used = int(column.max()) + 1, len(np.unique(column[column >= 0]))
+        needed = int(column.max()) + 1
+        used = len(np.unique(column[column >= 0]))
         power = 1 << (needed - 1).bit_length()
         # When nearly every code up to the largest is used, a long unused run above it means a smaller codebook.
         sizes.append(needed if used >= 0.9 * needed else power)

@@ -35,7 +35,10 @@ def check_remedy(levels: int, config: IdConfig) -> None:
 
 
 class Scheme(Settings):
-    """Each level has a letter of its own, so an ID that lacks a level is never the prefix of another."""
+    """The tokens that spell a generation's IDs.
+
+    Each level has a letter of its own, so an ID that lacks a level is never the prefix of another.
+    """
 
     sizes: list[int]
     separators: int  # 0 when IDs have no separating token
@@ -44,10 +47,11 @@ class Scheme(Settings):
 
     @classmethod
     def design(cls, sizes: list[int], second_level: Array, config: IdConfig) -> Self:
-        """`second_level` counts the items at each level-2 code."""
+        """A new generation's scheme. `second_level` counts the items at each level-2 code."""
         check_remedy(len(sizes), config)
         removed = [] if config.remove == "none" else tokens_to_remove(second_level, config)
-        return cls(sizes=sizes, separators=config.separators * config.separator, removed=removed, tags=config.tags())
+        separators = config.separators if config.separator else 0
+        return cls(sizes=sizes, separators=separators, removed=removed, tags=config.tags())
 
     @staticmethod
     def second_level(codes: Array, sizes: Sequence[int]) -> Array:
@@ -55,8 +59,10 @@ class Scheme(Settings):
 
     def with_room_for(self, collision: int) -> Self:
         """With twice the separators that the largest group of colliding items needs."""
+        if not self.separators:
+            return self
         needed = 1 << (2 * collision - 1).bit_length()
-        return self.model_copy(update={"separators": self.separators and max(self.separators, needed)})
+        return self.model_copy(update={"separators": max(self.separators, needed)})
 
     @property
     def capacity(self) -> int:
@@ -66,7 +72,10 @@ class Scheme(Settings):
     def path_count(self) -> int:
         count = 1
         for level, size in enumerate(self.sizes):
-            count *= size - max(0, len(self.removed) - 1) if level == 1 else size
+            if level == 1 and self.removed:
+                count *= size - len(self.removed) + 1  # the removed codes share one path
+            else:
+                count *= size
         return count
 
     def paths(self, codes: Array) -> Array:
@@ -78,7 +87,10 @@ class Scheme(Settings):
         return paths
 
     def token_sizes(self) -> list[int]:
-        return self.sizes + list(self.tags.values()) + [self.separators] * (self.separators > 0)
+        sizes = [*self.sizes, *self.tags.values()]
+        if self.separators:
+            sizes.append(self.separators)
+        return sizes
 
     def vocabulary(self) -> list[list[str]]:
         """The tokens of each position, by code."""
@@ -97,8 +109,12 @@ class Scheme(Settings):
         generation: int,
         behaviour: Behaviour | None = None,
     ) -> pa.Table:
-        tags = [behaviour.tags(item_ids)] if behaviour else []
-        numbers = np.column_stack([paths, *tags] + [separators] * (self.separators > 0))
+        parts = [paths]
+        if behaviour:
+            parts.append(behaviour.tags(item_ids))
+        if self.separators:
+            parts.append(separators)
+        numbers = np.column_stack(parts)
         present = numbers >= 0
         flat = (numbers + np.cumsum([0, *self.token_sizes()[:-1]]))[present]
         names = pa.array([token for level in self.vocabulary() for token in level])

@@ -23,8 +23,10 @@ def _row(name: str, diagnosis: Diagnosis) -> Row:
     ginis: dict[str, float | None] = {
         f"level {number} Gini": level.gini for number, level in enumerate(diagnosis.levels, 1)
     }
+    if diagnosis.hourglass:
+        name += ": hourglass"
     return Row(
-        name=name + ": hourglass" * diagnosis.hourglass,
+        name=name,
         values={"Gini if uniform": diagnosis.levels[1].uniform_gini} | ginis,
         ours=diagnosis.hourglass,
     )
@@ -39,8 +41,9 @@ def _curves(lengths: Array) -> dict[str, list[float]]:
 
 
 def synthetic_vectors(rng: np.random.Generator) -> dict[str, Array]:
-    """Even in a cube; and around twice as many modes as a level has codes, of equal sizes or with a long tail."""
-    shape, modes = (SYNTHETIC_ITEMS, 64), rng.standard_normal((2 * SYNTHETIC_SIZE, 64), np.float32)
+    """Vectors even in a cube, and around twice as many modes as a level has codes, equal or with a long tail."""
+    shape = (SYNTHETIC_ITEMS, 64)
+    modes = rng.standard_normal((2 * SYNTHETIC_SIZE, 64), np.float32)
     tail = 1 / (10 + np.arange(len(modes)))
 
     def around(chances: Array | None) -> Array:
@@ -54,7 +57,8 @@ def synthetic_vectors(rng: np.random.Generator) -> dict[str, Array]:
 
 
 def crowding_sections(vectors: Array, sizes: list[int], seed: int) -> list[Section]:
-    x, rows = vectors[:: 1 + len(vectors) // MOST_ITEMS], []
+    x = vectors[:: 1 + len(vectors) // MOST_ITEMS]
+    rows = []
     for size in sorted({max(2, sizes[0] // 4), sizes[0], min(4 * sizes[0], max(sizes[0], len(x) // 8))}):
         rows += [_row(f"{levels} x {size}", _unbalanced(x, [size] * levels, seed)[0]) for levels in (2, 3, 4)]
     made = {

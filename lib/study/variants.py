@@ -37,8 +37,12 @@ def diagnosed(codes: Array, sizes: list[int]) -> Diagnosis:
 def variants(
     catalog: Catalog, events: pa.Table, sizes: list[int], top_shares: list[float], seed: int
 ) -> Iterator[Variant]:
-    """`events` are the training events, in the order of a log. Only one thing differs from plain or balanced IDs."""
-    ids, vectors = catalog.table[Columns.ITEM].combine_chunks(), catalog.vectors
+    """Each kind of ID, differing in one thing from plain or balanced IDs.
+
+    `events` are the training events, in the order of a log.
+    """
+    ids = catalog.table[Columns.ITEM].combine_chunks()
+    vectors = catalog.vectors
     assert vectors is not None
 
     @cache
@@ -51,14 +55,17 @@ def variants(
         own = vectors
         config = IdConfig.among(stated)
         quantizer, usual = fitted(len(stated.get("quantizer.sizes", sizes)), stated.get("quantizer.balance", True))
-        behaviour, step = None, 1 + len(ids) // SAMPLE
+        behaviour = None
+        step = 1 + len(ids) // SAMPLE
         if config.needs_events:
             behaviour = Behaviour.fit(ids, (ids[::step], vectors[::step]), events, config, seed)
         if behaviour and config.behaviour:
             own = behaviour.joined(ids, vectors)
             quantizer = ResidualQuantizer(sizes, True, seed).fit(own)
             usual = quantizer.encode(own)
-        codes, levels = usual if codes is None else codes, list(quantizer.sizes)
+        if codes is None:
+            codes = usual
+        levels = list(quantizer.sizes)
         if name == SWAPPED:
             levels[:2] = levels[1::-1]
         scheme = Scheme.design(levels, Scheme.second_level(codes, levels), config)
@@ -67,7 +74,8 @@ def variants(
         return Variant(name, settings, codes, tokens, diagnosed(codes, levels))
 
     yield variant(DEFAULT, {"quantizer.balance": True})
-    yield (plain := variant(PLAIN, UNBALANCED))
+    plain = variant(PLAIN, UNBALANCED)
+    yield plain
     yield variant("two levels, fitted directly", UNBALANCED | {"quantizer.sizes": sizes[:2]})
     yield variant("level 2 removed", UNBALANCED | {"ids.remove": "level"})
     for count in sorted({max(1, round(share * sizes[1])) for share in top_shares}):
@@ -77,10 +85,10 @@ def variants(
     owners, items = events["owner"].to_numpy(), events[Columns.ITEM].to_numpy()
     if ((owners[1:] == owners[:-1]) & (items[1:] != items[:-1])).any():
         yield variant("balanced, with behaviour", {"ids.behaviour": 0.5})
-    timed = events[Columns.TIME].null_count < len(events)
-    yield variant(
-        "balanced, with statistics", {"ids.popularity": 8} | {"ids.recency": 8} if timed else {"ids.popularity": 8}
-    )
+    statistics = {"ids.popularity": 8}
+    if events[Columns.TIME].null_count < len(events):
+        statistics["ids.recency"] = 8
+    yield variant("balanced, with statistics", statistics)
     yield variant(
         RANDOM, None, np.random.default_rng(seed).integers(sizes, size=(len(ids), len(sizes)), dtype=np.int32)
     )

@@ -41,7 +41,10 @@ def _encode(runner: Runner, vectors: str, codebooks: str, device: str, target: s
         quantizer, table = load_quantizer(codebooks, device), piece.read()
         x, changed = to_matrix(table["embedding"]), table["changed"].to_numpy()
         codes, errors = (np.concatenate(parts) for parts in list(zip(*quantizer.encode_blocks(x), strict=True))[1:])
-        kept = table.select([Columns.ITEM, "title"] + ["embedding"] * keep_vectors)
+        columns = [Columns.ITEM, "title"]
+        if keep_vectors:
+            columns.append("embedding")
+        kept = table.select(columns)
         store.write_table(target, kept.append_column("codes", to_lists(codes)), number)
         moments = x.sum(0, dtype=np.float64), float(np.einsum("ij,ij->", x, x, dtype=np.float64))
         counts = Scheme.second_level(codes, quantizer.sizes)
