@@ -8,17 +8,18 @@ import pandas as pd
 import pyarrow as pa
 from common import read, row
 
-from sidflow.flows.publishing import publish
+from sidflow.flows.daily import run_daily
 from sidflow.lib.encoder.documents import text_columns
 from sidflow.lib.evaluation.cases import Cases
+from sidflow.lib.features.roles import Role
 from sidflow.lib.idmap import positions
 from sidflow.lib.models.common.catalog import Catalog
 from sidflow.lib.models.common.log import Log
 from sidflow.overrides import assignments, merged
 from sidflow.run import Run
 from sidflow.storage.workspace import Workspace
-from sidflow.tasks.features.build import build_features
-from sidflow.tasks.features.histories import read_log
+from sidflow.tasks.features.histories import read_histories
+from sidflow.tasks.features.split import split_events
 from sidflow.tasks.models.parts import load_catalog, model_parts
 
 SEEDS = [int(seed) for seed in os.environ.get("SEEDS", "0,1,2").split(",")]
@@ -33,7 +34,7 @@ def catalog_of(items):
 def log_of(events, catalog, held_out):
     owners, users = pd.factorize(events["user_id"])
     order = np.lexsort((held_out, owners))
-    table = pa.table({"item_id": events["item_id"].tolist(), "held_out": np.asarray(held_out)}).take(order)
+    table = pa.table({"item_id": events["item_id"].tolist(), "role": np.asarray(held_out, np.int8)}).take(order)
     return Log.of(pa.table({"user_id": users.tolist()}), owners[order], table, catalog.table["item_id"])
 
 
@@ -60,10 +61,13 @@ def with_ids(folder, events, items, *settings):
     for name, table in ("events", events), ("items", items):
         table.to_csv(folder / f"{name}.csv", index=False)
     inputs = {"inputs": {name: str(folder / f"{name}.csv") for name in ("events", "items")}}
-    with Run(Workspace(folder / "home", merged(assignments(["refit=never", *settings]), inputs))) as run:
-        release = publish(run).release
+    with Run(Workspace(folder / "home", merged(assignments(["refit=never", *settings]), inputs)), "sids") as run:
+        release = run_daily(run).release
         catalog = load_catalog(model_parts(run, release, "retriever"))
-        return catalog, read_log(run, release.data, build_features(run, release.data), catalog).log
+        features = split_events(run, release.data)
+        log = read_histories(run, release.data, features, catalog.table["item_id"]).log
+        # These tables set methods side by side and publish nothing, so no events are kept to judge.
+        return catalog, log.holding_out(log.held_out | (log.roles == Role.JUDGE) & (features.split == "user"))
 
 
 class Means:

@@ -1,7 +1,6 @@
 """DHE, CIESS and AutoMLP, with default settings, beside their baselines. SEEDS=0,1,2 chooses the seeds."""
 
 import time
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -95,7 +94,7 @@ def ciess(data):
         whole = log_of(events, catalog, places > 0.75)
         validator, began = Validator(whole, len(whole.keys)), time.monotonic()
         order = np.lexsort((places > 0.75, pd.factorize(events["user_id"])[0]))
-        log = replace(whole, held_out=places[order] > 0.5).where(~whole.held_out)
+        log = whole.holding_out(places[order] > 0.5).where(~whole.held_out)
         selection = Selection(catalog, log, config, rng)
         shortlist = selection.shortlist()
 

@@ -1,7 +1,6 @@
 """The Prefect flows. `prefect.yaml` deploys them, and `sidflow run` calls them."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from sidflow.environment import prepare_environment
@@ -11,7 +10,7 @@ prepare_environment()
 from prefect import Flow  # noqa: E402
 
 from sidflow.config import Config  # noqa: E402
-from sidflow.flows.publishing import publish  # noqa: E402
+from sidflow.flows.daily import run_daily  # noqa: E402
 from sidflow.flows.steps import run_flow  # noqa: E402
 from sidflow.flows.study import run_study  # noqa: E402
 from sidflow.lib.models import SPECS  # noqa: E402
@@ -21,15 +20,15 @@ from sidflow.tasks.outcome import Outcome  # noqa: E402
 DEFAULTS = Config()
 
 
-def _flow(name: str, description: str, work: Callable[[Run], Outcome] | None = None) -> Flow[..., dict[str, Any]]:
+def _flow(name: str, description: str, work: Callable[[Run], Outcome] = run_daily) -> Flow[..., dict[str, Any]]:
     def run(home: str = "", config: Config = DEFAULTS) -> dict[str, Any]:
         """Run the flow.
 
         Args:
             home: The workspace, as an absolute path. By default, the worker's SIDFLOW_HOME.
-            config: Whatever is left at its default comes from the workspace.
+            config: Whatever is left at its default comes from the workspace, unless `reset` names it.
         """
-        return run_flow(home, config, work or partial(publish, flow=name))
+        return run_flow(name, home, config, work)
 
     run.__name__ = run.__qualname__ = name
     return Flow(run, name=name, description=description, persist_result=False)

@@ -1,117 +1,137 @@
-"""Training models for a release."""
+"""The second part of a flow: each model is searched, trained, judged and published on its own."""
 
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
+import logging
+from functools import partial
 
+from sidflow.flows.drafts import Proposal
 from sidflow.flows.steps import step
+from sidflow.lib.columns import Columns
 from sidflow.lib.errors import InputError
+from sidflow.lib.models import SPECS
+from sidflow.lib.release.challengers import challenger_findings
+from sidflow.lib.release.findings import Code, hold, note
+from sidflow.lib.training.turns import in_turns
 from sidflow.run import Run
-from sidflow.storage.records import Challenger, Release, Search
-from sidflow.storage.workspace import fingerprint
-from sidflow.tasks.models.search import reusable
+from sidflow.storage import releases
+from sidflow.storage.records import Draft, Memory, Release, Search
+from sidflow.tasks.features.split import split_latest_events
+from sidflow.tasks.models.search import model_inputs, reusable, search, search_is_due
 from sidflow.tasks.outcome import Outcome
-from sidflow.tasks.release.gates import gate_challenger
-from sidflow.tasks.release.publish import decide
+from sidflow.tasks.release.publish import following, publish, until_not_overtaken
+
+logger = logging.getLogger(__name__)
+LEAST_PATIENCE = 60  # seconds that the next model waits for the one before
+EVENTS_A_SECOND = 4000  # about the rate of a first training
 
 
-@dataclass
-class Wanted:
-    """What a run is to retrain. `daily` passes over a model that the log cannot train; the model's own flow stops."""
-
-    flow: str
-    models: list[str]
-    searches: dict[str, Search] = field(default_factory=dict)  # made by this run
+def _lack(name: str) -> str:
+    return "it needs events" if Columns.QUERY in SPECS[name].inputs else "it needs events with a user_id"
 
 
-def restated(parent: Release) -> Release:
-    """A draft with the parent's tables and model versions."""
-    ids = parent.ids.model_copy(
-        update={"issued": None, "ledger_length": parent.ids.ledger_length + bool(parent.ids.issued)}
-    )
-    fresh = {"parent": parent.number, "created": datetime.now(UTC), "ids": ids, "changes": {}, "mapping": None}
-    return parent.model_copy(update=fresh | {"notes": [], "held": [], "retrained": []}, deep=True)
+def _challenge(run: Run, draft: Draft, parent: Release, name: str, found: Search | None) -> Proposal | None:
+    """The draft with a new model of this name, and what its gate found. None if the log cannot train it.
 
-
-def carry_models(draft: Release, source: Release, names: list[str]) -> None:
-    """Register these trained models of `source` again, on the draft's catalog."""
-    for name in names:
-        draft.models[name] = source.models[name].model_copy(update={"version": None, "run": None})
-        draft.reports[name] = source.reports[name]
-
-
-def _challenger(run: Run, draft: Release, parent: Release | None, name: str, wanted: Wanted) -> Challenger | None:
-    """None if the champion has been trained on just this."""
-    config, champion = run.config, parent.models.get(name) if parent else None
-    generation = draft.generation.number if name == "retriever" else None
-    inputs = fingerprint(draft.data.fingerprint, config.model_settings(name), config.features, config.seed, generation)
-    search = wanted.searches.get(name) or reusable(run, name, champion)
-    if champion and (champion.inputs, champion.search) == (inputs, search):
-        return None
-    if draft.data.events:
-        from sidflow.tasks.models.train import train_model
-
-        challenger = step(train_model, f"train {name}")(run, draft, parent, name, search, inputs)
-    else:
-        challenger = Challenger(unable="it needs events")
-    if challenger.unable and wanted.flow == name:
-        raise InputError(
-            f"The {name} model cannot be trained: {challenger.unable}, and the log has none. Is a --column missing?"
-        )
-    return challenger
-
-
-def _enter(draft: Release, name: str, challenger: Challenger) -> None:
-    assert challenger.record
-    draft.models[name], draft.reports[name] = challenger.record, challenger.report
-    draft.retrained.append(name)
-    draft.notes.append(challenger.summary)
-
-
-def add_retriever(run: Run, draft: Release, parent: Release) -> None:
-    if (challenger := _challenger(run, draft, parent, "retriever", Wanted(draft.flow, []))) and challenger.record:
-        _enter(draft, "retriever", challenger)
-
-
-def release_with_models(
-    run: Run, draft: Release | None, parent: Release | None, wanted: Wanted, notes: list[str], held: list[str]
-) -> Outcome:
-    """Publish the draft with the challengers that pass. Those that fail go into a held release after it.
-
-    With no draft, the tables are the parent's. A new generation stands or falls with its retriever.
+    Where the champion has nothing new to learn, the draft stays as it is.
     """
-    tables_changed = draft is not None
-    if draft is None:
-        assert parent
-        draft = restated(parent)
-    draft.flow, names, losers = wanted.flow, [] if held or draft.held else wanted.models, {}
-    tied = ["retriever"] if parent and "retriever" in parent.models and "retriever" not in draft.models else []
-    for name in dict.fromkeys(tied + names):
-        if (challenger := _challenger(run, draft, parent, name, wanted)) is None:
-            continue
-        if challenger.unable:
-            (draft.held if name in tied else draft.notes).append(
-                f"The {name} model was not trained: {challenger.unable}."
+    from sidflow.tasks.models.judge import judge_model  # these import torch
+    from sidflow.tasks.models.report import report_model
+    from sidflow.tasks.models.train import train_model
+
+    if not draft.data.events:
+        return None
+    features = step(split_latest_events)(run, draft.data)
+    record = step(train_model, f"train {name}")(run, draft, features, name, found, draft.models.get(name)).record
+    if record is None:
+        return None
+    if record.folder in (each.folder for each in parent.models.values()):
+        return Proposal(draft, [])
+    champion = parent if name in parent.models else None
+    draft = draft.but(models=draft.models | {name: record}, retrained=[*draft.retrained, name])
+    judged = step(judge_model, f"judge {name}")(run, draft, features, name, champion)
+    report = step(report_model, f"report {name}")(run, name, record, judged)
+    draft = draft.but(
+        models=draft.models | {name: judged.completed(record, parent.models.get(name), run.config.gates.tolerance)},
+        reports=draft.reports | {name: report.file},
+        memory=Memory(settings=draft.memory.settings | run.settings_to_remember([name]), logs=draft.memory.logs),
+    )
+    return Proposal(draft, [note(report.summary), *challenger_findings(name, judged.judgement, run.config.gates)])
+
+
+def with_tied_models(run: Run, proposal: Proposal, parent: Release | None) -> Proposal:
+    """A new generation stands or falls with the models that read its IDs."""
+    draft, findings = proposal
+    for name in parent.models if parent else ():
+        if parent and name in SPECS and name not in draft.models:
+            challenged = _challenge(run, draft, parent, name, reusable(run, name, parent.models[name]))
+            if challenged:
+                draft, findings = challenged.draft, findings + challenged.findings
+            else:
+                findings = [*findings, hold(Code.UNTRAINABLE, f"The {name} model was not trained: {_lack(name)}.")]
+    return Proposal(draft, findings)
+
+
+def _publish_model(run: Run, name: str, proposal: Proposal, judged_on: Release) -> Release:
+    """On whatever has been published while it trained, as long as its champion and its IDs are still those."""
+    with run.workspace.lock("release"):
+        now = releases.published(run.workspace)
+        champions = [each.models[name].folder if name in each.models else None for each in (now, judged_on)]
+        other_ids = SPECS[name].reads_ids and now.generation.number != judged_on.generation.number
+        if champions[0] != champions[1] or other_ids:
+            raise releases.OvertakenError
+        draft = following(run, now).with_models_of(proposal.draft, [name])
+        draft = draft.but(kind="model", retrained=[name], memory=proposal.draft.memory)
+        return step(publish, f"publish {name}")(run, draft, proposal.findings)
+
+
+def _search_if_due(run: Run, name: str) -> Search | None:
+    parent = releases.published(run.workspace)
+    if not parent.data.events or not search_is_due(
+        run, parent.data, name, parent.models.get(name), run.flow == "weekly"
+    ):
+        return None
+    return step(search, f"search {name}")(run, parent.data, step(split_latest_events)(run, parent.data), name)
+
+
+def retrain(run: Run, name: str) -> Outcome:
+    """On the published data. Other runs may publish meanwhile, and wait only to train this same model."""
+    searched = _search_if_due(run, name)
+
+    def attempt() -> Outcome:
+        parent = releases.published(run.workspace)
+        champion = parent.models.get(name)
+        found = searched or reusable(run, name, champion)
+        if champion and (champion.inputs, champion.search) == (model_inputs(run, parent, name), found):
+            return Outcome()
+        if proposal := _challenge(run, following(run, parent), parent, name, found):
+            return Outcome([_publish_model(run, name, proposal, parent)] if proposal.draft.retrained else [])
+        if run.flow == name:
+            raise InputError(
+                f"The {name} model cannot be trained: {_lack(name)}, and the log has none. Is a --column missing?"
             )
-            continue
-        finding, holds = "", False
-        if challenger.comparison:
-            finding, holds = gate_challenger(name, challenger.comparison, run.config.gates)
-        if holds and name not in tied:
-            losers[name] = challenger, finding
-        else:
-            _enter(draft, name, challenger)
-            (draft.held if holds else draft.notes).extend([finding] * bool(finding))
-    if tables_changed or draft.retrained:
-        draft.notes += [finding for _, finding in losers.values()]
-        outcome = step(decide)(run, draft, notes, held)
-    else:
-        assert parent
-        outcome = Outcome(status="unchanged", release=parent, notes=draft.notes)
-    if not losers or outcome.status == "held":
-        return outcome
-    draft = restated(outcome.release)
-    for name, (challenger, _) in losers.items():
-        _enter(draft, name, challenger)
-    if outcome.status == "published":
-        draft.notes.insert(0, f"Release {outcome.release.number} was published first, with the champion.")
-    return step(decide)(run, draft, [], [finding for _, finding in losers.values()])
+        return Outcome(notes=[f"The {name} model was not trained: {_lack(name)}."])
+
+    with run.workspace.lock(f"train-{name}"):
+        return until_not_overtaken(attempt)
+
+
+def _retrain_or_fail_alone(run: Run, name: str) -> Outcome:
+    try:
+        return retrain(run, name)
+    except Exception as error:
+        logger.error("The %s model failed: %s", name, error, exc_info=not isinstance(error, InputError))
+        return Outcome(failures={name: error})
+
+
+def _patience(run: Run, release: Release, name: str) -> float:
+    """Twice the seconds that a model is expected to take."""
+    expected = min(release.data.events, run.config.features.max_events) / EVENTS_A_SECOND
+    if name in release.models and run.flow != "weekly":
+        expected = release.models[name].metrics.get("seconds", expected)
+    return LEAST_PATIENCE + 2 * expected
+
+
+def retrain_each(run: Run, names: list[str]) -> Outcome:
+    """One at a time, which takes least memory; but none waits for one that fails or overruns."""
+    release = releases.published(run.workspace)
+    jobs = [(partial(_retrain_or_fail_alone, run, name), _patience(run, release, name)) for name in names]
+    return sum(in_turns(jobs), Outcome())

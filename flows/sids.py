@@ -1,89 +1,161 @@
-"""Drafting a release's tables: from logs and a catalog to semantic IDs."""
+"""The first part of every flow: check the new days, and publish the IDs."""
 
-from datetime import UTC, datetime
-from functools import partial
+from typing import NamedTuple
 
-from sidflow.flows.models import carry_models
+from sidflow.config import GENERATION_SECTIONS
+from sidflow.flows.drafts import Proposal, refit, update
+from sidflow.flows.models import with_tied_models
 from sidflow.flows.steps import step
+from sidflow.lib.errors import InputError
+from sidflow.lib.release.days import day_notes
+from sidflow.lib.release.findings import Code, Finding, hold, note
 from sidflow.run import Run
-from sidflow.storage.records import Data, Generation, ModelRecord, Release
-from sidflow.tasks.features.build import build_features
-from sidflow.tasks.release.gates import gate_challenger, gate_data, next_baseline
-from sidflow.tasks.sids.assign import assign
-from sidflow.tasks.sids.behaviour import fit_behaviour, join_behaviour
-from sidflow.tasks.sids.codebooks import fit_codebooks
-from sidflow.tasks.sids.drift import figures_at_fit, measure_drift, recent_start
-from sidflow.tasks.sids.embed import embed
-from sidflow.tasks.sids.encoder import train_encoder
-from sidflow.tasks.sids.generation import judge_encoder, record_generation
-from sidflow.tasks.sids.monitor import compare_ids, monitor
-from sidflow.tasks.validate import validate_ids
+from sidflow.storage import releases
+from sidflow.storage.memory import INPUT_SECTIONS
+from sidflow.storage.records import Data, Draft, LogIndex, Memory, Release
+from sidflow.tasks.ingest.checks import validate_input
+from sidflow.tasks.ingest.readings import reading_notes
+from sidflow.tasks.ingest.tables import ingest
+from sidflow.tasks.outcome import Outcome
+from sidflow.tasks.release.gates import Review, review_days
+from sidflow.tasks.release.publish import following, publish, until_not_overtaken
+from sidflow.tasks.sids.drift import misfit, refit_reasons
+from sidflow.tracking import registry
 
 
-def _draft(run: Run, data: Data, generation: Generation, vectors: str, parent: Release | None) -> Release:
-    """The release that a generation gives on this data: IDs, their checks, and the report."""
-    ids = step(assign)(run, generation, join_behaviour(run, vectors, generation.behaviour), parent)
-    broken = step(validate_ids)(run, data, ids)
-    monitored = step(monitor)(run, ids, generation.number)
-    own = ModelRecord(trained_until=generation.trained_until)
-    draft = Release(
-        parent=parent.number if parent else None,
-        created=datetime.now(UTC),
-        flow="sids",
-        data=data,
-        generation=generation,
-        vectors=vectors,
-        ids=ids,
-        diagnosis=monitored.diagnosis,
-        reports={"hourglass": monitored.report},
-        models={"tokenizer": own} | ({"encoder": own} if generation.encoder else {}),
-        held=broken,
-        promotable=not broken,
-    )
+class Today(NamedTuple):
+    """What the run's inputs amount to, before anything is published."""
+
+    parent: Release | None
+    logs: LogIndex
+    review: Review
+    proposal: Proposal | None  # None where the published tables are these
+
+
+def _why_refit(run: Run, reasons: list[str]) -> Finding:
+    why = f"A new generation is due: {'; '.join(reasons)}."
+    if run.config.drift.promote:
+        return note(why)
+    return hold(Code.NEW_GENERATION, f"{why} Its IDs differ, and models of yours may depend on the old ones.")
+
+
+def _propose_tables(run: Run, data: Data, parent: Release | None) -> Proposal | None:
+    config = run.config
+    if parent is None:
+        return refit(run, data, None)
+    generation, is_changed = parent.generation, data.fingerprint != parent.data.fingerprint
+    if config.refit == "always":
+        just_fitted = generation.fingerprint == data.fingerprint and not config.changes_from(generation.recipe)
+        return None if just_fitted and not is_changed else refit(run, data, parent)
+    if reason := misfit(run, data, generation):
+        if config.refit == "never":
+            raise InputError(f"Generation {generation.number} cannot go on: {reason}. Run with --set refit=always.")
+        draft, findings = refit(run, data, parent)
+        return Proposal(draft, [_why_refit(run, [reason]), *findings])
+    return update(run, data, parent, parent) if is_changed else None
+
+
+def propose_ids(run: Run, will_train: bool = False) -> Today:
+    """It changes nothing that another run reads."""
+    run.workspace.reload()
+    manifest = releases.read_manifest(run.workspace)
+    parent = manifest.release
+    run.workspace.use(parent, manifest.logs)
+    if not run.config.inputs.vectors and (parent is None or run.config.refit == "always"):
+        run.cluster.warm_up()
+    data, index = step(ingest)(run, manifest.logs)
+    review, findings = Review(data, [], [], {}), []
     if parent:
-        outdated = {"retriever"} if generation.number != parent.generation.number else set()
-        carry_models(
-            draft, parent, [name for name, model in parent.models.items() if model.folder and name not in outdated]
-        )
-        compared = step(compare_ids)(run, parent.ids, ids, generation.number != parent.generation.number)
-        draft.changes, draft.mapping = compared.counts, compared.folder
-        draft.held = [*broken, *step(gate_data)(run, draft, parent)]
-    draft.at_fit, draft.baseline = figures_at_fit(draft), next_baseline(draft, parent)
-    return draft
+        review = Review(data.suspecting(parent.data.suspect), parent.days, [], {})
+    if parent is None or review.data.fingerprint != parent.data.fingerprint:
+        if will_train and data.events:
+            run.cluster.warm_up()
+        findings = [*map(note, reading_notes(run.workspace, data, parent)), *step(validate_input)(run, data, parent)]
+        if parent:
+            review = step(review_days)(run, data, parent)
+            findings += day_notes(review.sound)
+    proposal = _propose_tables(run, review.data, parent)
+    if proposal:
+        proposal = Proposal(proposal.draft.but(days=review.days), findings + proposal.findings)
+    return Today(parent, index, review, proposal)
 
 
-def update(run: Run, data: Data, base: Release, parent: Release) -> Release:
-    """Bring the generation of `base` up to this data, moving none of its IDs."""
-    recent = partial(step(build_features), run, data, recent_start(data))
-    vectors = base.vectors
-    if (data.catalog.folder, data.vectors) != (base.data.catalog.folder, base.data.vectors):
-        vectors = step(embed)(run, data, base.generation.encoder, base.vectors, recent).folder
-    draft = _draft(run, data, base.generation, vectors, parent)
-    draft.at_fit = base.at_fit
-    draft.drift = step(measure_drift)(run, draft, base)
-    return draft
+def _publish_tables(run: Run, proposal: Proposal, parent: Release | None, memory: Memory) -> Release:
+    if proposal.draft.kind == "generation":
+        memory = Memory(settings=memory.settings | run.settings_to_remember(GENERATION_SECTIONS), logs=memory.logs)
+    draft, findings = with_tied_models(run, Proposal(proposal.draft.but(memory=memory), proposal.findings), parent)
+    return step(publish)(run, draft, findings)
 
 
-def refit(run: Run, data: Data, parent: Release | None) -> Release:
-    """A new generation: the encoder, then its codebooks."""
-    features = encoder = None
-    if data.vectors is None:
-        features = step(build_features)(run, data)
-        encoder = step(train_encoder)(run, data, features, parent.generation if parent else None)
-    model = encoder.folder if encoder else None
-    vectors = step(embed)(run, data, model, None, partial(build_features, run, data)).folder
-    behaviour = None
-    if run.config.ids.needs_events:
-        behaviour = step(fit_behaviour)(run, features or step(build_features)(run, data), vectors)
-    codebooks = step(fit_codebooks)(run, join_behaviour(run, vectors, behaviour), parent)
-    generation = step(record_generation)(run, data, features, encoder, vectors, codebooks, behaviour)
-    draft = _draft(run, data, generation, vectors, parent)
-    if features:
-        held_out = (
-            f"{features.rows['validation']:,} of {features.rows['events']:,} events were held out, by {features.split}."
-        )
-        draft.notes.append(held_out if features.rows["validation"] else "No events could be held out for validation.")
-    if parent and features and parent.generation.encoder:
-        finding, holds = gate_challenger("encoder", step(judge_encoder)(run, draft, parent, features), run.config.gates)
-        (draft.held if holds else draft.notes).append(finding)
-    return draft
+def _brings_only_suspect_days(today: Today, draft: Draft) -> bool:
+    assert today.parent
+    if draft.kind != "ids" or any(day.events for day in today.review.sound):
+        return False
+    return draft.data.snapshots == today.parent.data.snapshots
+
+
+def _publish_around_suspect_days(run: Run, today: Today, proposal: Proposal, memory: Memory) -> Outcome:
+    """Publish all else, and hold a release that would admit those days. Only that one has the run's inputs."""
+    spans = list(today.review.findings)
+    reasons = [finding for findings in today.review.findings.values() for finding in findings]
+    if _brings_only_suspect_days(today, proposal.draft):
+        draft = proposal.draft.admitting(spans).but(memory=memory)
+        if any(finding.holds for finding in proposal.findings):
+            draft = draft.but(kind="ids")
+        return Outcome([step(publish)(run, draft, proposal.findings + reasons)])
+    notes = [note(f"{finding.text} Nothing learns from those events.") for finding in reasons]
+    around = Proposal(proposal.draft, proposal.findings + notes)
+    release = _publish_tables(run, around, today.parent, Memory(logs=memory.logs))
+    if release.held:
+        return Outcome([release])
+    held = releases.held_releases(run.workspace, releases.read_manifest(run.workspace))
+    for waiting in releases.waiting_days(held, release):
+        if set(spans) <= set(waiting.admitted_days()):  # it has been reported, and need not fail another run
+            return Outcome([release], [f"If those events are real, run `sidflow promote {waiting.number}`."])
+    draft = following(run, release).admitting(spans).but(memory=Memory(settings=memory.settings))
+    return Outcome([release, step(publish)(run, draft, reasons)])
+
+
+def publish_ids(run: Run, will_train: bool = False) -> tuple[Outcome, Today]:
+    def attempt() -> tuple[Outcome, Today]:
+        today = propose_ids(run, will_train)
+        memory = Memory(settings=run.settings_to_remember({*INPUT_SECTIONS, "storage"}), logs=today.logs)
+        if today.proposal and today.review.findings:
+            return _publish_around_suspect_days(run, today, today.proposal, memory), today
+        if today.proposal:
+            return Outcome([_publish_tables(run, today.proposal, today.parent, memory)]), today
+        if today.parent and run.config.refit == "always":
+            why = f"generation {today.parent.generation.number} was fitted on this very data with these settings"
+            return Outcome(notes=[f"`refit=always` did nothing: {why}. Another `seed` gives other IDs."]), today
+        return Outcome(), today
+
+    with run.workspace.lock("release"):
+        registry.follow_manifest(run.workspace)
+        return until_not_overtaken(attempt)
+
+
+def refit_if_due(run: Run, has_published: bool) -> Outcome:
+    """After drift or a change of settings. It comes last, so that today's items and models do not wait for it."""
+    config = run.config
+
+    def attempt() -> Outcome:
+        parent = releases.published(run.workspace)
+        reasons = refit_reasons(parent, config)
+        if not reasons or config.refit == "always":
+            return Outcome()
+        why = f"A new generation is due: {'; '.join(reasons)}."
+        if config.refit == "never":
+            return Outcome(notes=[f"{why} `refit=never` keeps the old one."])
+        held = releases.held_releases(run.workspace, releases.read_manifest(run.workspace))
+        waiting = releases.waiting_generation(held, parent)
+        if waiting and not config.changes_from(waiting.generation.recipe) and not config.drift.promote:
+            if waiting.data.fingerprint == parent.data.fingerprint and not has_published:
+                return Outcome([waiting])
+            if waiting.decision.advise_promotion:
+                return Outcome(notes=[f"{why} Release {waiting.number} has one, and waits for `sidflow promote`."])
+        draft, findings = refit(run, parent.data, parent)
+        proposal = Proposal(draft, [_why_refit(run, reasons), *findings])
+        return Outcome([_publish_tables(run, proposal, parent, Memory())])
+
+    with run.workspace.lock("release"):
+        return until_not_overtaken(attempt)

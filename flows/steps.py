@@ -12,7 +12,15 @@ from sidflow.environment import prepare_environment
 from sidflow.lib.errors import InputError, is_from_a_service
 from sidflow.run import Run
 from sidflow.storage.workspace import Workspace, default_home
-from sidflow.tasks.outcome import HeldError, Outcome, describe, markdown, outcome_lines
+from sidflow.tasks.outcome import (
+    HeldError,
+    ModelFailedError,
+    Outcome,
+    describe_outcome,
+    held_line,
+    markdown,
+    outcome_lines,
+)
 from sidflow.tasks.release.notify import notify
 
 WORKER_SETTINGS = "SIDFLOW_WORKER_SETTINGS"  # what `sidflow up` was given with --config and --set
@@ -38,23 +46,15 @@ def step(function: Callable[Arguments, Result], name: str = "") -> Callable[Argu
     from prefect.cache_policies import NO_CACHE
     from prefect.context import FlowRunContext
 
-    def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
-        def run() -> Result:  # a closure, since Prefect would walk and copy every argument
-            return function(*arguments, **options)
-
-        retry = {"retries": 1, "retry_delay_seconds": 5, "retry_condition_fn": _worth_retrying}
-        return Task(
-            run,
-            name=name or function.__name__.replace("_", " "),
-            cache_policy=NO_CACHE,
-            persist_result=False,
-            **cast(Any, retry),
-        )()
-
-    return call if FlowRunContext.get() else function
+    if not FlowRunContext.get():
+        return function
+    retry: dict[str, Any] = {"retries": 1, "retry_delay_seconds": 5, "retry_condition_fn": _worth_retrying}
+    name = name or function.__name__.replace("_", " ")
+    task = Task(function, name=name, cache_policy=NO_CACHE, persist_result=False, **retry)
+    return cast(Callable[Arguments, Result], task)
 
 
-def run_flow(home: str, config: Config, work: Callable[[Run], Outcome]) -> dict[str, Any]:
+def run_flow(name: str, home: str, config: Config, work: Callable[[Run], Outcome]) -> dict[str, Any]:
     from prefect.artifacts import create_markdown_artifact
     from prefect.runtime import deployment
 
@@ -66,11 +66,14 @@ def run_flow(home: str, config: Config, work: Callable[[Run], Outcome]) -> dict[
         )
     # The UI's form sends every default, and those must not override what the workspace remembers.
     stated = config.model_dump(exclude_defaults=True) if deployment.id else config.model_dump(exclude_unset=True)
-    with Run(Workspace(home, json.loads(os.environ.get(WORKER_SETTINGS, "{}")), stated)) as run:
+    with Run(Workspace(home, json.loads(os.environ.get(WORKER_SETTINGS, "{}")), stated), name) as run:
         outcome = work(run)
     lines = outcome_lines(run.workspace, outcome)
     create_markdown_artifact(markdown(lines, outcome.release), key="sidflow-summary", description="What the run did")
-    if outcome.status == "held":
-        notify(outcome.release, lines[0])
+    for release in outcome.held:
+        notify(release, held_line(release))
+    if outcome.failures:
+        raise ModelFailedError(outcome) from next(iter(outcome.failures.values()))
+    if outcome.held:
         raise HeldError(outcome)
-    return {"status": outcome.status, **describe(run.workspace, outcome.release), **outcome.details, "summary": lines}
+    return describe_outcome(run.workspace, outcome) | {"summary": lines}

@@ -1,19 +1,30 @@
 """The `study` flow."""
 
-from sidflow.flows.publishing import publish
+from dataclasses import replace
+
+from sidflow.flows.daily import check_settings
+from sidflow.flows.sids import propose_ids, publish_ids
 from sidflow.flows.steps import step
 from sidflow.lib.errors import InputError
 from sidflow.run import Run
+from sidflow.storage import releases
+from sidflow.tasks.features.split import split_latest_events
 from sidflow.tasks.models.study import record_study, study
 from sidflow.tasks.outcome import Outcome
 
 
 def run_study(run: Run) -> Outcome:
-    """The study needs the items' vectors, so the IDs are brought up to date first. It changes no setting."""
+    """The study drafts IDs for its inputs, and publishes them only in a workspace that has none yet."""
     if not run.config.inputs.events:
         raise InputError("The study needs a log. Name one with --events.")
-    outcome = publish(run)
-    result = step(study)(run, outcome.release)
-    report = step(record_study)(run, outcome.release, result)
-    outcome.details["study"] = result.model_dump() | {"report": report}
-    return outcome.noting(result.verdict).noting(f"Study report: {report}")
+    check_settings(run)
+    if releases.read_manifest(run.workspace).release:
+        outcome, today = Outcome(), propose_ids(run, will_train=True)
+    else:
+        outcome, today = publish_ids(run, will_train=True)
+    release = releases.published(run.workspace)
+    draft = today.proposal.draft if today.proposal else release
+    result = step(study)(run, draft, step(split_latest_events)(run, draft.data))
+    report = step(record_study)(run, release, result)
+    outcome += Outcome(notes=[result.verdict, f"Study report: {report}"])
+    return replace(outcome.ending_at(release), details={"study": result.model_dump() | {"report": report}})

@@ -11,7 +11,8 @@ from sidflow.lib.encoder.config import EncoderConfig
 from sidflow.lib.errors import InputError
 from sidflow.lib.models import SPECS
 from sidflow.lib.quantize.config import QuantizerConfig
-from sidflow.lib.settings import Settings
+from sidflow.lib.release.config import Gates
+from sidflow.lib.settings import Settings, Share
 from sidflow.lib.sids.config import IdConfig
 from sidflow.lib.study.config import StudyConfig
 from sidflow.overrides import flatten
@@ -35,7 +36,6 @@ def absolute(location: str) -> str:
 
 Location = Annotated[str, Field(min_length=1), AfterValidator(absolute)]
 Locations = Annotated[list[Location], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
-Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Inputs(Settings):
@@ -82,7 +82,7 @@ class Features(Settings):
     split: Literal["auto", "time", "user", "query"] = Field(
         "auto", description="Validate on the newest events, on users' last events, or on unseen queries."
     )
-    validation_share: float = Field(0.05, gt=0, lt=1, description="About this share of events is held out.")
+    validation_share: float = Field(0.05, gt=0, lt=1, description="About this share of events is for validation.")
     neighbours: int = Field(3, ge=1, le=50, description="Items co-occur when within this many steps in a history.")
     max_events: int = Field(5_000_000, ge=1, description="The latest events that a model's training holds in memory.")
     max_history: int = Field(1000, ge=1, description="The latest events kept in each user's history.")
@@ -121,29 +121,12 @@ class Drift(Settings):
     promote: bool = Field(False, description="Publish such a generation at once, and do not hold it for `promote`.")
 
 
-class Gates(Settings):
-    """Bounds past which a release is held back."""
-
-    max_crowding: Share = Field(0.5, description="Any level's Gini, above that of uniform codes.")
-    max_catalog_loss: Share = Field(
-        0.2, description="Fall in the catalog's size, from its peak in the last 14 releases."
-    )
-    max_retired: Share = Field(0.5, description="Share of the published items that one release may retire.")
-    max_traffic_loss: Share = Field(
-        0.6, description="Fall in the last day's events, from the best week of the last four."
-    )
-    tolerance: Share = Field(0.05, description="Share of a champion's score that a challenger may lose.")
-    unjudged: Literal["promote", "hold"] = Field(
-        "promote", description="What becomes of a challenger when the events are too few to judge it."
-    )
-
-
 class Storage(Settings):
     """Where results are kept."""
 
     tables: Location | None = Field(None, description="Folder or `s3://` prefix of the tables. By default, the home.")
     artifacts: Location | None = Field(None, description="Of MLflow's files, when it first makes the experiment.")
-    keep_releases: int = Field(10, ge=2, description="Older releases, and their model versions, are pruned.")
+    keep_releases: int = Field(10, ge=2, description="Releases of all but this many runs are pruned.")
 
 
 class Daily(Settings):
@@ -157,6 +140,9 @@ class _Pipeline(Settings):
     as_of: datetime | None = Field(None, description="Ignore events from this moment on. With no zone, it is UTC.")
     refit: Literal["auto", "always", "never"] = Field(
         "auto", description="When to start a new generation of IDs. `auto`: on drift, or when its settings change."
+    )
+    reset: list[str] = Field(
+        [], description="Remembered settings to put back to their defaults, such as `retriever.width` or `events`."
     )
     seed: int = Field(0, ge=0, lt=1 << 31, description="Of every random choice.")
     events: Events = Events()
@@ -193,7 +179,7 @@ class Config(ModelSections, _Pipeline):
 
     def recipe(self) -> dict[str, Any]:
         """The settings that shape a generation's IDs."""
-        recipe = self.model_dump(mode="json", include={"seed", "features", "encoder", "quantizer", "ids"})
+        recipe = self.model_dump(mode="json", include=GENERATION_SECTIONS)
         return {key: value for key, value in flatten(recipe).items() if key not in _SAME_CODES}
 
     def changes_from(self, recipe: dict[str, Any]) -> list[str]:
@@ -206,4 +192,5 @@ class Config(ModelSections, _Pipeline):
         return getattr(self, model).model_dump(mode="json", exclude={"search"})  # type: ignore[no-any-return]
 
 
+GENERATION_SECTIONS = {"seed", "features", "encoder", "quantizer", "ids"}
 _SAME_CODES = {"quantizer.device", "quantizer.precision", "features.max_history", "features.max_events"}

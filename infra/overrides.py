@@ -12,6 +12,7 @@ _LISTS = {
     "quantizer.sizes",
     "encoder.text_columns",
     "daily.models",
+    "reset",
     "ciess.sparsity",
     "automlp.lengths",
     "study.top_shares",
@@ -33,6 +34,16 @@ def merged(*layers: dict[str, Any]) -> dict[str, Any]:
             both = isinstance(value, dict) and isinstance(result.get(key), dict)
             result[key] = merged(result[key], value) if both else value
     return result
+
+
+def without(values: dict[str, Any], key: str) -> dict[str, Any]:
+    """The settings, less a dotted key or a whole section."""
+    if key in values:
+        return {name: value for name, value in values.items() if name != key}
+    first, _, rest = key.partition(".")
+    if isinstance(values.get(first), dict):
+        return values | {first: without(values[first], rest)}
+    return values
 
 
 def read_yaml(path: str | Path) -> dict[str, Any]:

@@ -1,33 +1,48 @@
 """What every step of a run is handed."""
 
+import uuid
+from collections.abc import Collection
+from contextlib import suppress
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
+from sidflow.config import Config
 from sidflow.runners import LocalRunner, Runner, bucket_count
 from sidflow.spark.session import Cluster
+from sidflow.storage.leases import Lease
+from sidflow.storage.memory import to_remember
 from sidflow.storage.workspace import Workspace
 
 DISTRIBUTE_FROM = 1 << 30  # bytes of vectors
 
 
 class Run:
-    def __init__(self, workspace: Workspace) -> None:
-        self.workspace, self.config, self.at = workspace, workspace.config, workspace.at
+    def __init__(self, workspace: Workspace, flow: str = "") -> None:
+        self.workspace = workspace
+        self.flow = flow
+        self.id = uuid.uuid4().hex
+        self.at = workspace.at
         self.cluster = Cluster(self.config.spark)
 
+    @property
+    def config(self) -> Config:
+        return self.workspace.config
+
     def __enter__(self) -> Self:
+        self.workspace.lease = Lease(self.workspace.root)
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         self.cluster.stop()
+        lease, self.workspace.lease = self.workspace.lease, None
+        with suppress(OSError):  # it lapses by itself, and the run's own error says more
+            assert lease
+            lease.end()
 
-    def leave_inputs_to_others(self) -> None:
-        """Another run has published since this one began. Take up its inputs and settings, so as not to undo them."""
-        own = {key: value for key, value in self.workspace.stated.items() if key not in ("inputs", "events", "as_of")}
-        self.workspace = Workspace(self.workspace.home, own)
-        self.config = self.workspace.config
+    def settings_to_remember(self, sections: Collection[str]) -> dict[str, Any]:
+        return to_remember(self.config, self.workspace.stated, sections)
 
     def runner(self, items: int, width: int = 512) -> Runner:
         """Executors, for a catalog too large for one process to be quick. A local master has no more cores to give."""

@@ -44,3 +44,30 @@ def code_points(texts: pa.Array) -> tuple[Array, Array]:
 def digests(ids: pa.Array) -> Array:
     """A uint64 for each id, the same in every process and version. An empty id has 0."""
     return _hash_each(*code_points(ids))
+
+
+def column_digests(column: pa.Array) -> Array:
+    """As `digests`, for a column whose values repeat. Null has 0."""
+    whole = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    distinct = whole.fill_null("").dictionary_encode()
+    return np.asarray(digests(distinct.dictionary)[np.asarray(distinct.indices)])
+
+
+@kernel
+def _fold(keys: Array, values: Array) -> None:
+    """Mix (n,) `values` into (n,) `keys`, which it writes to."""
+    for row in range(len(keys)):
+        keys[row] = mix(keys[row] * np.uint64(0x9E3779B97F4A7C15) + values[row] + np.uint64(1))
+
+
+def combined(*columns: Array) -> Array:
+    """One uint64 for each row of some (n,) columns of integers."""
+    keys = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        _fold(keys, column.astype(np.uint64))
+    return keys
+
+
+def uniform(keys: Array) -> Array:
+    """Each hash as a number from 0 up to 1."""
+    return np.asarray((keys >> np.uint64(11)) / (1 << 53))

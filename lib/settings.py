@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from difflib import get_close_matches
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.fields import FieldInfo
 
 from sidflow.lib.errors import InputError
@@ -14,6 +14,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
+Share = Annotated[float, Field(ge=0, le=1)]
 Model = TypeVar("Model", bound=Settings)
 
 
@@ -24,6 +25,10 @@ def fields(model: type[Settings], prefix: str = "") -> Iterator[tuple[str, Field
             yield from fields(field.annotation, f"{prefix}{name}.")
         else:
             yield prefix + name, field
+
+
+def nearest_setting(model: type[Settings], key: str) -> str:
+    return get_close_matches(key, [name for name, _ in fields(model)], n=1, cutoff=0)[0]
 
 
 def validated(model: type[Model], values: dict[str, Any]) -> Model:
@@ -37,8 +42,7 @@ def validated(model: type[Model], values: dict[str, Any]) -> Model:
                 while isinstance(value, dict) and value:
                     name, value = next(iter(value.items()))
                     key += f".{name}"
-                nearest = get_close_matches(key, [name for name, _ in fields(model)], n=1, cutoff=0)[0]
-                problems.append(f"There is no setting `{key}`. The nearest is `{nearest}`.")
+                problems.append(f"There is no setting `{key}`. The nearest is `{nearest_setting(model, key)}`.")
             elif problem["type"].startswith("datetime"):
                 problems.append(f"Bad value for `{key}`: write it as 2026-03-31, or as 2026-03-31T18:00.")
             else:

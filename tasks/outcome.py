@@ -1,9 +1,8 @@
 """What became of a run, or what a release is: as JSON, as lines of text and as Markdown."""
 
 import re
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
-
-from pydantic import BaseModel
 
 from sidflow.lib.models import title_of
 from sidflow.storage.records import Release
@@ -11,34 +10,79 @@ from sidflow.storage.workspace import Workspace
 from sidflow.tracking.registry import registered_name
 
 
-class Outcome(BaseModel):
-    status: Literal["published", "unchanged", "held"]
-    release: Release
-    notes: list[str] = []
-    details: dict[str, Any] = {}  # more for --json
+@dataclass(frozen=True)
+class Outcome:
+    """What a run, or a part of one, has done. The outcomes of parts add up."""
 
-    def noting(self, note: str) -> "Outcome":
-        return self.model_copy(update={"notes": [*self.notes, note]})
+    releases: list[Release] = field(default_factory=list)  # published or held, in order
+    notes: list[str] = field(default_factory=list)
+    failures: dict[str, Exception] = field(default_factory=dict)  # by model
+    current: Release | None = None  # published when the run ended
+    details: dict[str, Any] = field(default_factory=dict)  # more for --json
+
+    def __add__(self, other: "Outcome") -> "Outcome":
+        return Outcome(self.releases + other.releases, self.notes + other.notes, self.failures | other.failures)
+
+    def ending_at(self, current: Release | None) -> "Outcome":
+        return replace(self, current=current)
+
+    @property
+    def held(self) -> list[Release]:
+        return [release for release in self.releases if release.held]
+
+    @property
+    def published(self) -> list[Release]:
+        return sorted((release for release in self.releases if not release.held), key=lambda each: each.number)
+
+    @property
+    def retrained(self) -> list[str]:
+        return [name for release in self.releases for name in release.retrained]
+
+    @property
+    def status(self) -> Literal["published", "unchanged", "held", "failed"]:
+        if self.failures:
+            return "failed"
+        if self.held:
+            return "held"
+        return "published" if self.published else "unchanged"
+
+    @property
+    def release(self) -> Release:
+        """The one that it is about: the first that is held, or else the published one."""
+        release = self.held[0] if self.held else self.current
+        assert release
+        return release
 
 
-class HeldError(Exception):
-    """A gate held the release back. The Prefect run fails with the reason, and the command exits with 3."""
+class UnpublishedError(Exception):
+    """Some of a run's work was not published. The Prefect run fails with the reasons."""
 
     def __init__(self, outcome: Outcome) -> None:
         self.outcome = outcome
-        super().__init__(f"Release {outcome.release.number} is held. {' '.join(outcome.release.held)}")
+        super().__init__(" ".join([*_failure_lines(outcome), *map(held_line, outcome.held)]))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return HeldError, (self.outcome,)
+        return type(self), (self.outcome,)
+
+
+class HeldError(UnpublishedError):
+    """A gate held a release back. The command exits with 3."""
+
+
+class ModelFailedError(UnpublishedError):
+    """A model failed, and the run went on without it."""
 
 
 def describe(workspace: Workspace, release: Release) -> dict[str, Any]:
     readings = [log.reading for log in release.data.logs]
     readings += [reading for each in (release.data.catalog, release.data.users) if each for reading in each.readings]
     return release.model_dump(
-        mode="json", include={"created", "parent", "changes", "drift", "held", "notes", "retrained", "mlflow_run"}
+        mode="json", include={"created", "parent", "changes", "drift", "findings", "retrained", "mlflow_run"}
     ) | {
         "release": release.number,
+        "held": release.held,
+        "notes": release.notes,
+        "suspect": [str(span) for span in release.data.suspect],
         "generation": release.generation.number,
         "as_of": release.data.as_of and release.data.as_of.isoformat(),
         "items": release.ids.items,
@@ -83,6 +127,8 @@ def release_lines(workspace: Workspace, release: Release) -> list[str]:
     ]
     if newest := max((log.last for log in release.data.logs if log.last), default=None):
         lines.append(f"The log has {release.data.events:,} events, the newest from {newest:%Y-%m-%d %H:%M} UTC.")
+    if release.data.suspect:
+        lines.append(f"Kept out of training as suspect: {', '.join(map(str, release.data.suspect))}.")
     if release.changes:
         lines.append("IDs: " + ", ".join(f"{count:,} {kind}" for kind, count in release.changes.items()) + ".")
     if release.mapping:
@@ -95,20 +141,54 @@ def release_lines(workspace: Workspace, release: Release) -> list[str]:
     return lines + [f"{title_of(name)} report: {workspace.at(file)}" for name, file in release.reports.items()]
 
 
-def outcome_lines(workspace: Workspace, outcome: Outcome) -> list[str]:
-    release = outcome.release
-    way_out = f" Publish it with `sidflow promote {release.number}`." * release.promotable
-    headline = {
-        "published": f"Published release {release.number}.",
-        "unchanged": f"Nothing has changed: release {release.number} stays published.",
-        "held": f"Release {release.number} is held, and not published. {' '.join(release.held)}{way_out}",
-    }[outcome.status]
+def held_line(release: Release) -> str:
+    line = f"Release {release.number} is held, and not published. {' '.join(release.held)}"
+    if not release.decision.advise_promotion:
+        return line
+    if release.kind == "day":
+        way_out = f"Correct the files, or if they are right, run `sidflow promote {release.number}`."
+        return f"{line} Nothing learns from those events. {way_out}"
+    return f"{line} Publish it with `sidflow promote {release.number}`."
+
+
+def _failure_lines(outcome: Outcome) -> list[str]:
     return [
-        headline,
-        *(release.notes if outcome.status != "unchanged" else ()),
-        *outcome.notes,
-        *release_lines(workspace, release),
+        f"The {name} model failed: {str(error).rstrip('.') or type(error).__name__}."
+        for name, error in outcome.failures.items()
     ]
+
+
+def _contents(release: Release) -> str:
+    names = {"ids": ["the IDs"], "generation": ["the IDs"], "day": ["the admitted events"]}.get(release.kind, [])
+    return " and ".join([*names, *map(title_of, release.retrained)])
+
+
+def outcome_lines(workspace: Workspace, outcome: Outcome) -> list[str]:
+    """What needs attention first."""
+    lines = [*_failure_lines(outcome), *map(held_line, outcome.held)]
+    if len(outcome.published) == 1:
+        lines.append(f"Published release {outcome.published[0].number}.")
+    elif outcome.published:
+        each = ", ".join(f"{release.number} ({_contents(release)})" for release in outcome.published)
+        lines.append(f"Published releases {each}.")
+    elif not lines:
+        lines.append(f"Nothing has changed: release {outcome.release.number} stays published.")
+    lines += [text for release in outcome.releases for text in release.notes]
+    return [*lines, *outcome.notes, *release_lines(workspace, outcome.release)]
+
+
+def describe_outcome(workspace: Workspace, outcome: Outcome) -> dict[str, Any]:
+    """As `describe`, with the findings and the retrained models of all the run's releases."""
+    return describe(workspace, outcome.release) | {
+        "status": outcome.status,
+        "published": [release.number for release in outcome.published],
+        "retrained": outcome.retrained,
+        "held": [text for release in outcome.releases for text in release.held],
+        "notes": [*(text for release in outcome.releases for text in release.notes), *outcome.notes],
+        "findings": [each.model_dump(mode="json") for release in outcome.releases for each in release.findings],
+        "failed": {name: str(error) for name, error in outcome.failures.items()},
+        **outcome.details,
+    }
 
 
 def markdown(lines: list[str], release: Release) -> str:

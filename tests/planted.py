@@ -31,7 +31,9 @@ def log_of(histories, catalog, **columns):
     """Each user's last event is held out."""
     lengths = list(map(len, histories))
     held_out = np.isin(np.arange(sum(lengths)), np.cumsum(lengths) - 1)
-    events = pa.table({"item_id": [f"i{n}" for each in histories for n in each], "held_out": held_out} | columns)
+    events = pa.table(
+        {"item_id": [f"i{n}" for each in histories for n in each], "role": held_out.astype(np.int8)} | columns
+    )
     users = pa.table({"user_id": [f"u{n}" for n in range(len(histories))]})
     return Log.of(users, np.repeat(np.arange(len(histories)), lengths), events, catalog.table["item_id"])
 

@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from sidflow.flows.publishing import publish
+from sidflow.flows.daily import run_daily
 from sidflow.lib.arrays import to_lists
 from sidflow.overrides import assignments, merged
 from sidflow.run import Run
@@ -44,12 +43,12 @@ class Site:
         paths = {name: str(path) for name, path in inputs.items()}
         return Workspace(self.home, merged(assignments(settings), {"inputs": paths}))
 
-    def run(self, *settings, flow=publish, **inputs):
-        with Run(self.workspace(*settings, **inputs)) as run:
+    def run(self, *settings, flow=run_daily, name="sids", **inputs):
+        with Run(self.workspace(*settings, **inputs), name) as run:
             return flow(run)
 
     def run_flow(self, name, *settings, **inputs):
-        return self.run(*settings, flow=partial(publish, flow=name), **inputs)
+        return self.run(*settings, name=name, **inputs)
 
     def run_vectors(self, table, *settings, **inputs):
         """Given vectors need no Spark and no training, so these runs take a second."""
@@ -62,6 +61,9 @@ class Site:
     def sids(self, release=None):
         table = store.read_table(self.workspace().at((release or self.manifest().release).ids.folder, "sids"))
         return dict(zip(table["item_id"].to_pylist(), table["sid"].to_pylist(), strict=True))
+
+    def client(self):
+        return registry.connect(self.workspace())
 
     def model(self, name):
         import mlflow

@@ -75,6 +75,7 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument("--vectors", metavar="PATH", help="your own item vectors, in place of an encoder")
     run.add_argument("--ids", metavar="FILE", dest="vector_ids", help="the ids of .npy vectors")
     run.add_argument("--as-of", metavar="DATE", help="ignore events from this moment on")
+    run.add_argument("--reset", metavar="KEY", action="append", help="put a remembered setting back to its default")
     up = command("up", "runs.up", "start Prefect, its worker, the schedules and MLflow on this machine")
     up.add_argument("--prefect-port", type=int, default=4200, metavar="N")
     up.add_argument("--mlflow-port", type=int, default=5000, metavar="N")
@@ -82,7 +83,7 @@ def parser() -> argparse.ArgumentParser:
     command("status", "workspace.status", "show what is published, and how healthy it is")
     command("releases", "workspace.list_releases", "list every release and its state")
     command("promote", "workspace.promote", "publish a held release").add_argument("release", type=int)
-    command("rollback", "workspace.rollback", "go back to the release before")
+    command("rollback", "workspace.rollback", "go back to the release before the last run")
     for name, text in {"pin": "keep a generation from being pruned", "unpin": "let a generation be pruned"}.items():
         command(name, f"workspace.{name}", text).add_argument("generation", type=int)
     exports = commands.add_parser("export", help="write the IDs, or fine-tuning data, to files").add_subparsers(
@@ -127,7 +128,10 @@ def parser() -> argparse.ArgumentParser:
 
 class _Console(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return f"{self.formatTime(record, '%H:%M:%S')} {printable(record.getMessage())}"
+        lines = [f"{self.formatTime(record, '%H:%M:%S')} {record.getMessage()}"]
+        if record.exc_info:
+            lines += self.formatException(record.exc_info).splitlines()
+        return "\n".join(map(printable, lines))
 
 
 def _answers(arguments: Sequence[str]) -> Iterator[Answer]:

@@ -12,6 +12,7 @@ from sidflow.flows.cli.answer import Answer
 from sidflow.flows.cli.workspace import repaired
 from sidflow.lib.columns import Columns
 from sidflow.lib.errors import InputError
+from sidflow.lib.models import SPECS
 from sidflow.lib.text import normalize
 from sidflow.run import Run
 from sidflow.serving.loading import MODELS
@@ -60,14 +61,16 @@ def _ask(options: Namespace, able: list[str], request: dict[str, str]) -> Answer
 def search(options: Namespace) -> Answer:
     if not normalize(pa.array([options.query]))[0].as_py():
         raise InputError("The query has no letter or digit.")
+    able = [name for name, spec in SPECS.items() if Columns.QUERY in spec.inputs]
     if options.user:
-        return _ask(options, ["retriever"], {Columns.QUERY: options.query, Columns.USER: options.user})
-    return _ask(options, ["retriever", "encoder"], {Columns.QUERY: options.query})
+        return _ask(options, able, {Columns.QUERY: options.query, Columns.USER: options.user})
+    return _ask(options, [*able, "encoder"], {Columns.QUERY: options.query})
 
 
 def recommend(options: Namespace) -> Answer:
+    first, *others = SPECS
     return _ask(
         options,
-        [options.model] if options.model else ["retriever", "automlp", "ciess", "dhe"],
+        [options.model] if options.model else [first, *reversed(others)],
         {Columns.USER: options.user},
     )

@@ -13,14 +13,21 @@ from sidflow.config import Config
 from sidflow.flows.cli.answer import Answer
 from sidflow.flows.cli.options import open_workspace, stated_columns, stated_settings
 from sidflow.flows.steps import WORKER_SETTINGS
+from sidflow.lib.errors import InputError
 from sidflow.readers.files import find_files
 from sidflow.services import local as services
 from sidflow.storage.workspace import Workspace
 from sidflow.tasks.ingest.tables import require_input
-from sidflow.tasks.outcome import HeldError, describe, outcome_lines
+from sidflow.tasks.outcome import Outcome, UnpublishedError, describe_outcome, outcome_lines
 from sidflow.tracking import registry
 
 logger = logging.getLogger(__name__)
+
+
+def _exit_status(outcome: Outcome) -> int:
+    if not outcome.failures:
+        return 3
+    return 2 if all(isinstance(error, InputError) for error in outcome.failures.values()) else 1
 
 
 def start_flow(flow: str, workspace: Workspace) -> Answer:
@@ -48,19 +55,20 @@ def start_flow(flow: str, workspace: Workspace) -> Answer:
         logging.getLogger("sidflow").addHandler(handler)
     try:
         result = getattr(entrypoints, flow)(str(workspace.home), Config.model_validate(workspace.stated))
-    except HeldError as held:
-        data = {"status": "held", **describe(workspace, held.outcome.release), **held.outcome.details}
-        return Answer(data, outcome_lines(workspace, held.outcome), 3)
+    except UnpublishedError as error:
+        outcome = error.outcome
+        return Answer(describe_outcome(workspace, outcome), outcome_lines(workspace, outcome), _exit_status(outcome))
     return Answer(result, result.pop("summary"))
 
 
 def run(options: Namespace) -> Answer:
     names = "events", "items", "users", "vectors", "vector_ids"
     inputs = {name: getattr(options, name) for name in names if getattr(options, name) is not None}
-    settings = {"inputs": inputs | {"columns": stated_columns(options)}}
-    return start_flow(
-        options.flow, open_workspace(options, settings, {} if options.as_of is None else {"as_of": options.as_of})
-    )
+    if options.column:
+        inputs["columns"] = stated_columns(options)
+    flags = {"inputs": inputs or None, "as_of": options.as_of, "reset": options.reset}
+    settings = {name: value for name, value in flags.items() if value is not None}
+    return start_flow(options.flow, open_workspace(options, settings))
 
 
 def up(options: Namespace) -> Iterator[Answer]:

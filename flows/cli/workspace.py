@@ -9,7 +9,7 @@ from sidflow.lib.errors import InputError
 from sidflow.storage import releases
 from sidflow.storage.records import Manifest, Release
 from sidflow.storage.workspace import Workspace
-from sidflow.tasks.outcome import describe, outcome_lines, release_lines
+from sidflow.tasks.outcome import describe, describe_outcome, outcome_lines, release_lines
 from sidflow.tracking import registry
 
 
@@ -27,9 +27,10 @@ def status(options: Namespace) -> Answer:
         return Answer(
             {"release": None, "models": {}}, [f"Nothing is published in {workspace.root}. Try `sidflow demo`."]
         )
-    later = [each for each in releases.all_releases(workspace) if each.number > release.number]
-    later += [each for each in [releases.waiting_generation(workspace, manifest)] if each and each not in later]
-    held = {each.number: each.held for each in later if releases.state(manifest, each) == "held"}
+    every = releases.held_releases(workspace, manifest)
+    waiting = [releases.waiting_generation(every, release), *releases.waiting_days(every, release)]
+    recent = [each for each in every if each.number > release.number or each.run == release.run or each in waiting]
+    held = {each.number: each.held for each in recent}
     lines = [
         f"Release {release.number} is published, from {release.created:%Y-%m-%d %H:%M} UTC.",
         *release_lines(workspace, release),
@@ -60,11 +61,9 @@ def promote(options: Namespace) -> Answer:
     from sidflow.flows.promotion import promote
     from sidflow.run import Run
 
-    with Run(repaired(options)) as run:
+    with Run(repaired(options), "promote") as run:
         outcome = promote(run, options.release)
-    return Answer(
-        {"status": outcome.status} | describe(run.workspace, outcome.release), outcome_lines(run.workspace, outcome)
-    )
+    return Answer(describe_outcome(run.workspace, outcome), outcome_lines(run.workspace, outcome))
 
 
 def rollback(options: Namespace) -> Answer:

@@ -130,7 +130,7 @@ def _select(records: Records, reading: Reading, inputs: Inputs, settings: Events
 
 def read_events(source: str, folder: str, inputs: Inputs, settings: Events) -> Reading:
     """Write the tables `events` and `rejects`, and two digests that spare later runs from reading the events:
-    `seen` (each item's events and first time) and `hours` (events in each hour)."""
+    `seen` (each item's events and first time) and `hours` (events in each hour, and their checksum)."""
     reading = Reading(source=source)
     wanted = {Columns.ITEM, inputs.columns.get(Columns.ITEM, Columns.ITEM)}
     with open_records(source, wanted, inputs.encoding) as records, store.staged(folder) as draft:
@@ -141,7 +141,8 @@ def read_events(source: str, folder: str, inputs: Inputs, settings: Events) -> R
         store.write_parquet(events, SCHEMA, sift(records, query, reading, f"{draft}/rejects") if query else [])
         for name, digest in {
             "seen": "item_id, count(*) AS events, min(timestamp) AS first FROM read_parquet(?) GROUP BY item_id",
-            "hours": "epoch_us(timestamp) // 3600000000 AS hour, count(*) AS events FROM read_parquet(?) "
+            "hours": "epoch_us(timestamp) // 3600000000 AS hour, count(*) AS events, "
+            "sum(hash(item_id, user_id, query) % 1000003)::BIGINT AS checksum FROM read_parquet(?) "
             "WHERE timestamp IS NOT NULL AND event_type != 'impression' GROUP BY hour",
         }.items():
             store.write_table(

@@ -12,7 +12,7 @@ from mlflow.types import DataType, ParamSpec
 from sidflow.lib.columns import Columns
 from sidflow.lib.errors import InputError
 from sidflow.lib.idmap import IdMap
-from sidflow.lib.models.common.log import Requests
+from sidflow.lib.models.common.log import Log, Requests
 from sidflow.lib.models.common.profiles import PROFILES, profile_vectors
 from sidflow.lib.models.retriever.config import MODES
 from sidflow.lib.ragged import Ragged
@@ -26,7 +26,7 @@ class UserModel(RankingModel):
     inputs: tuple[str, ...] = (Columns.USER,)
 
     def __init__(self, parts: Mapping[str, Path], settings: Mapping[str, Any]) -> None:
-        from sidflow.lib.models.stored import Stored
+        from sidflow.lib.models.stored import Stored  # the other models need no torch
 
         stored = Stored(parts["model"])
         self.profile_columns = stored.description.profile_columns
@@ -34,18 +34,25 @@ class UserModel(RankingModel):
             read_catalog({name: str(path) for name, path in parts.items()}, stored.description.columns)
         )
         self.items, self.users = IdMap(self.model.catalog.table[Columns.ITEM]), IdMap(self.model.log.user_ids)
+        self.completed = Log.of_histories(stored.completed_histories(), self.model.catalog.table[Columns.ITEM])
+        self.completed_users = IdMap(self.completed.user_ids)
 
     def request(self, frame: Any) -> InputFrame:
         return InputFrame(frame, [*self.inputs, "candidates"], self.inputs)
 
     def _histories(self, request: InputFrame, users: Any) -> Ragged:
-        stored, nothing = self.model.log.histories, np.empty(0, np.int64)
-        return Ragged.of_lists(
-            [
-                self.items.known_rows(given) if given is not None else stored[user] if user >= 0 else nothing
-                for user, given in zip(users, request.id_lists("history"), strict=True)
-            ]
-        )
+        completed = self.completed_users.rows(request.ids(Columns.USER))
+        histories = []
+        for user, completed_user, given in zip(users, completed, request.id_lists("history"), strict=True):
+            if given is not None:
+                histories.append(self.items.known_rows(given))
+            elif completed_user >= 0:
+                histories.append(self.completed.histories[completed_user])
+            elif user >= 0:
+                histories.append(self.model.log.histories[user])
+            else:
+                histories.append(np.empty(0, np.int64))
+        return Ragged.of_lists(histories)
 
     def requests(self, request: InputFrame) -> Requests:
         users = self.users.rows(request.ids(Columns.USER))

@@ -118,6 +118,12 @@ class Cluster:
             time.sleep(2)
         return slots
 
+    def shuffle_into(self, wanted: int) -> int:
+        """Set the partitions of later shuffles: this many, or one for each slot, unless the user has chosen."""
+        partitions = int(self.settings.conf.get("spark.sql.shuffle.partitions", max(self.wait_for_slots(), wanted)))
+        self.session.conf.set("spark.sql.shuffle.partitions", partitions)
+        return partitions
+
     def return_memory(self) -> None:
         """Collect the JVM's garbage. An idle one keeps its whole heap, and training needs the room."""
         jvm: Any = self.session.sparkContext._jvm

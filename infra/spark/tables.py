@@ -1,6 +1,8 @@
 """Between our tables and Spark DataFrames. pyarrow does the I/O inside the tasks, so S3 needs no extra jars."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import pyarrow as pa
 from pyspark import TaskContext
@@ -28,17 +30,23 @@ def read_table(session: SparkSession, table: str, columns: Sequence[str]) -> Dat
     return read(session, len(pieces), pa.schema(map(layout.field, columns)), lambda n: pieces[n].read(columns))
 
 
-def write(frame: DataFrame, table: str) -> int:
-    """Write one file a partition; a task that runs twice replaces its own. Returns the rows."""
-    layout = to_arrow_schema(frame.schema, timezone="UTC")
+def each_partition(frame: DataFrame, function: Callable[[Iterator[pa.RecordBatch], int], Any]) -> list[Any]:
+    """The results, which must suit JSON, of `function(batches, number)` on every partition."""
 
-    def save(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def call(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         task = TaskContext.get()
         assert task
-        file = store.part_file(table, task.partitionId())
-        yield pa.record_batch({"rows": [store.write_parquet(file, layout, (pa.table(batch) for batch in batches))]})
+        yield pa.record_batch({"result": [json.dumps(function(batches, task.partitionId()))]})
 
-    rows = sum(row.rows for row in frame.mapInArrow(save, "rows long").collect())
-    if not rows:
+    return [json.loads(row.result) for row in frame.mapInArrow(call, "result string").collect()]
+
+
+def write(frame: DataFrame, table: str) -> None:
+    """One file a partition; a task that runs twice replaces its own."""
+    layout = to_arrow_schema(frame.schema, timezone="UTC")
+
+    def save(batches: Iterator[pa.RecordBatch], part: int) -> int:
+        return store.write_parquet(store.part_file(table, part), layout, (pa.table(batch) for batch in batches))
+
+    if not sum(each_partition(frame, save)):
         store.write_table(table, layout.empty_table())
-    return int(rows)

@@ -1,15 +1,24 @@
 """What a workspace stores as JSON. A change here is a change of format: see docs/architecture.md."""
 
+import hashlib
+import json
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
-from sidflow.lib.evaluation.paired import Comparison
+from sidflow.lib.release.days import Day, Span
+from sidflow.lib.release.findings import Decision, Finding, decide
+from sidflow.lib.release.tables import Baseline
 from sidflow.lib.sids.diagnosis import Diagnosis
 from sidflow.lib.sids.scheme import Scheme
 
-FORMAT = 2
+FORMAT = 3
+
+
+def fingerprint(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(to_jsonable_python(parts), sort_keys=True).encode()).hexdigest()[:24]
 
 
 class Folder(BaseModel):
@@ -61,6 +70,25 @@ class Data(BaseModel):
     vectors: Snapshot | None
     as_of: datetime | None
     horizon: datetime | None  # `as_of`, or else the newest event
+    suspect: list[Span] = []  # nothing learns from their events
+
+    @classmethod
+    def of(cls, **fields: Any) -> Self:
+        """With the fingerprint that its other fields give."""
+        data = cls(fingerprint="", **fields)
+        parts: list[Any] = [[(log.content, log.settings) for log in data.logs], data.snapshots, data.as_of]
+        if data.suspect:
+            parts.append(data.suspect)
+        return data.model_copy(update={"fingerprint": fingerprint(*parts)})
+
+    def suspecting(self, spans: list[Span]) -> Self:
+        fields = {name: value for name, value in self if name != "fingerprint"}
+        return self.of(**fields | {"suspect": sorted(spans, key=str)})
+
+    @property
+    def snapshots(self) -> list[str | None]:
+        """Fingerprints of the catalog, the users and the vectors."""
+        return [each.content if each else None for each in (self.catalog, self.users, self.vectors)]
 
     @property
     def events(self) -> int:
@@ -80,7 +108,7 @@ class Generation(BaseModel):
 
 
 class LedgerEntry(BaseModel):
-    """One addition to a generation's ledger: the table of seats given, under this vocabulary."""
+    """One addition to a generation's ledger: the table of IDs assigned, under this vocabulary."""
 
     folder: str
     scheme: Scheme
@@ -106,7 +134,7 @@ class Search(BaseModel):
     found: bool  # the log had enough events to search on
 
 
-class ModelRecord(BaseModel):
+class ModelRecord(BaseModel, frozen=True):
     version: int | None = None  # in the registry
     run: str | None = None  # that logged it: in another registry, the same number is another model
     trained_until: datetime | None = None
@@ -114,46 +142,88 @@ class ModelRecord(BaseModel):
     inputs: str | None = None  # fingerprint of its data and settings
     search: Search | None = None
     metrics: dict[str, float] = {}
+    decline: float = 0  # the share of its score that warm starts have lost between them
+    is_worn: bool = False  # that is too much, so its successor starts from nothing
 
 
-class Challenger(BaseModel):
-    record: ModelRecord | None = None
-    unable: str | None = None  # why there is none
-    report: str = ""
-    summary: str = ""
-    comparison: Comparison | None = None  # with the champion, if there is one
+class Memory(BaseModel, frozen=True):
+    """What later runs take over from a release, if it is published."""
+
+    settings: dict[str, Any] = {}  # whole sections, without their defaults; null where all is default
+    logs: LogIndex | None = None
 
 
-class Baseline(BaseModel):
-    """What the gates compare with. `promote` starts it anew, since the user has then accepted the change."""
+class Draft(BaseModel, frozen=True):
+    """What a release would publish."""
 
-    catalog_sizes: list[int] = []
-    crowding: float = 0
-    traffic_since: datetime | None = None
-
-
-class Release(BaseModel):
-    number: int = 0
+    kind: Literal["ids", "generation", "model", "day"]  # what is new in it; `day` admits suspect days
     parent: int | None
-    created: datetime
-    flow: str
     data: Data
+    days: list[Day] = []  # the latest that were checked, oldest first
     generation: Generation
     vectors: str  # folder of the table `rows`
     ids: Ids
     diagnosis: Diagnosis
     reports: dict[str, str]  # HTML files, by name
-    changes: dict[str, int] = {}  # added, retired and moved IDs, against the parent
-    mapping: str | None = None  # folder of the old-to-new table, when the generation is not the parent's
+    changes: dict[str, int] = {}  # added, retired and moved IDs, since the release before its run
+    mapping: str | None = None  # folder of the old-to-new table, when that release has another generation
     at_fit: dict[str, float] = {}  # the figures of the generation's first release, from which drift is measured
     drift: dict[str, float] = {}
     models: dict[str, ModelRecord] = {}
     retrained: list[str] = []  # the models that are new in it
     baseline: Baseline = Baseline()
-    notes: list[str] = []
-    held: list[str] = []  # the reasons
-    promotable: bool = True
+    memory: Memory = Memory()
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+    def with_models_of(self, source: "Draft", names: list[str]) -> Self:
+        """With these trained models of `source`, to be registered again on this draft's catalog."""
+        models = {name: source.models[name].model_copy(update={"version": None, "run": None}) for name in names}
+        return self.but(
+            models=self.models | models, reports=self.reports | {name: source.reports[name] for name in names}
+        )
+
+    def admitting(self, spans: list[Span]) -> Self:
+        """With these suspect days taken for real."""
+        data = self.data.suspecting([span for span in self.data.suspect if span not in spans])
+        days = [day.but(promoted=True) if day.span in spans else day for day in self.days]
+        return self.but(kind="day", data=data, days=days)
+
+    def admitted_days(self) -> list[Span]:
+        return [day.span for day in self.days if day.promoted]
+
+
+class Release(Draft, frozen=True):
+    """A draft as it is stored, with what was found of it."""
+
+    format: int = FORMAT
+    number: int
+    created: datetime
+    flow: str
+    run: str  # releases of one run are rolled back and pruned together
+    findings: list[Finding] = []
     mlflow_run: str | None = None
+
+    @property
+    def held(self) -> list[str]:
+        """The reasons."""
+        return [finding.text for finding in self.findings if finding.holds]
+
+    @property
+    def notes(self) -> list[str]:
+        return [finding.text for finding in self.findings if not finding.holds]
+
+    @property
+    def decision(self) -> Decision:
+        return decide(self.findings)
+
+    @property
+    def promotable(self) -> bool:
+        return self.decision.promotable
+
+    def draft(self) -> Draft:
+        return Draft(**{name: getattr(self, name) for name in Draft.model_fields})
 
 
 class Manifest(BaseModel):
@@ -167,3 +237,5 @@ class Manifest(BaseModel):
     frozen: bool = False  # after a rollback, until a promotion
     pinned: list[int] = []  # generations
     pruned: list[int] = []
+    settings: dict[str, Any] = {}  # this and the next are the sum of the published releases' memories
+    logs: LogIndex = LogIndex()

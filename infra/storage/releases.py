@@ -5,11 +5,12 @@ import uuid
 from collections.abc import Callable
 
 from sidflow.lib.errors import InputError
+from sidflow.lib.release.retention import before_last_run
 from sidflow.storage import store
-from sidflow.storage.records import FORMAT, LedgerEntry, Manifest, Release
-from sidflow.storage.workspace import Workspace
-
-MANIFEST = "manifest.json"
+from sidflow.storage.memory import with_sections
+from sidflow.storage.migrations import upgraded_release
+from sidflow.storage.records import FORMAT, LedgerEntry, Manifest, Memory, Release
+from sidflow.storage.workspace import MANIFEST, Workspace
 
 
 class OvertakenError(Exception):
@@ -17,49 +18,65 @@ class OvertakenError(Exception):
 
 
 def read_manifest(workspace: Workspace) -> Manifest:
-    values = json.loads(store.read_bytes(workspace.at(MANIFEST)) or "{}")
-    if values.get("format", FORMAT) > FORMAT:
-        raise InputError(f"This workspace has format {values['format']}; this sidflow reads {FORMAT}. Upgrade sidflow.")
-    return Manifest.model_validate(values)
+    return Manifest.model_validate(workspace.manifest_values())
 
 
 def published(workspace: Workspace) -> Release:
+    """The published release, which an open run then keeps from being pruned."""
     release = read_manifest(workspace).release
     if release is None:
         raise InputError(
             f"Nothing is published in {workspace.root}. Run `sidflow run sids --events FILE`, or pass --home."
         )
+    workspace.use(release)
     return release
 
 
+def _stored_release(workspace: Workspace, number: int) -> Release | None:
+    stored = store.read_bytes(workspace.at(f"releases/{number}.json"))
+    return Release.model_validate(upgraded_release(json.loads(stored))) if stored else None
+
+
 def read_release(workspace: Workspace, number: int) -> Release:
-    release = workspace.read(Release, f"releases/{number}.json")
+    release = _stored_release(workspace, number)
     if release is None:
         pruned = number in read_manifest(workspace).pruned
         raise InputError(f"Release {number} {'was pruned' if pruned else 'does not exist'}. See `sidflow releases`.")
+    workspace.use(release)
     return release
 
 
 def all_releases(workspace: Workspace) -> list[Release]:
-    found = (workspace.read(Release, f"releases/{number}.json") for number in workspace.numbers("releases"))
+    found = (_stored_release(workspace, number) for number in workspace.numbers("releases"))
     return [release for release in found if release]
 
 
-def save(workspace: Workspace, draft: Release) -> Release:
-    return workspace.append("releases", lambda number: draft.model_copy(update={"number": number}))
+def save(workspace: Workspace, release: Release) -> Release:
+    """Store it under the next free number."""
+    return workspace.append("releases", lambda number: release.but(number=number))
 
 
 def state(manifest: Manifest, release: Release) -> str:
     if release.number in manifest.history:
         return "published" if release.number == manifest.history[-1] else "superseded"
-    return "rolled back" if release.number in manifest.rolled_back else "held" if release.held else "unfinished"
+    if release.number in manifest.rolled_back:
+        return "rolled back"
+    return "held" if release.held else "unfinished"
 
 
-def waiting_generation(workspace: Workspace, manifest: Manifest) -> Release | None:
+def held_releases(workspace: Workspace, manifest: Manifest) -> list[Release]:
+    return [release for release in all_releases(workspace) if state(manifest, release) == "held"]
+
+
+def waiting_generation(held: list[Release], current: Release) -> Release | None:
     """The latest held release of a generation newer than the published one."""
-    current = manifest.release.generation.number if manifest.release else 0
-    held = [release for release in all_releases(workspace) if state(manifest, release) == "held" and release.promotable]
-    return next((release for release in reversed(held) if release.generation.number > current), None)
+    newer = [each for each in held if each.promotable and each.generation.number > current.generation.number]
+    return newer[-1] if newer else None
+
+
+def waiting_days(held: list[Release], current: Release) -> list[Release]:
+    """The held releases that would admit a day which is still suspect."""
+    return [each for each in held if set(each.admitted_days()) & set(current.data.suspect)]
 
 
 def read_ledger(workspace: Workspace, generation: int) -> list[LedgerEntry]:
@@ -69,40 +86,62 @@ def read_ledger(workspace: Workspace, generation: int) -> list[LedgerEntry]:
 
 
 def change_manifest(workspace: Workspace, change: Callable[[Manifest], None]) -> Manifest:
-    def changed(manifest: Manifest | None) -> Manifest:
-        manifest = manifest or Manifest()
+    """Replace the manifest by a changed one, starting over if another process gets in between."""
+    while True:
+        before = store.read_bytes(workspace.at(MANIFEST))
+        manifest = Manifest.model_validate(workspace.manifest_values(before))
         change(manifest)
         manifest.revision, manifest.format = uuid.uuid4().hex, FORMAT
-        return manifest
+        if store.swap(workspace.at(MANIFEST), before, manifest.model_dump_json(indent=1).encode()):
+            return manifest
 
-    return workspace.update(Manifest, MANIFEST, changed)
+
+def _take_over(manifest: Manifest, memory: Memory) -> None:
+    manifest.settings = with_sections(manifest.settings, memory.settings)
+    manifest.logs = memory.logs or manifest.logs
 
 
-def publish(workspace: Workspace, release: Release, promoted: bool = False) -> None:
+def remember(workspace: Workspace, memory: Memory) -> None:
+    """For a run that has succeeded, whether or not it had anything to publish."""
+    manifest = read_manifest(workspace)
+    wanted = manifest.model_copy()
+    _take_over(wanted, memory)
+    if wanted != manifest or manifest.format < FORMAT:
+        change_manifest(workspace, lambda manifest: _take_over(manifest, memory))
+    workspace.remember_location()
+
+
+def commit(workspace: Workspace, release: Release, promoted: bool = False) -> None:
     """Enter the release's new IDs in the ledger, then make it the published one if its parent still is.
 
     A crash in between leaves IDs that are reserved but not yet published, and the next run hands out the same ones.
     """
 
-    def commit(manifest: Manifest) -> None:
+    def change(manifest: Manifest) -> None:
         if (manifest.release and manifest.release.number) != release.parent or (manifest.frozen and not promoted):
             raise OvertakenError
         manifest.release, manifest.frozen = release, False
         manifest.history.append(release.number)
         manifest.rolled_back = [number for number in manifest.rolled_back if number != release.number]
+        _take_over(manifest, release.memory)
 
-    commit(read_manifest(workspace))  # on a copy: a release that is already overtaken reserves nothing
+    change(read_manifest(workspace))  # on a copy: a release that is already overtaken reserves nothing
     entry = f"ledgers/{release.generation.number}/{release.ids.ledger_length + 1}.json"
     if release.ids.issued and not workspace.create(entry, release.ids.issued):
         raise OvertakenError
-    change_manifest(workspace, commit)
+    change_manifest(workspace, change)
+    workspace.remember_location()
 
 
 def roll_back(workspace: Workspace) -> Manifest:
-    def commit(manifest: Manifest) -> None:
-        if len(manifest.history) < 2:
-            raise InputError("There is no earlier release to go back to.")
-        manifest.rolled_back.append(manifest.history.pop())
-        manifest.release, manifest.frozen = read_release(workspace, manifest.history[-1]), True
+    """Undo the releases of the last run that published."""
+    runs = {release.number: release.run for release in all_releases(workspace)}
 
-    return change_manifest(workspace, commit)
+    def change(manifest: Manifest) -> None:
+        earlier = before_last_run(manifest.history, runs)
+        if not earlier:
+            raise InputError("There is no earlier run's release to go back to.")
+        manifest.rolled_back += manifest.history[len(earlier) :]
+        manifest.history, manifest.release, manifest.frozen = earlier, read_release(workspace, earlier[-1]), True
+
+    return change_manifest(workspace, change)

@@ -18,26 +18,18 @@ from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
-from pydantic_core import to_jsonable_python
 
-from sidflow.config import Config
 from sidflow.lib.errors import InputError
-from sidflow.lib.models import SPECS
-from sidflow.lib.settings import validated
 from sidflow.overrides import merged, read_yaml
-from sidflow.storage import store
+from sidflow.storage import memory, store
+from sidflow.storage.leases import Lease, named_folders
+from sidflow.storage.migrations import upgraded_manifest
+from sidflow.storage.records import fingerprint
 
 logger = logging.getLogger(__name__)
 Record = TypeVar("Record", bound=BaseModel)
 
-# What the next run takes over from the last, unless told otherwise. One-off choices such as `refit` are not.
-REMEMBERED = {"inputs", "events", "seed", "features", "encoder", "quantizer", "ids", "storage", *SPECS}
-ONE_OFF = {"ciess": {"search"}, "automlp": {"search"}}
-DONE = "done.json"
-
-
-def fingerprint(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(to_jsonable_python(parts), sort_keys=True).encode()).hexdigest()[:24]
+MANIFEST, DONE = "manifest.json", "done.json"
 
 
 @cache
@@ -53,18 +45,32 @@ def default_home() -> str:
 
 class Workspace:
     def __init__(self, home: str | Path, *overrides: dict[str, Any]) -> None:
-        """Settings come from the last run, then `config.yaml` in the home, then each of `overrides`."""
+        """Settings come from what is remembered, then `config.yaml` in the home, then each of `overrides`."""
         if "://" in str(home):
             raise InputError("The home is a local folder. To keep tables on S3, add --set storage.tables=s3://...")
         self.home = Path(os.path.abspath(Path(home).expanduser()))
         if self.home.is_file():
             raise InputError(f"The home, {self.home}, must be a folder.")
-        remembered = json.loads(store.read_bytes(str(self.home / "last-run.json")) or "{}")
         own = read_yaml(self.home / "config.yaml") if (self.home / "config.yaml").exists() else {}
         self.stated = merged(own, *overrides)
-        self.config = validated(Config, merged(remembered, self.stated))
-        self.root = self.config.storage.tables or str(self.home)
+        self.lease: Lease | None = None  # while a run is open
         self._told: set[str] = set()
+        self.reload()
+
+    def reload(self) -> None:
+        """Take up what is remembered now. The home knows where the tables are, and their manifest knows the rest."""
+        located = memory.settings_of_run(memory.table_location(self._last_run()), self.stated)
+        self.root = located.storage.tables or str(self.home)
+        remembered = merged(self.manifest_values().get("settings", {}), memory.table_location(self._last_run()))
+        self.config = memory.settings_of_run(remembered, self.stated)
+
+    def _last_run(self) -> dict[str, Any]:
+        return json.loads(store.read_bytes(str(self.home / "last-run.json")) or "{}")  # type: ignore[no-any-return]
+
+    def manifest_values(self, stored: bytes | None = None) -> dict[str, Any]:
+        """The manifest in today's format: the one given, or else the present one."""
+        values = json.loads(stored or store.read_bytes(self.at(MANIFEST)) or "{}")
+        return upgraded_manifest(values, self._last_run, lambda: store.read_bytes(self.at("logs.json")))
 
     def given(self, *key: str) -> bool:
         """Whether a setting was stated for this run, and not just remembered."""
@@ -73,9 +79,16 @@ class Workspace:
             values = values.get(part, {})
         return key[-1] in values
 
-    def remember(self) -> None:
-        settings = self.config.model_dump_json(include=REMEMBERED, exclude=ONE_OFF, exclude_defaults=True, indent=1)
-        store.write_bytes(str(self.home / "last-run.json"), settings.encode())
+    def remember_location(self) -> None:
+        """Call it only once the manifest is of today's format: an older one has its settings in this file."""
+        location = memory.table_location(self.config.model_dump())
+        if location != self._last_run():
+            store.write_bytes(str(self.home / "last-run.json"), json.dumps(location).encode())
+
+    def use(self, *records: BaseModel | str | None) -> None:
+        """Keep the folders that these name from being pruned while this run lasts."""
+        if self.lease:
+            self.lease.extend(named_folders(*records))
 
     def at(self, *parts: str) -> str:
         return "/".join((self.root, *parts))
@@ -90,14 +103,6 @@ class Workspace:
     def create(self, name: str, record: BaseModel) -> bool:
         """Write a record unless another is there. Says whether this one is there now."""
         return store.swap(self.at(name), None, record.model_dump_json(indent=1).encode())
-
-    def update(self, kind: type[Record], name: str, change: Callable[[Record | None], Record]) -> Record:
-        """Replace a record by `change(record)`, starting over if another process gets in between."""
-        while True:
-            before = store.read_bytes(self.at(name))
-            after = change(None if before is None else kind.model_validate_json(before))
-            if store.swap(self.at(name), before, after.model_dump_json(indent=1).encode()):
-                return after
 
     def numbers(self, folder: str) -> list[int]:
         """Of the records named `<number>.json` in a folder."""
@@ -118,12 +123,14 @@ class Workspace:
         """The result of `build(new folder)`, or of an earlier call with the same inputs and the same code."""
         pointer = self.at("steps", f"{name}-{fingerprint(inputs, _code_version())}")
         folder = (store.read_bytes(pointer) or b"").decode()
+        self.use(folder)  # before looking, so that pruning cannot get in between
         if folder and (result := self.read(kind, f"{folder}/{DONE}")):
             if folder not in self._told:
                 logger.info("%s: unchanged, reusing the last result", name)
             self._told.add(folder)
             return result
         folder = self.new_folder(name)
+        self.use(folder)
         try:
             result = build(folder)
         except Exception:
@@ -137,8 +144,8 @@ class Workspace:
 
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:
-        """Take turns with the other processes that use this home. The system frees the lock of one that dies."""
-        lock = FileLock(self.home / "locks" / name, is_singleton=True, thread_local=False)
+        """Take turns with the threads and processes that use this home. The system frees a dead one's lock."""
+        lock = FileLock(self.home / "locks" / name, is_singleton=True)
         try:
             lock.acquire(timeout=1)
         except Timeout:

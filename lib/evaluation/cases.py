@@ -1,5 +1,6 @@
 """Events that a model is asked to predict."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -7,9 +8,12 @@ import torch
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.evaluation.ranking import ndcg, target_ranks
+from sidflow.lib.features.roles import later_in_group
+from sidflow.lib.idmap import positions
 from sidflow.lib.models.common.log import FEWEST_OF_A_KIND, Log, Requests
 from sidflow.lib.models.common.ranker import Ranker, Validate
 
+CASES_A_USER = 50
 REPEATED_SCORES = 150_000_000  # of a case and an item
 
 
@@ -19,15 +23,36 @@ class Cases(NamedTuple):
 
     @classmethod
     def held_out(cls, log: Log, most: int = 3000) -> Self:
-        """A fixed sample. It leaves out repeats where seen items would be dropped, since no model could find them."""
+        """A fixed sample of the validation events."""
         events = np.flatnonzero(log.held_out)
         of_goal = events[log.kinds[events] == log.goal()]
         events = of_goal if len(of_goal) >= 10 * FEWEST_OF_A_KIND else events
-        events = np.random.default_rng(0).permutation(events)[:most]
+        return cls.of(log, np.random.default_rng(0).permutation(events)[:most])
+
+    @classmethod
+    def of(cls, log: Log, events: Array) -> Self:
+        """These events, less the repeats where seen items would be dropped, since no model could find them."""
         cases = cls(log.requests(events), log.items[events])
         rows, seen = cases.requests.histories.pairs()
         repeats = np.bincount(rows, seen == cases.targets[rows], len(events)) > 0
         return cases.take(np.flatnonzero(~repeats | cases.requests.searching))
+
+    @classmethod
+    def sampled(cls, log: Log, chosen: Array, most: int) -> Self:
+        """A fixed sample of the (events,) `chosen`, in which no user has much of a say."""
+        events = np.random.default_rng(0).permutation(np.flatnonzero(chosen))
+        events = events[later_in_group(log.users[events]) < CASES_A_USER]
+        return cls.of(log, events[:most])
+
+    def for_users_of(self, model: Ranker, log: Log) -> Self:
+        """Cases from `log`, for a model that numbers its users in its own way, and may not know them all."""
+        users = positions(log.user_ids, model.log.user_ids)[self.requests.users]
+        return type(self)(replace(self.requests, users=users), self.targets)
+
+    def renumbered(self, rows: Array) -> Self:
+        """The same cases, where item `i` is `rows[i]`."""
+        histories = replace(self.requests.histories, values=rows[self.requests.histories.values])
+        return type(self)(replace(self.requests, histories=histories), rows[self.targets])
 
     def take(self, rows: Array) -> Self:
         return type(self)(self.requests.take(rows), self.targets[rows])

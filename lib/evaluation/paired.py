@@ -1,22 +1,24 @@
-"""Whether a challenger is no worse than a champion, from their scores on the same cases."""
+"""Two models' scores on the same cases, and the noise in such figures."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from sidflow.lib.arrays import Array
 
-ONE_SIDED_95 = 1.645
 FEWEST_CASES = 50
 RESAMPLES = 1000
 
 
 class Comparison(NamedTuple):
-    verdict: Literal["no worse", "worse", "not judged"]
     cases: int
-    challenger: float
-    champion: float
-    margin: float  # of the difference, at 95% on one side
+    own: float  # mean scores
+    rival: float
+    error: float  # the standard error of their difference
+
+    @property
+    def gain(self) -> float:
+        return self.own - self.rival
 
 
 def margin(values: Array) -> float:
@@ -27,18 +29,16 @@ def margin(values: Array) -> float:
     return float(np.ptp(np.quantile(means, [0.025, 0.975])) / 2)
 
 
-def compare(challenger: Array, champion: Array, tolerance: float) -> Comparison:
-    """A paired non-inferiority test; `tolerance` is the share of the champion's score that may be lost.
+def standard_error(values: Array, groups: Array) -> float:
+    """Of the mean of (cases,) values, where the cases of one group, such as a user, may rise and fall together."""
+    sums = np.bincount(np.unique(groups, return_inverse=True)[1], values - values.mean())
+    if len(sums) < 2:  # one user tells nothing of the next
+        return 1.0
+    return float(np.sqrt((sums**2).sum() * len(sums) / (len(sums) - 1)) / len(values))
 
-    "no worse": a loss beyond the tolerance is ruled out. "worse": the measured loss is beyond it, and is not
-    chance. Otherwise the cases are too few to tell.
-    """
-    cases = len(champion)
-    if cases < FEWEST_CASES:
-        return Comparison("not judged", cases, 0, 0, 0)
-    gains, allowed = challenger - champion, tolerance * champion.mean()
-    gain, margin = gains.mean(), ONE_SIDED_95 * gains.std(ddof=1) / np.sqrt(cases)
-    figures = cases, float(challenger.mean()), float(champion.mean()), float(margin)
-    if gain - margin >= -allowed:
-        return Comparison("no worse", *figures)
-    return Comparison("worse" if gain < -allowed and gain + margin < 0 else "not judged", *figures)
+
+def compare(own: Array, rival: Array, groups: Array) -> Comparison:
+    """From (cases,) scores, and each case's group."""
+    if not len(own):
+        return Comparison(0, 0, 0, 0)
+    return Comparison(len(own), float(own.mean()), float(rival.mean()), standard_error(own - rival, groups))

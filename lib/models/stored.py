@@ -3,6 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import torch
 from pydantic import BaseModel
@@ -10,11 +13,15 @@ from safetensors import numpy as numpy_files
 from safetensors import torch as torch_files
 
 from sidflow.lib.columns import Columns
+from sidflow.lib.features.roles import Role
 from sidflow.lib.models import SPECS
 from sidflow.lib.models.common.catalog import Catalog
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.method import Plan
 from sidflow.lib.models.common.ranker import Ranker
+from sidflow.lib.models.migrations import FORMAT, upgraded_weights
+
+LEARNED, COMPLETED = "histories.parquet", "completed.parquet"
 
 
 class Description(BaseModel):
@@ -22,38 +29,58 @@ class Description(BaseModel):
     settings: dict[str, Any]
     columns: list[str]  # of the catalog
     profile_columns: list[str]
+    features: str | None = None  # fingerprints: of the seed and the settings of the events,
+    users: str | None = None  # and of the profiles
+    format: int = 2  # the first to store these models did not say
 
 
-def save(folder: Path, description: Description, plan: Plan, model: Ranker) -> None:
-    (folder / "model.json").write_text(description.model_dump_json())
+def save(folder: Path, description: Description, plan: Plan, model: Ranker, whole: Log) -> None:
+    """`whole` also has the events that were kept from training. Requests need them in their users' histories."""
+    item_ids = model.catalog.table[Columns.ITEM].combine_chunks()
+    (folder / "model.json").write_text(description.model_copy(update={"format": FORMAT}).model_dump_json())
     numpy_files.save_file(plan, folder / "plan.safetensors")
     torch_files.save_file(
         {name: each.contiguous() for name, each in model.state_dict().items()}, folder / "weights.safetensors"
     )
-    pq.write_table(
-        model.log.to_histories(model.catalog.table[Columns.ITEM].combine_chunks()),
-        folder / "histories.parquet",
-        compression="zstd",
-    )
+    pq.write_table(model.log.to_histories(item_ids), folder / LEARNED, compression="zstd")
+    incomplete = np.isin(whole.users, whole.users[whole.roles > Role.VALIDATION])
+    pq.write_table(whole.where(incomplete).of_users().to_histories(item_ids), folder / COMPLETED, compression="zstd")
 
 
 class Stored:
     def __init__(self, folder: Path) -> None:
-        self.folder, self.description = folder, Description.model_validate_json((folder / "model.json").read_text())
+        self.folder = folder
+        self.description = Description.model_validate_json((folder / "model.json").read_text())
         self.plan: Plan = numpy_files.load_file(folder / "plan.safetensors")
 
     def suits(self, wanted: Description) -> bool:
-        """As the start of such a model."""
-        return (self.description.settings, self.description.columns) == (wanted.settings, wanted.columns)
+        """Whether it can be the start of such a model."""
+        own = self.description
+        return (own.settings, own.columns) == (wanted.settings, wanted.columns) and own.features in (
+            None,
+            wanted.features,
+        )
+
+    def completed_histories(self) -> pa.Table:
+        """user_id, profile and history, of the users who have events that the model did not learn from."""
+        if self.description.format < 3:  # it learned from them all
+            return pq.read_schema(self.folder / LEARNED).empty_table()
+        return pq.ParquetFile(self.folder / COMPLETED).read()
+
+    def histories_of(self, user_ids: pa.Array) -> pa.Table:
+        """The same columns, with a row for each of these users. It is null for a user who is unknown."""
+        tables = [self.completed_histories(), pq.ParquetFile(self.folder / LEARNED).read()]
+        known = pa.concat_tables(table.filter(pc.field(Columns.USER).isin(user_ids)) for table in tables)
+        return known.take(pc.index_in(user_ids, known[Columns.USER].combine_chunks()))
 
     def on(self, catalog: Catalog, log: Log | None = None) -> Ranker:
         """The model for this catalog, whichever it was trained on. By default, its users are those of its training."""
+        name = self.description.name
         if log is None:
-            log = Log.of_histories(
-                pq.ParquetFile(self.folder / "histories.parquet").read(), catalog.table[Columns.ITEM]
-            )
+            log = Log.of_histories(pq.ParquetFile(self.folder / LEARNED).read(), catalog.table[Columns.ITEM])
         with torch.random.fork_rng(devices=[]):  # rows that it has not learned are the same in every process
             torch.manual_seed(0)
-            model = SPECS[self.description.name].method(self.description.settings).build(catalog, log, self.plan)
-        model.load_state_dict(torch_files.load_file(self.folder / "weights.safetensors"))
+            model = SPECS[name].method(self.description.settings).build(catalog, log, self.plan)
+        weights = torch_files.load_file(self.folder / "weights.safetensors")
+        model.load_state_dict(upgraded_weights(name, self.description.format, weights))
         return model.eval()

@@ -1,17 +1,16 @@
 """The figures that every model's report has."""
 
-from typing import NamedTuple
+from pydantic import BaseModel
 
 from sidflow.lib.arrays import Array
-from sidflow.lib.evaluation.cases import Cases
-from sidflow.lib.evaluation.paired import margin
-from sidflow.lib.evaluation.ranking import ndcg, recall
-from sidflow.lib.models.baselines.popularity import Popularity
-from sidflow.lib.models.common.ranker import Ranker
+from sidflow.lib.evaluation.ranking import ndcg, recall, target_ranks
+from sidflow.lib.release.challengers import Answers, Judgement
 from sidflow.lib.reports.comparison import Figures, Row, Section
 
+TWO_SIDED_95 = 1.96
 
-class Scored(NamedTuple):
+
+class Scored(BaseModel):
     sentence: str
     metrics: dict[str, float]
     sections: list[Section]
@@ -21,28 +20,23 @@ def quality(ranks: Array) -> Figures:
     return {"Recall@10": recall(ranks, 10), "NDCG@10": ndcg(ranks, 10)}
 
 
-def against_popularity(title: str, model: Ranker, cases: Cases) -> Scored:
-    if not (count := len(cases.targets)):
-        return Scored("No held-out events could score it.", {"cases": 0}, [])
-    own, popular = cases.ranks(model), cases.ranks(Popularity(model.catalog, model.log))
-    metrics = {"cases": count, "recall_10": float(recall(own, 10).mean()), "ndcg_10": float(ndcg(own, 10).mean())}
+def scored(title: str, answers: Answers, judgement: Judgement) -> Scored:
+    count, popularity = len(answers.targets), judgement.against_popularity
+    if not count:
+        return Scored(sentence="No held-out events could score it.", metrics={"cases": 0}, sections=[])
+    sides = {title: answers.challenger, "champion": answers.champion, "popularity": answers.popularity}
+    ranks = {name: target_ranks(side, answers.targets) for name, side in sides.items() if side is not None}
+    metrics = {"cases": count, "recall_10": float(recall(ranks[title], 10).mean()), "ndcg_10": popularity.own}
+    if champion := judgement.against_champion:
+        spread = TWO_SIDED_95 * champion.error
+        metrics |= {"gain": champion.gain, "gain_low": champion.gain - spread, "gain_high": champion.gain + spread}
     section = Section(
-        title="This training",
-        text=f"On {count:,} held-out events, ranking the whole catalog. The model then trained on those too.",
-        rows=[Row.of(title, quality(own), True), Row.of("popularity", quality(popular))],
+        title="This model, as it is registered",
+        text=f"On {count:,} events that were kept from all training and searching, ranking the whole catalog.",
+        rows=[Row.of(name, quality(own), name == title) for name, own in ranks.items()],
         bars=["Recall@10", "NDCG@10"],
     )
-    sentence = f"NDCG@10 is {metrics['ndcg_10']:.3f} on {count:,} events; popularity has {ndcg(popular, 10).mean():.3f}"
-    gains = ndcg(own, 10) - ndcg(popular, 10)
-    return Scored(sentence + ("." if gains.mean() > margin(gains) else ", so no gain is shown."), metrics, [section])
-
-
-def against_champion(ranks: tuple[Array, Array] | None) -> list[Section]:
-    if ranks is None or not len(ranks[0]):
-        return []
-    rows = [Row.of("challenger", quality(ranks[0]), True), Row.of("champion", quality(ranks[1]))]
-    return [
-        Section(
-            title="Against the champion", text=f"On {len(ranks[0]):,} events that neither had trained on.", rows=rows
-        )
-    ]
+    sentence = f"NDCG@10 is {popularity.own:.3f} on {count:,} events; popularity has {popularity.rival:.3f}"
+    if popularity.gain <= TWO_SIDED_95 * popularity.error:
+        sentence += ", so no gain is shown"
+    return Scored(sentence=f"{sentence}.", metrics=metrics, sections=[section])

@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow.compute as pc
 
 from sidflow.lib.columns import Columns
+from sidflow.lib.features.roles import Role
 from sidflow.lib.idmap import positions
-from sidflow.lib.models.common.catalog import Catalog
 from sidflow.lib.models.retriever.sft import Conversation, about_items, next_items
 from sidflow.run import Run
 from sidflow.storage import store
 from sidflow.storage.records import Release
-from sidflow.tasks.features.build import build_features
-from sidflow.tasks.features.histories import read_log
+from sidflow.tasks.features.histories import read_histories
+from sidflow.tasks.features.split import split_latest_events
 
 
 def _write(location: str, conversations: Iterable[Conversation]) -> int:
@@ -32,8 +32,11 @@ def export_sft(run: Run, release: Release, folder: str) -> dict[str, int]:
     splits["train"] = about_items(sids, titles.take(positions(table[Columns.ITEM], shown[Columns.ITEM])).to_pylist())
     splits["validation"] = iter(())
     if release.data.events:
-        log = read_log(run, release.data, build_features(run, release.data), Catalog(table, [])).log
-        training = log.training()
+        features = split_latest_events(run, release.data)
+        log = read_histories(run, release.data, features, table[Columns.ITEM]).log
+        log = log.where(log.roles != Role.SURPLUS)
+        # The user's model is not judged here, so it may train on the events that judge ours.
+        training = log.where(~log.held_out)
         splits["train"] = chain(splits["train"], next_items(training, np.arange(len(training)), sids))
         splits["validation"] = next_items(log, np.flatnonzero(log.held_out), sids)
     counts = {name: _write(f"{folder}/{name}.jsonl", conversations) for name, conversations in splits.items()}

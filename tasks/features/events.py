@@ -1,19 +1,33 @@
-"""Reading events back: `--as-of` and the training window apply here, and nowhere else."""
+"""Reading events back. `--as-of`, the training window and suspect days apply here, and nowhere else."""
 
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
+from typing import NamedTuple, Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sidflow.lib.arrays import Array
 from sidflow.lib.columns import Columns
+from sidflow.lib.features.roles import DAY, microseconds
+from sidflow.lib.release.days import Span
 from sidflow.lib.text import normalize_queries
 from sidflow.readers import events as reader
 from sidflow.run import Run
 from sidflow.storage import store
-from sidflow.storage.records import Data
+from sidflow.storage.records import Data, LogFile
 
-SCHEMA = pa.schema([*(reader.SCHEMA.field(name) for name in reader.FIELDS), ("position", pa.int64())])
+SCHEMA = pa.schema([*(reader.SCHEMA.field(name) for name in reader.FIELDS), (Columns.POSITION, pa.int64())])
+EPOCH = date(1970, 1, 1)
+
+
+def day_number(day: date) -> int:
+    return (day - EPOCH).days
+
+
+def midnight(day: date) -> datetime:
+    return datetime.combine(day, time(), UTC)
 
 
 def before(table: pa.Table, column: str, moment: datetime | None) -> pa.Table:
@@ -21,18 +35,36 @@ def before(table: pa.Table, column: str, moment: datetime | None) -> pa.Table:
     return table.filter(pc.field(column).is_null() | (pc.field(column) < moment)) if moment else table
 
 
+def rows_read(log: LogFile) -> int:
+    """The number of its last row."""
+    return log.reading.rows + log.reading.ignored + sum(log.reading.rejected.values())
+
+
+def in_span(events: pa.Table, logs: list[LogFile], span: Span) -> Array:
+    """(events,): those of the span. Their positions number the `logs`."""
+    if span.day:
+        return np.asarray(microseconds(events) // DAY == day_number(span.day))
+    files, rows = np.divmod(events[Columns.POSITION].to_numpy(), Columns.ROWS_A_FILE)
+    in_file = np.array([log.content == span.content for log in logs], bool)
+    return np.asarray(in_file[files] & (rows >= span.first_row))
+
+
+class EventPiece(NamedTuple):
+    file: int  # its number among the logs
+    piece: store.Piece
+
+
 @dataclass
 class EventPieces:
-    """The row groups that may hold events from `start` up to, but not at, `stop`. Events with no time always count."""
+    """The row groups that may hold events from `start` up to `as_of`. Events with no time always count."""
 
-    pieces: list[tuple[int, store.Piece]]  # with the number of the file
+    pieces: list[EventPiece]
     start: datetime | None
-    stop: datetime | None
+    data: Data
 
     @classmethod
-    def of(
-        cls, run: Run, data: Data, start: datetime | None = None, skip: frozenset[str] = frozenset()
-    ) -> "EventPieces":
+    def of(cls, run: Run, data: Data, start: datetime | None = None, skip: frozenset[str] = frozenset()) -> Self:
+        """`skip` has the contents of files to pass over."""
         days, stop = run.config.features.window_days, data.as_of
         if days and data.horizon:
             start = max(filter(None, (start, data.horizon - timedelta(days=min(days, 1e5)))))
@@ -40,27 +72,29 @@ class EventPieces:
         def overlaps(first: datetime | None, last: datetime | None) -> bool:
             return not (start and last and last < start) and not (stop and first and first >= stop)
 
-        logs = [
-            (n, log) for n, log in enumerate(data.logs) if overlaps(log.first, log.last) and log.content not in skip
-        ]
-        pieces = [(number, piece) for number, log in logs for piece in store.pieces(run.at(log.folder, "events"))]
-        return cls(
-            [pair for pair in pieces if not (start or stop) or overlaps(*pair[1].time_range() or (None, None))],
-            start,
-            stop,
-        )
+        pieces = []
+        for number, log in enumerate(data.logs):
+            if overlaps(log.first, log.last) and log.content not in skip:
+                for piece in store.pieces(run.at(log.folder, "events")):
+                    if not (start or stop) or overlaps(*piece.time_range() or (None, None)):
+                        pieces.append(EventPiece(number, piece))
+        return cls(pieces, start, data)
 
     @property
     def rows(self) -> int:
-        return sum(piece.rows for _, piece in self.pieces)
+        return sum(each.piece.rows for each in self.pieces)
 
     def load(self, index: int) -> pa.Table:
-        """With normalised queries, and a `position` that gives the order of files and of their rows."""
+        """The positive events, with normalised queries, and a `position` that gives the order of files and rows."""
         file, piece = self.pieces[index]
-        table, time = piece.read([*reader.FIELDS, "row"]), pc.field(Columns.TIME)
-        table = table.filter(time.is_null() | (time >= self.start)) if self.start else table
-        table = before(table, Columns.TIME, self.stop)
+        table, moment = piece.read([*reader.FIELDS, "row"]), pc.field(Columns.TIME)
+        table = table.filter(pc.field(Columns.TYPE) != "impression")
+        if self.start:
+            table = table.filter(moment.is_null() | (moment >= self.start))
+        table = before(table, Columns.TIME, self.data.as_of)
+        table = table.append_column(Columns.POSITION, pc.add(table["row"], file * Columns.ROWS_A_FILE))
+        for span in self.data.suspect:
+            table = table.filter(~in_span(table, self.data.logs, span))
         distinct = table[Columns.QUERY].combine_chunks().dictionary_encode()
         queries = normalize_queries(distinct.dictionary).take(distinct.indices)
-        columns = {Columns.QUERY: queries, "position": pc.add(table["row"], file << 40)}
-        return pa.table([columns[name] if name in columns else table[name] for name in SCHEMA.names], SCHEMA)
+        return pa.table([queries if name == Columns.QUERY else table[name] for name in SCHEMA.names], SCHEMA)

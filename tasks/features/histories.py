@@ -1,57 +1,45 @@
-"""The features as the models read them: the latest events, in memory."""
+"""The table of events as the models read it: the latest, in memory."""
 
-from collections.abc import Iterator
-from datetime import datetime
-from typing import NamedTuple, Self
+from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import BaseModel
 
-from sidflow.lib.arrays import Array
 from sidflow.lib.columns import Columns
+from sidflow.lib.features.roles import Role, event_keys
 from sidflow.lib.idmap import positions
-from sidflow.lib.models.common.catalog import Catalog
 from sidflow.lib.models.common.log import Log, by_user
 from sidflow.lib.models.common.profiles import PROFILES, shared_values
 from sidflow.lib.selection import first_rows
 from sidflow.run import Run
+from sidflow.runners import Source
 from sidflow.storage import store
-from sidflow.storage.records import Data, Folder
-from sidflow.tasks.features.build import Features
-from sidflow.tasks.features.events import SCHEMA
+from sidflow.storage.records import Data
+from sidflow.tasks.features.split import SCHEMA, Features
 
-LAYOUT = pa.schema([*SCHEMA, ("weight", pa.float64()), ("held_out", pa.bool_())])
-
-
-def _events(folder: str, held_out: bool) -> Iterator[pa.Table]:
-    for piece in store.pieces(f"{folder}/histories"):
-        table = piece.read([Columns.USER, "events"]).combine_chunks()
-        events = pa.Table.from_struct_array(pc.list_flatten(table["events"]))
-        events = events.append_column(Columns.USER, table[Columns.USER].take(pc.list_parent_indices(table["events"])))
-        yield events.append_column("held_out", pa.repeat(False, len(events)))
-    for piece in store.pieces(f"{folder}/validation") if held_out else ():
-        yield piece.read().append_column("held_out", pa.repeat(True, piece.rows))
+IN_HISTORIES = Role.TRAIN, Role.VALIDATION, Role.JUDGE, Role.SURPLUS
+_READ = [name for name in SCHEMA.names if name not in (Columns.OWNER, Columns.KEY, "previous_id")]
+_NEWEST_FIRST = [(Columns.TIME, "descending"), (Columns.POSITION, "descending")]
 
 
-def latest_events(run: Run, features: Features, held_out: bool = True) -> pa.Table:
-    """At most `features.max_events`, by `owner` and then by time."""
-
-    def build(folder: str) -> Folder:
-        parts = (table.select(LAYOUT.names).cast(LAYOUT) for table in _events(run.at(features.folder), held_out))
-        newest = [(Columns.TIME, "descending"), ("position", "descending")]
-        events = first_rows(LAYOUT.empty_table(), parts, newest, run.config.features.max_events)
-        store.write_table(run.at(folder, "rows"), by_user(events))
-        return Folder(folder=folder)
-
-    made = run.workspace.step("latest-events", (features.folder, held_out), Folder, build)
-    return store.read_table(run.at(made.folder, "rows")).combine_chunks()
+def latest_events(run: Run, features: Features, roles: Collection[Role] = IN_HISTORIES) -> pa.Table:
+    """At most `features.max_events` of each role, so that no role can crowd out another. In the order of a log."""
+    settings, parts = run.config.features, []
+    for role in roles:
+        source = Source.of(run.at(features.table(role)), columns=_READ)
+        recent = (table.filter(pc.field("later") < settings.max_history) for table in source.tables())
+        if features.rows[role.name.lower()] <= settings.max_events:
+            parts.append(source.joined(list(recent)))
+        else:
+            parts.append(first_rows(source.layout.empty_table(), recent, _NEWEST_FIRST, settings.max_events))
+    return by_user(pa.concat_tables(parts).drop_columns("later")).combine_chunks()
 
 
 def _users(run: Run, data: Data, events: pa.Table) -> tuple[pa.Table, list[str]]:
     """A row for each owner, then for other users with a profile; and the names of the profile's columns."""
-    ids = events[Columns.USER].take(np.unique(events["owner"].to_numpy(), return_index=True)[1]).combine_chunks()
+    ids = events[Columns.USER].take(np.unique(events[Columns.OWNER].to_numpy(), return_index=True)[1]).combine_chunks()
     if data.users is None:
         return pa.table({Columns.USER: ids}), []
     parts, room = [], run.config.features.max_events // 5
@@ -70,44 +58,16 @@ def _users(run: Run, data: Data, events: pa.Table) -> tuple[pa.Table, list[str]]
     return pa.table({Columns.USER: ids, "profile": profiles.take(pa.array(rows, mask=rows < 0))}), list(names)
 
 
-class Seen(BaseModel):
-    """The events that a model has trained on."""
-
-    until: datetime | None
-    rows: dict[str, int]  # of each log file, by its location and by its content
-
-    @classmethod
-    def of(cls, data: Data, features: Features) -> Self:
-        rows = {}
-        for log in data.logs:
-            reading = log.reading
-            rows[reading.source] = rows[log.content] = reading.rows + reading.ignored + sum(reading.rejected.values())
-        # One event with a date in the future must not make all others look old.
-        return cls(until=min(features.newest, data.horizon) if features.newest and data.horizon else None, rows=rows)
-
-    def lacks(self, data: Data, events: pa.Table) -> Array:
-        """By its time; or for an event with none, by its lying past the end that its file then had."""
-        files, rows = np.divmod(events["position"].to_numpy(), 1 << 40)
-        ends = [np.inf if log.content in self.rows else self.rows.get(log.reading.source, -1) for log in data.logs]
-        later = pc.greater(events[Columns.TIME], pa.scalar(self.until, LAYOUT.field(Columns.TIME).type))
-        return np.asarray(pc.coalesce(later, pa.array(rows > np.array(ends)[files])))
-
-
-class Events(NamedTuple):
+class Histories(NamedTuple):
+    events: pa.Table  # `log.rows` are rows of it
     log: Log
-    log_of_fresh: Log  # holds out only those of the held-out events that the champion has not seen
-    fresh_share: float  # of all the events
     profile_columns: list[str]
 
 
-def read_log(run: Run, data: Data, features: Features, catalog: Catalog, seen: Seen | None = None) -> Events:
+def read_histories(run: Run, data: Data, features: Features, item_ids: pa.Array) -> Histories:
+    """With the events of every role that belongs in a history."""
     events = latest_events(run, features)
-    (users, columns), owners = _users(run, data, events), events["owner"].to_numpy()
-    log = Log.of(users, owners, events, catalog.table[Columns.ITEM])
-    if seen is None:
-        return Events(log, log, 1, columns)
-    fresh = seen.lacks(data, events)
-    events = events.drop_columns("held_out").append_column("held_out", pc.and_(events["held_out"], fresh))
-    return Events(
-        log, Log.of(users, owners, events, catalog.table[Columns.ITEM]), fresh.sum() / max(1, len(fresh)), columns
-    )
+    users, columns = _users(run, data, events)
+    log = Log.of(users, events[Columns.OWNER].to_numpy(), events, item_ids)
+    keys = pa.array(event_keys(events))
+    return Histories(events.select([Columns.TIME, Columns.POSITION]).append_column(Columns.KEY, keys), log, columns)

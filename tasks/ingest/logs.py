@@ -7,11 +7,9 @@ from sidflow.readers import files
 from sidflow.readers.events import FIELDS, read_events
 from sidflow.run import Run
 from sidflow.storage import store
-from sidflow.storage.records import LogFile, LogIndex
-from sidflow.storage.workspace import fingerprint
+from sidflow.storage.records import LogFile, LogIndex, fingerprint
 
 logger = logging.getLogger(__name__)
-INDEX = "logs.json"
 
 
 def _read_log(run: Run, source: str, content: str, settings: str, stamp: str) -> LogFile:
@@ -38,10 +36,9 @@ def _sources(run: Run) -> list[str]:
     return [source for source in sources if source in inputs.events or source not in others]
 
 
-def read_logs(run: Run, first: bool) -> dict[str, LogFile]:
+def read_logs(run: Run, index: LogIndex) -> dict[str, LogFile]:
     """The entries that this run adds to the index or changes in it."""
-    inputs, index = run.config.inputs, run.workspace.read(LogIndex, INDEX)
-    known = index.files if index and not first else {}
+    inputs, known = run.config.inputs, index.files
     settings = fingerprint({name: inputs.columns.get(name) for name in FIELDS}, inputs.encoding, run.config.events)
     by_content = {log.content: log for log in known.values() if log.settings == settings}
     changed = {}
@@ -56,21 +53,16 @@ def read_logs(run: Run, first: bool) -> dict[str, LogFile]:
     return changed
 
 
-def enter_logs(run: Run, changed: dict[str, LogFile], first: bool) -> list[LogFile]:
-    """Update the index, and return its distinct logs. Until something is published, a run starts it anew, so a
-    wrong file in a failed first try does not linger."""
+def with_logs(index: LogIndex, changed: dict[str, LogFile]) -> LogIndex:
+    """The index as it would be with this run's files."""
     names = {log.content: source for source, log in changed.items()}
-
-    def add(index: LogIndex | None) -> LogIndex:
-        entries = {}
-        for source, log in index.files.items() if index and not first else ():
-            twin = names.get(log.content)
-            if twin is None or source in changed:
-                entries[source] = log
-            elif store.exists(source):  # a copy: both names stand for the latest reading
-                entries[source] = changed[twin].model_copy(update={"stamp": log.stamp})
-            else:  # renamed: the old name must not keep these rows once the file changes
-                entries[twin] = changed[twin]
-        return LogIndex(files=entries | changed)
-
-    return list({log.content: log for log in run.workspace.update(LogIndex, INDEX, add).files.values()}.values())
+    entries = {}
+    for source, log in index.files.items():
+        twin = names.get(log.content)
+        if twin is None or source in changed:
+            entries[source] = log
+        elif store.exists(source):  # a copy: both names stand for the latest reading
+            entries[source] = changed[twin].model_copy(update={"stamp": log.stamp})
+        else:  # renamed: the old name must not keep these rows once the file changes
+            entries[twin] = changed[twin]
+    return LogIndex(files=entries | changed)

@@ -11,7 +11,7 @@ from sidflow.lib.models.common.log import by_user
 from sidflow.readers.events import read_events
 from sidflow.readers.files import find_files
 from sidflow.storage import store
-from sidflow.tasks.validate import check_readings
+from sidflow.tasks.ingest.checks import check_readings
 
 
 def read_loose_events(inputs: Inputs, settings: Events) -> pa.Table:

@@ -2,7 +2,7 @@
 
 from sidflow.storage.records import Data, Release
 from sidflow.storage.workspace import Workspace
-from sidflow.tasks.validate import rejections
+from sidflow.tasks.ingest.checks import rejections
 
 MOST_FILES = 5
 

@@ -2,6 +2,7 @@
 
 import logging
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,11 +19,10 @@ from sidflow.readers.snapshots import read_snapshot
 from sidflow.readers.vectors import open_vectors
 from sidflow.run import Run
 from sidflow.storage import store
-from sidflow.storage.records import Data, LogFile, Reading, Snapshot
-from sidflow.storage.workspace import fingerprint
+from sidflow.storage.records import Data, LogFile, LogIndex, Reading, Snapshot, fingerprint
 from sidflow.tasks.features.events import before
-from sidflow.tasks.ingest.logs import enter_logs, read_logs
-from sidflow.tasks.validate import check_catalog, check_readings
+from sidflow.tasks.ingest.checks import check_catalog, check_readings
+from sidflow.tasks.ingest.logs import read_logs, with_logs
 
 logger = logging.getLogger(__name__)
 
@@ -94,30 +94,30 @@ def require_input(inputs: Inputs) -> None:
         raise InputError("There is no input, and the workspace has had none. Name a log with --events.")
 
 
-def ingest(run: Run, first: bool) -> Data:
-    """`first` says that nothing is published yet."""
+class Ingested(NamedTuple):
+    data: Data
+    logs: LogIndex
+
+
+def ingest(run: Run, index: LogIndex) -> Ingested:
+    """Read the run's inputs, beside the logs of `index`. It changes nothing that another run reads."""
     inputs, as_of = run.config.inputs, run.config.as_of
     require_input(inputs)
-    changed = read_logs(run, first)
+    changed = read_logs(run, index)
     items, users = _snapshot(run, inputs.items, Columns.ITEM), _snapshot(run, inputs.users, Columns.USER)
     readings = [log.reading for log in changed.values()]
     readings += [reading for snapshot in (items, users) if snapshot for reading in snapshot.readings]
     folders = {log.reading.source: log.folder for log in changed.values()}
     folders |= {each.source: snapshot.folder for snapshot in (items, users) if snapshot for each in snapshot.readings}
     _check_mapping(run, readings, any(log.reading.mapped for log in changed.values()))
-    # Before the index changes: a bad file must not replace the rows of a good one.
     check_readings(readings, run.config.validation.max_rejected, {name: run.at(each) for name, each in folders.items()})
-    vectors, logs = _vectors(run), enter_logs(run, changed, first)
+    vectors, index = _vectors(run), with_logs(index, changed)
+    logs = list({log.content: log for log in index.files.values()}.values())
     catalog = items or _implied_catalog(run, logs, vectors)
     check_catalog(run, catalog, implied=items is None)
     newest = max((log.last for log in logs if log.last), default=None)
     logger.info("ingest: %d new or changed log files; %s items", len(changed), f"{catalog.rows:,}")
-    return Data(
-        fingerprint=fingerprint(
-            [(log.content, log.settings) for log in logs],
-            [each and each.content for each in (catalog, users, vectors)],
-            as_of,
-        ),
+    data = Data.of(
         logs=logs,
         catalog=catalog,
         users=users,
@@ -125,3 +125,4 @@ def ingest(run: Run, first: bool) -> Data:
         as_of=as_of,
         horizon=as_of or (newest and min(newest, datetime.now(UTC))),
     )
+    return Ingested(data, index)

@@ -7,14 +7,15 @@ from datetime import UTC, datetime
 from safetensors.numpy import load, save
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.columns import Columns
 from sidflow.lib.models import SPECS, title_of
 from sidflow.lib.reports.comparison import Section, Sections
 from sidflow.run import Run
 from sidflow.storage import store
-from sidflow.storage.records import Data, ModelRecord, Search
-from sidflow.storage.workspace import fingerprint
-from sidflow.tasks.features.build import build_features
-from sidflow.tasks.features.histories import read_log
+from sidflow.storage.records import Data, Draft, ModelRecord, Search, fingerprint
+from sidflow.tasks.features.histories import read_histories
+from sidflow.tasks.features.seen import record_seen
+from sidflow.tasks.features.split import Features
 from sidflow.tasks.models.parts import described_catalog, load_catalog
 
 logger = logging.getLogger(__name__)
@@ -27,6 +28,12 @@ def _purpose(run: Run, model: str) -> str:
 
 def _inputs(run: Run, data: Data, model: str) -> str:
     return fingerprint(data.fingerprint, run.config.model_settings(model), run.config.features, run.config.seed)
+
+
+def model_inputs(run: Run, draft: Draft, model: str) -> str:
+    """The fingerprint of all that a model depends on, but for its champion and its search."""
+    config, generation = run.config, draft.generation.number if SPECS[model].reads_ids else None
+    return fingerprint(draft.data.fingerprint, config.model_settings(model), config.features, config.seed, generation)
 
 
 def reusable(run: Run, model: str, champion: ModelRecord | None) -> Search | None:
@@ -57,17 +64,19 @@ def write_sections(run: Run, folder: str, sections: list[Section], dated: bool) 
     store.write_bytes(run.at(folder, SECTIONS), Sections.dump_json(sections))
 
 
-def search(run: Run, data: Data, model: str) -> Search:
+def search(run: Run, data: Data, features: Features, model: str) -> Search:
     def build(folder: str) -> Search:
         from sidflow.lib.training.loop import seeded
 
         catalog = load_catalog({"catalog": described_catalog(run, data.catalog.folder)})
-        method, features = SPECS[model].method(run.config.model_settings(model)), build_features(run, data)
-        log, began = method.usable(read_log(run, data, features, catalog).log), time.monotonic()
+        method = SPECS[model].method(run.config.model_settings(model))
+        log = method.usable(read_histories(run, data, features, catalog.table[Columns.ITEM]).log.learnable())
+        began = time.monotonic()
         logger.info("%s: searching; later runs reuse the result", title_of(model))
-        plan, sections = method.search(catalog, log, seeded(run.config.seed)) if len(log) else ({}, [])
+        plan, sections = method.search(catalog, log, seeded(run.config.seed)) if len(log.training()) else ({}, [])
         store.write_bytes(run.at(folder, PLAN), save(plan))
         write_sections(run, folder, sections, dated=True)
+        record_seen(run, folder, data, features)
         return Search(
             folder=folder,
             purpose=_purpose(run, model),
@@ -77,4 +86,4 @@ def search(run: Run, data: Data, model: str) -> Search:
         )
 
     inputs = _inputs(run, data, model)
-    return run.workspace.step(f"{model}-search", inputs, Search, build)
+    return run.workspace.step(f"{model}-search", (inputs, features.folder), Search, build)

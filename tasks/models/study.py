@@ -5,16 +5,17 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from sidflow.lib.columns import Columns
 from sidflow.lib.errors import InputError
+from sidflow.lib.features.roles import Role
 from sidflow.lib.models.retriever.config import RetrieverConfig
 from sidflow.lib.quantize.config import default_sizes
 from sidflow.lib.reports.comparison import Section, comparison_report
 from sidflow.run import Run
 from sidflow.storage import store
-from sidflow.storage.records import Release
-from sidflow.storage.workspace import fingerprint
-from sidflow.tasks.features.build import build_features
-from sidflow.tasks.features.histories import latest_events, read_log
+from sidflow.storage.records import Draft, Release, fingerprint
+from sidflow.tasks.features.histories import latest_events, read_histories
+from sidflow.tasks.features.split import Features
 from sidflow.tasks.models.parts import load_catalog, model_parts
 from sidflow.tracking import registry
 
@@ -28,7 +29,7 @@ class Study(BaseModel):
     seconds: float
 
 
-def study(run: Run, release: Release) -> Study:
+def study(run: Run, release: Draft, features: Features) -> Study:
     config, data = run.config, release.data
     retriever = RetrieverConfig.model_validate(config.model_settings("retriever"))
 
@@ -38,12 +39,10 @@ def study(run: Run, release: Release) -> Study:
         from sidflow.lib.study.variants import variants
 
         began = time.monotonic()
-        features = build_features(run, data)
         catalog = load_catalog(model_parts(run, release, "retriever"))
         assert catalog.vectors is not None
-        experiment = Experiment(
-            catalog, read_log(run, data, features, catalog).log, retriever, config.study, config.seed
-        )
+        log = read_histories(run, data, features, catalog.table[Columns.ITEM]).log.learnable()
+        experiment = Experiment(catalog, log, retriever, config.study, config.seed)
         if (cases := len(experiment.test.targets)) < FEWEST_CASES:
             raise InputError(
                 f"The study needs {FEWEST_CASES} held-out events to test on, and has {cases}. "
@@ -51,7 +50,7 @@ def study(run: Run, release: Release) -> Study:
             )
         sizes = release.ids.scheme.sizes if len(release.ids.scheme.sizes) >= 3 else list(default_sizes(len(catalog)))
         choice, sections = experiment.run(
-            variants(catalog, latest_events(run, features, held_out=False), sizes, config.study.top_shares, config.seed)
+            variants(catalog, latest_events(run, features, [Role.TRAIN]), sizes, config.study.top_shares, config.seed)
         )
         sections += crowding_sections(catalog.vectors, sizes, config.seed)
         return Study(
@@ -59,10 +58,9 @@ def study(run: Run, release: Release) -> Study:
         )
 
     inputs = (
-        data.fingerprint,
+        features.folder,
         release.vectors,
         release.ids.scheme.sizes,
-        config.features,
         retriever,
         config.study,
         config.seed,

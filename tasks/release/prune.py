@@ -4,64 +4,74 @@ import re
 import time
 from pathlib import PurePosixPath
 
-from pydantic import BaseModel
-
+from sidflow.lib.release.retention import kept_releases
 from sidflow.storage import releases, store
-from sidflow.storage.records import LogIndex, Manifest, Release
+from sidflow.storage.leases import FOLDER, leased_folders, named_folders
+from sidflow.storage.records import Manifest, Release
 from sidflow.storage.workspace import DONE, Workspace
-from sidflow.tasks.ingest.logs import INDEX
 from sidflow.tracking import registry
 
-# A folder that no record names may belong to a run in progress, or let a failed one resume.
+# A folder that no record names may let a failed run resume.
 GRACE_SECONDS = 3 * 86_400
-_FOLDER = re.compile(r"data/(\d{10})-[a-z-]+-[0-9a-f]{8}")  # only ours: the root may hold the user's files too
 _POINTER = re.compile(r"[a-z-]+-[0-9a-f]{24}")
 
 
-def _folders(*records: BaseModel | None) -> set[str]:
-    return {found[0] for record in records if record for found in _FOLDER.finditer(record.model_dump_json())}
+def _numbers_to_keep(manifest: Manifest, every: list[Release], keep: int) -> set[int]:
+    runs = {release.number: release.run for release in every}
+    generations = {release.number: release.generation.number for release in every}
+    numbers = kept_releases(manifest.history, runs, generations, manifest.pinned, keep)
+    if manifest.release:
+        held = [release for release in every if releases.state(manifest, release) == "held"]
+        waiting = [releases.waiting_generation(held, manifest.release)]
+        waiting += releases.waiting_days(held, manifest.release)[-keep:]
+        numbers |= {release.number for release in waiting if release}
+    return numbers
 
 
-def kept_releases(manifest: Manifest, every: list[Release], keep: int) -> set[int]:
-    kept = {release.number for release in every[-keep:]} | set(manifest.history[-2:])
-    for generation in manifest.pinned:
-        own = [release.number for release in every if release.generation.number == generation]
-        kept |= set(([number for number in own if number in manifest.history] or own)[-1:])
-    return kept
+def _delete_releases(workspace: Workspace, dropped: list[Release], kept: list[Release]) -> None:
+    def record(manifest: Manifest) -> None:
+        manifest.pruned = sorted({*manifest.pruned, *(release.number for release in dropped)})
+
+    releases.change_manifest(workspace, record)
+    registry.follow_manifest(workspace)
+    dealt_with = {(name, model.run) for release in kept for name, model in release.models.items()}
+    for release in dropped:
+        for name, model in release.models.items():
+            if (name, model.run) not in dealt_with:
+                registry.delete_version(workspace, name, model)
+                dealt_with.add((name, model.run))
+        store.delete(workspace.at(f"releases/{release.number}.json"))
+
+
+def _delete_folders(workspace: Workspace, live: set[str], outdated: set[str]) -> set[str]:
+    """Returns the folders that are left."""
+    present = {f"data/{PurePosixPath(entry).name}" for entry in store.children(workspace.at("data"))}
+    unwanted = set()
+    for folder in present - live - leased_folders(workspace.root):
+        made = FOLDER.fullmatch(folder)
+        if made and (folder in outdated or time.time() - int(made[1]) > GRACE_SECONDS):
+            store.delete(workspace.at(folder, DONE))  # from here on, no run takes it for a result
+            unwanted.add(folder)
+    if unwanted:
+        unwanted -= leased_folders(workspace.root)  # one may have just before
+    for folder in unwanted:
+        store.delete(workspace.at(folder))
+    return present - unwanted
 
 
 def prune(workspace: Workspace) -> None:
     with workspace.lock("prune"):
         every, manifest = releases.all_releases(workspace), releases.read_manifest(workspace)
-        waiting = releases.waiting_generation(workspace, manifest)
-        numbers = kept_releases(manifest, every, workspace.config.storage.keep_releases) | {waiting and waiting.number}
+        numbers = _numbers_to_keep(manifest, every, workspace.config.storage.keep_releases)
         kept = [release for release in every if release.number in numbers]
         dropped = [release for release in every if release.number not in numbers]
         if dropped:
-            gone = {release.number for release in dropped}
-            releases.change_manifest(workspace, lambda m: setattr(m, "pruned", sorted(gone | set(m.pruned))))
-            registry.follow_manifest(workspace)
-        in_use = {(name, record.run) for release in kept for name, record in release.models.items()}
-        for release in dropped:
-            for name, record in release.models.items():
-                if (name, record.run) not in in_use:
-                    registry.delete_version(workspace, name, record)
-            store.delete(workspace.at(f"releases/{release.number}.json"))
-
+            _delete_releases(workspace, dropped, kept)
         ledgers = [
             entry for number in workspace.numbers("generations") for entry in releases.read_ledger(workspace, number)
         ]
-        live, outdated = _folders(*kept, *ledgers, workspace.read(LogIndex, INDEX)), _folders(*dropped)
-        present = {f"data/{PurePosixPath(entry).name}" for entry in store.children(workspace.at("data"))}
-        for folder in present - live:
-            made = _FOLDER.fullmatch(folder)
-            if made and (folder in outdated or time.time() - int(made[1]) > GRACE_SECONDS):
-                store.delete(workspace.at(folder, DONE))  # first, so that no run takes half a folder for a result
-                store.delete(workspace.at(folder))
-                present.remove(folder)
+        present = _delete_folders(workspace, named_folders(manifest, *kept, *ledgers), named_folders(*dropped))
         for pointer in store.children(workspace.at("steps")) if dropped else ():
-            if (
-                _POINTER.fullmatch(PurePosixPath(pointer).name)
-                and (store.read_bytes(pointer) or b"").decode() not in present
-            ):
+            is_ours = _POINTER.fullmatch(PurePosixPath(pointer).name)
+            if is_ours and (store.read_bytes(pointer) or b"").decode() not in present:
                 store.delete(pointer)

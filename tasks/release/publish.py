@@ -1,94 +1,105 @@
-"""Register a release's models, record it, and publish it unless it is held."""
+"""Register a draft's models, store it as a release, and publish that unless a finding holds it."""
 
 import logging
 from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from typing import TypeVar
 
 from sidflow.lib.errors import InputError
+from sidflow.lib.release.findings import Finding, decide
+from sidflow.lib.release.tables import timing_findings
 from sidflow.run import Run
 from sidflow.storage import releases, store
-from sidflow.storage.records import ModelRecord, Release
+from sidflow.storage.records import Draft, Memory, ModelRecord, Release
 from sidflow.tasks.models.parts import model_parts
-from sidflow.tasks.outcome import Outcome
 from sidflow.tasks.release.prune import prune
 from sidflow.tracking import registry
 
 logger = logging.getLogger(__name__)
+Result = TypeVar("Result")
 ATTEMPTS = 4
 
 
-def release_metrics(release: Release) -> dict[str, float]:
-    diagnosis = release.diagnosis.model_dump(exclude={"levels", "verdict"})
-    for number, level in enumerate(release.diagnosis.levels, 1):
+def following(run: Run, parent: Release) -> Draft:
+    """A draft that restates the parent's tables and model versions, for one thing to be changed in it."""
+    entries = parent.ids.ledger_length + bool(parent.ids.issued)
+    ids = parent.ids.model_copy(update={"issued": None, "ledger_length": entries})
+    draft = parent.draft().but(parent=parent.number, ids=ids, retrained=[], memory=Memory())
+    return draft if parent.run == run.id else draft.but(changes={}, mapping=None)
+
+
+def release_metrics(draft: Draft) -> dict[str, float]:
+    diagnosis = draft.diagnosis.model_dump(exclude={"levels", "verdict"})
+    for number, level in enumerate(draft.diagnosis.levels, 1):
         diagnosis |= {f"level_{number}_{name}": value for name, value in level.model_dump(exclude_none=True).items()}
-    groups: dict[str, Mapping[str, float]] = {"drift": release.drift, "ids": release.changes}
-    groups |= {name: release.models[name].metrics for name in release.retrained}
+    groups: dict[str, Mapping[str, float]] = {"drift": draft.drift, "ids": draft.changes}
+    groups |= {name: draft.models[name].metrics for name in draft.retrained}
+    scored = [day for day in draft.days if day.scores]
+    if scored and draft.kind != "model":
+        groups["day"] = {f"{name}_ndcg_10": score.value for name, score in scored[-1].scores.items()}
     prefixed = {f"{group}_{name}": value for group, figures in groups.items() for name, value in figures.items()}
-    return {name: float(value) for name, value in (diagnosis | prefixed | release.generation.metrics).items()}
+    return {name: float(value) for name, value in (diagnosis | prefixed | draft.generation.metrics).items()}
 
 
-def _register(run: Run, release: Release, model: str, tags: dict[str, str], mlflow_run: str) -> ModelRecord:
-    record, generation = release.models[model], release.generation
+def _register(run: Run, draft: Draft, model: str, tags: dict[str, str], mlflow_run: str) -> ModelRecord:
+    record, generation = draft.models[model], draft.generation
     if record.version and registry.holds(model, record):
         return record
-    parts = model_parts(run, release, model)
-    transformer = "encoder" in parts and generation.recipe["encoder.model"] != "dssm"
-    needs = ("torch", "transformers") if transformer else ("torch",) if record.folder else ()
-    attributes = store.schema(run.at(release.data.catalog.folder, "rows")).names[1:]
+    parts = model_parts(run, draft, model)
+    needs: tuple[str, ...] = ("torch",) if record.folder else ()
+    if "encoder" in parts and generation.recipe["encoder.model"] != "dssm":
+        needs = "torch", "transformers"
+    attributes = store.schema(run.at(draft.data.catalog.folder, "rows")).names[1:]
     settings = {"generation": generation.number, "attributes": attributes}
-    tags = tags | ({"trained_until": record.trained_until.isoformat()} if record.trained_until else {})
+    if record.trained_until:
+        tags = tags | {"trained_until": record.trained_until.isoformat()}
     version = registry.register(model, parts, settings, tags, needs)
     return record.model_copy(update={"version": version, "run": mlflow_run})
 
 
-def publish(run: Run, draft: Release, promoted: bool = False) -> Release:
-    """Raises `OvertakenError` if the draft's parent is no longer published."""
-    workspace = run.workspace
+def _record(run: Run, draft: Draft, findings: list[Finding]) -> Release:
     tags = {"data_fingerprint": draft.data.fingerprint, "generation": str(draft.generation.number)}
-    with registry.tracked_run(workspace, draft.flow, tags) as mlflow_run:
+    with registry.tracked_run(run.workspace, run.flow, tags) as mlflow_run:
         reports = {f"{name}.html": run.at(file) for name, file in draft.reports.items()}
         registry.log_results(release_metrics(draft), reports)
-        new = {name: _register(run, draft, name, tags, mlflow_run) for name in draft.models}
-        release = releases.save(workspace, draft.model_copy(update={"models": new, "mlflow_run": mlflow_run}))
+        draft = draft.but(models={name: _register(run, draft, name, tags, mlflow_run) for name in draft.models})
+        stamps = {"created": datetime.now(UTC), "flow": run.flow, "run": run.id, "mlflow_run": mlflow_run}
+        release = releases.save(run.workspace, Release(**dict(draft), **stamps, number=0, findings=findings))
         registry.tag_run({"release": str(release.number), "held": " ".join(release.held)})
-    if release.held:
-        registry.mark_challengers(workspace, new)
-    else:
-        releases.publish(workspace, release, promoted)
+    return release
+
+
+def _substance(draft: Draft, findings: list[Finding]) -> tuple[object, ...]:
+    """Equal for two held releases that offer the same. A model can be promoted whatever its parent was."""
+    tables = None if draft.kind == "model" else (draft.parent, draft.ids)
+    reasons = [finding for finding in findings if finding.holds]
+    return tables, draft.data.fingerprint, reasons, [draft.models[name].folder for name in draft.retrained]
+
+
+def publish(run: Run, draft: Draft, findings: list[Finding], promoted: bool = False) -> Release:
+    """Raises `OvertakenError` if the draft's parent is no longer published."""
+    workspace, manifest = run.workspace, releases.read_manifest(run.workspace)
+    if manifest.release and not promoted:
+        findings = findings + timing_findings(draft.data.as_of, manifest.release.data.horizon, manifest.frozen)
+    if decide(findings).publish:
+        release = _record(run, draft, findings)
+        releases.commit(workspace, release, promoted)
         registry.follow_manifest(workspace)
+        logger.info("Published release %d", release.number)
+    else:
+        for earlier in releases.held_releases(workspace, manifest):
+            if _substance(earlier, earlier.findings) == _substance(draft, findings):
+                return earlier
+        release = _record(run, draft, findings)
+        new = {name: model for name, model in release.models.items() if model.run == release.mlflow_run}
+        registry.mark_challengers(workspace, new)
+        logger.info("Release %d is held", release.number)
     prune(workspace)
     return release
 
 
-def _substance(release: Release) -> tuple[object, ...]:
-    return (
-        release.parent,
-        release.data.fingerprint,
-        release.ids,
-        release.held,
-        [model.folder for model in release.models.values()],
-    )
-
-
-def decide(run: Run, draft: Release, notes: list[str], held: list[str]) -> Outcome:
-    """Publish the draft, or hold it for its own reasons, for `held`, or for the state of the workspace."""
-    manifest, as_of = releases.read_manifest(run.workspace), draft.data.as_of
-    draft = draft.model_copy(update={"notes": notes + draft.notes, "held": held + draft.held})
-    if manifest.frozen:
-        draft.held.append("The workspace was rolled back, and every release is held until one is promoted.")
-    if manifest.release and as_of and (horizon := manifest.release.data.horizon) and as_of < horizon:
-        draft.held = [
-            f"Its --as-of, {as_of:%Y-%m-%d %H:%M}, is before the published release's {horizon:%Y-%m-%d %H:%M}."
-        ]
-        draft.promotable = False
-    run.workspace.remember()  # before the commit: a run that dies just after it has left word of its inputs and tables
-    for earlier in releases.all_releases(run.workspace) if draft.held else ():
-        if _substance(earlier) == _substance(draft) and releases.state(manifest, earlier) == "held":
-            return Outcome(status="held", release=earlier)
-    return Outcome(status="held" if draft.held else "published", release=publish(run, draft))
-
-
-def until_not_overtaken(attempt: Callable[[], Outcome]) -> Outcome:
-    """When a run on another machine publishes first, build again on its release. Finished steps are reused."""
+def until_not_overtaken(attempt: Callable[[], Result]) -> Result:
+    """When another run publishes first, build again on its release. Finished steps are reused."""
     for _ in range(ATTEMPTS):
         try:
             return attempt()

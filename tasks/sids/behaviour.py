@@ -7,12 +7,13 @@ import pyarrow as pa
 
 from sidflow.lib.arrays import Array, to_lists, to_matrix
 from sidflow.lib.columns import Columns
+from sidflow.lib.features.roles import Role
 from sidflow.lib.sids.behaviour import SAMPLE, Behaviour
 from sidflow.run import Run
 from sidflow.storage import store
 from sidflow.storage.records import Folder
-from sidflow.tasks.features.build import Features
 from sidflow.tasks.features.histories import latest_events
+from sidflow.tasks.features.split import Features
 
 FILE = "behaviour.safetensors"
 
@@ -36,7 +37,7 @@ def fit_behaviour(run: Run, features: Features, vectors: str) -> str:
 
     def build(folder: str) -> Folder:
         ids = store.read_table(table, [Columns.ITEM])[Columns.ITEM].combine_chunks()
-        events = latest_events(run, features, held_out=False)
+        events = latest_events(run, features, [Role.TRAIN])
         behaviour = Behaviour.fit(ids, _sample(table), events, config.ids, config.seed)
         store.write_bytes(run.at(folder, FILE), behaviour.to_bytes())
         return Folder(folder=folder)

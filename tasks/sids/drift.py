@@ -13,7 +13,7 @@ from sidflow.lib.sids.behaviour import WIDTH
 from sidflow.readers.vectors import vector_width
 from sidflow.run import Run
 from sidflow.storage import store
-from sidflow.storage.records import Data, Generation, Release
+from sidflow.storage.records import Data, Draft, Generation, Release
 from sidflow.tasks.features.events import SCHEMA, EventPieces
 from sidflow.tasks.sids.codebooks import load_quantizer
 from sidflow.tasks.sids.retrieval import search_ranks
@@ -28,24 +28,24 @@ def recent_start(data: Data) -> datetime | None:
     return data.horizon and data.horizon - RECENT
 
 
-def _recent_searches(run: Run, release: Release, parent: Release) -> pa.Table:
+def _recent_searches(run: Run, release: Draft, parent: Draft) -> pa.Table:
     """A sample of the latest searches that the encoder has not trained on; without times, those of the new files."""
     start = max(filter(None, (recent_start(release.data), release.generation.trained_until)), default=None)
     events = EventPieces.of(
         run, release.data, start, frozenset(log.content for log in parent.data.logs if not log.last)
     )
-    wanted = pc.field(Columns.QUERY).is_valid() & (pc.field(Columns.TYPE) != "impression")
+    wanted = pc.field(Columns.QUERY).is_valid()
     chosen = range(len(events.pieces))[:: 1 + len(events.pieces) // MOST_PIECES]
     searches = pa.concat_tables([SCHEMA.empty_table(), *(events.load(index).filter(wanted) for index in chosen)])
     return searches.take(np.arange(0, len(searches), 1 + len(searches) // CASES))
 
 
-def figures_at_fit(release: Release) -> dict[str, float]:
+def figures_at_fit(release: Draft) -> dict[str, float]:
     crowding = {f"crowding_{n}": level.crowding for n, level in enumerate(release.diagnosis.levels, 1)}
     return {"fit": release.ids.fit, "error": release.ids.errors[-1], **crowding}
 
 
-def measure_drift(run: Run, release: Release, parent: Release) -> dict[str, float]:
+def measure_drift(run: Run, release: Draft, parent: Draft) -> dict[str, float]:
     ids, then, generation = release.ids, release.at_fit, release.generation
     drift = {"changed_share": ids.changed / ids.items, "fit_loss": 1 - ids.fit / max(then["fit"], 1e-9)}
     now = figures_at_fit(release)

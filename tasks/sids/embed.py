@@ -20,7 +20,6 @@ from sidflow.run import Run
 from sidflow.runners import Source, by_text
 from sidflow.storage import store
 from sidflow.storage.records import Data
-from sidflow.tasks.features.build import Features
 from sidflow.tasks.sids.encoder import load_encoder
 
 MOST_LINKS = 200_000
@@ -42,7 +41,7 @@ def _heaviest_links(table: str, column: str, other: str, ids: pa.Array) -> pa.Ta
 
 
 def _placed_by_behaviour(
-    run: Run, catalog: str, encoder_folder: str, previous: str | None, features: Callable[[], Features]
+    run: Run, catalog: str, encoder_folder: str, previous: str | None, pairs: Callable[[], str]
 ) -> pa.Table | None:
     """Vectors for new items with no text: the mean of their queries, and of the items seen with them."""
     encoder, pieces = load_encoder(encoder_folder), store.pieces(catalog)
@@ -52,7 +51,7 @@ def _placed_by_behaviour(
         blank = blank.filter(positions(blank[Columns.ITEM], piece.read([Columns.ITEM])[Columns.ITEM]) < 0)
     if not len(blank):
         return None
-    ids, folder = blank[Columns.ITEM].combine_chunks(), run.at(features().folder)
+    ids, folder = blank[Columns.ITEM].combine_chunks(), run.at(pairs())
     asked = _heaviest_links(f"{folder}/pairs", Columns.ITEM, Columns.QUERY, ids)
     sides = (Columns.ITEM, "other_id"), ("other_id", Columns.ITEM)
     beside = pa.concat_tables(_heaviest_links(f"{folder}/neighbours", *side, ids) for side in sides)
@@ -104,10 +103,8 @@ def _from_given(items: pa.Table, old: pa.Table | None, given: pa.Table, width: i
     return vectors, np.zeros(len(items), np.uint64), same
 
 
-def embed(
-    run: Run, data: Data, encoder: str | None, previous: str | None, features: Callable[[], Features]
-) -> Embedded:
-    """`previous` is a folder of vectors from the same generation. `features` is called only for items with no text."""
+def embed(run: Run, data: Data, encoder: str | None, previous: str | None, pairs: Callable[[], str]) -> Embedded:
+    """`previous` is a folder of vectors from the same generation. `pairs` is called only for items with no text."""
     catalog, old_rows = run.at(data.catalog.folder, "rows"), previous and run.at(previous, "rows")
     model = encoder and run.at(encoder)
 
@@ -117,7 +114,7 @@ def embed(
             sources["old"] = Source.of(old_rows, columns=[Columns.ITEM, "digest", "changed", "embedding"])
         if model:
             width = load_encoder(model).queries(pa.array([""])).shape[1]
-            if placed := _placed_by_behaviour(run, catalog, model, old_rows, features):
+            if placed := _placed_by_behaviour(run, catalog, model, old_rows, pairs):
                 store.write_table(run.at(folder, "placed"), placed)
                 sources["given"] = Source.of(run.at(folder, "placed"))
         else:

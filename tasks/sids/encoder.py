@@ -1,6 +1,7 @@
 """Train the two-tower encoder, in this process or across executors."""
 
 import time
+from datetime import datetime
 from functools import lru_cache
 
 import numpy as np
@@ -13,14 +14,16 @@ from sidflow.lib.encoder.documents import text_columns
 from sidflow.lib.encoder.encoder import Encoder
 from sidflow.lib.encoder.examples import Examples
 from sidflow.lib.errors import InputError, some
+from sidflow.lib.features.roles import Role
 from sidflow.lib.idmap import positions
 from sidflow.lib.quantize.group import ProcessGroup
 from sidflow.lib.selection import Order, first_rows
 from sidflow.run import Run
 from sidflow.runners import Source
 from sidflow.storage import store
-from sidflow.storage.records import Data, Generation
-from sidflow.tasks.features.build import Features
+from sidflow.storage.records import Data, Release
+from sidflow.tasks.features.seen import Seen, read_seen, record_seen
+from sidflow.tasks.features.split import Features
 
 OTHER_ITEMS = 200_000  # beyond those in pairs, as negatives and for word counts
 CASES = 3000
@@ -28,6 +31,7 @@ CASES = 3000
 
 class TrainedEncoder(BaseModel):
     folder: str
+    trained_until: datetime | None
     metrics: dict[str, float]
 
 
@@ -42,8 +46,17 @@ def _top_rows(table: str, order: Order, most: int) -> pa.Table:
     return first_rows(source.layout.empty_table(), source.tables(), order, most)
 
 
-def validation_cases(features: str) -> pa.Table:
-    return _top_rows(f"{features}/validation", [("draw", "ascending"), ("position", "ascending")], CASES)
+def validation_cases(table: str) -> pa.Table:
+    """A fixed sample, since keys are hashes."""
+    return _top_rows(table, [(Columns.KEY, "ascending"), (Columns.POSITION, "ascending")], CASES)
+
+
+def encoder_seen(run: Run, release: Release) -> Seen | None:
+    """What a release's encoder has learned from. Before format 3 that was not recorded, so it errs towards more."""
+    generation = release.generation
+    if generation.encoder is None:
+        return None
+    return read_seen(run, generation.encoder) or Seen.everything(release.data, generation.trained_until)
 
 
 def _items(catalog: str, wanted: pa.Array, stride: int) -> pa.Table:
@@ -55,10 +68,13 @@ def _items(catalog: str, wanted: pa.Array, stride: int) -> pa.Table:
     return pa.concat_tables(kept).combine_chunks()
 
 
-def train_encoder(run: Run, data: Data, features: Features, previous: Generation | None) -> TrainedEncoder:
+def train_encoder(run: Run, data: Data, features: Features, pairs: str, parent: Release | None) -> TrainedEncoder:
     config, seed = run.config.encoder, run.config.seed
-    tables, catalog = run.at(features.folder), run.at(data.catalog.folder, "rows")
-    start = run.at(previous.encoder) if previous and previous.encoder and config.model == "dssm" else None
+    tables, catalog = run.at(pairs), run.at(data.catalog.folder, "rows")
+    validation = run.at(features.table(Role.VALIDATION))
+    start = start_seen = None
+    if parent and parent.generation.encoder and config.model == "dssm":
+        start, start_seen = run.at(parent.generation.encoder), encoder_seen(run, parent)
     stride, attributes = 1 + data.catalog.rows // OTHER_ITEMS, store.schema(catalog).names[1:]
     if lacking := set(config.text_columns or ()) - set(attributes):
         raise InputError(f"`encoder.text_columns` names {some(lacking)}, but the catalog has {some(attributes, 40)}.")
@@ -70,11 +86,11 @@ def train_encoder(run: Run, data: Data, features: Features, previous: Generation
             from sidflow.lib.encoder.fit import fit_encoder
 
             heaviest = [("weight", "descending"), (Columns.ITEM, "ascending")]
-            pairs = _top_rows(f"{tables}/pairs", [*heaviest, (Columns.QUERY, "ascending")], config.max_pairs)
+            searches = _top_rows(f"{tables}/pairs", [*heaviest, (Columns.QUERY, "ascending")], config.max_pairs)
             neighbours = _top_rows(f"{tables}/neighbours", [*heaviest, ("other_id", "ascending")], config.max_pairs)
-            cases = validation_cases(tables)
+            cases = validation_cases(validation)
             named = (
-                pairs[Columns.ITEM],
+                searches[Columns.ITEM],
                 neighbours[Columns.ITEM],
                 neighbours["other_id"],
                 cases[Columns.ITEM],
@@ -88,7 +104,7 @@ def train_encoder(run: Run, data: Data, features: Features, previous: Generation
             columns = text_columns(items) if config.text_columns is None else config.text_columns
             if not columns and config.model != "dssm":
                 raise InputError("A transformer needs item text, and the catalog has none. Use `encoder.model=dssm`.")
-            began, examples = time.monotonic(), Examples.of(items, columns, pairs, neighbours)
+            began, examples = time.monotonic(), Examples.of(items, columns, searches, neighbours)
             old = load_encoder(start) if start else None
             encoder, history = fit_encoder(examples, columns, cases, config, seed, old, rank, group.size)
             if rank == 0:
@@ -99,6 +115,8 @@ def train_encoder(run: Run, data: Data, features: Features, previous: Generation
 
         # The DSSM's sparse gradients cost more to exchange than to compute, so `auto` leaves it in one process.
         alone = config.model == "dssm" and run.config.spark.distribute == "auto"
-        return TrainedEncoder(folder=folder, metrics=run.runner(0 if alone else data.catalog.rows).together(fit))
+        metrics = run.runner(0 if alone else data.catalog.rows).together(fit)
+        until = record_seen(run, folder, data, features, start_seen).until
+        return TrainedEncoder(folder=folder, trained_until=until, metrics=metrics)
 
     return run.workspace.step("encoder", (features.folder, config, seed, start), TrainedEncoder, build)

@@ -1,17 +1,15 @@
-"""Record a new generation, and judge its encoder against the champion."""
+"""Record a new generation."""
 
-import numpy as np
 import pyarrow.compute as pc
 
 from sidflow.lib.columns import Columns
-from sidflow.lib.evaluation.paired import Comparison, compare
 from sidflow.lib.evaluation.ranking import ndcg, recall
+from sidflow.lib.features.roles import Role
 from sidflow.run import Run
-from sidflow.storage.records import Data, Generation, Release
-from sidflow.tasks.features.build import Features
+from sidflow.storage.records import Data, Generation
+from sidflow.tasks.features.split import Features
 from sidflow.tasks.sids.codebooks import Codebooks
 from sidflow.tasks.sids.drift import FEWEST_CASES
-from sidflow.tasks.sids.embed import embed
 from sidflow.tasks.sids.encoder import TrainedEncoder, validation_cases
 from sidflow.tasks.sids.retrieval import search_ranks
 
@@ -28,11 +26,11 @@ def record_generation(
     def build(_: str) -> Generation:
         metrics = {"codebook_seconds": codebooks.seconds} | (encoder.metrics if encoder else {})
         if encoder and features:
-            cases = validation_cases(run.at(features.folder)).filter(pc.field(Columns.QUERY).is_valid())
+            cases = validation_cases(run.at(features.table(Role.VALIDATION))).filter(pc.field(Columns.QUERY).is_valid())
             if len(cases) >= FEWEST_CASES:
-                metrics["encoder_recall_10"] = float(
-                    recall(search_ranks(run, encoder.folder, vectors, cases), 10).mean()
-                )
+                ranks = search_ranks(run, encoder.folder, vectors, cases)
+                metrics["encoder_recall_10"] = float(recall(ranks, 10).mean())
+                metrics["encoder_ndcg_10"] = float(ndcg(ranks, 10).mean())
         return run.workspace.append(
             "generations",
             lambda number: Generation(
@@ -43,7 +41,7 @@ def record_generation(
                 quantizer=codebooks.folder,
                 behaviour=behaviour,
                 split=features.split if features else "none",
-                trained_until=(features.validation_from or features.newest) if features else None,
+                trained_until=encoder.trained_until if encoder else None,
                 metrics=metrics,
             ),
         )
@@ -51,27 +49,3 @@ def record_generation(
     return run.workspace.step(
         "generation", (data.fingerprint, codebooks.folder, behaviour, run.config.recipe()), Generation, build
     )
-
-
-def judge_encoder(run: Run, challenger: Release, parent: Release, features: Features) -> Comparison:
-    """NDCG@10 on the challenger's validation searches, over the same catalog, where the champion has not seen them."""
-    new, old = challenger.generation, parent.generation
-    assert new.encoder and old.encoder
-    cases = validation_cases(run.at(features.folder)).filter(pc.field(Columns.QUERY).is_valid())
-    if old.trained_until and not new.split == old.split == Columns.QUERY:
-        cases = cases.filter(pc.field(Columns.TIME) >= old.trained_until)
-    elif new.split != old.split or new.recipe["features.validation_share"] > old.recipe["features.validation_share"]:
-        cases = cases[:0]
-    scores = [np.empty(0)] * 2
-    if len(cases):
-        same_catalog = parent.data.catalog.folder == challenger.data.catalog.folder
-        vectors = (
-            parent.vectors
-            if same_catalog
-            else embed(run, challenger.data, old.encoder, parent.vectors, lambda: features).folder
-        )
-        scores = [
-            ndcg(search_ranks(run, *side, cases), 10)
-            for side in ((new.encoder, challenger.vectors), (old.encoder, vectors))
-        ]
-    return compare(scores[0], scores[1], run.config.gates.tolerance)

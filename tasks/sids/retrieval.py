@@ -1,4 +1,4 @@
-"""How well an encoder finds the items that people chose, over the whole catalog."""
+"""What an encoder finds, over the whole catalog."""
 
 import numpy as np
 import pyarrow as pa
@@ -13,37 +13,39 @@ from sidflow.storage import store
 from sidflow.tasks.sids.encoder import load_encoder
 
 DEPTH = 10
+MOST_TASKS = 64  # bounds what the driver collects
+
+
+def _merged(parts: list[tuple[Array, Array]], depth: int) -> tuple[Array, Array]:
+    scores, rows = (np.hstack(side) for side in zip(*parts, strict=True))
+    order = np.argsort(-scores, axis=1, kind="stable")[:, :depth]
+    return np.take_along_axis(scores, order, 1), np.take_along_axis(rows, order, 1)
+
+
+def item_ids_of(run: Run, vectors: str) -> pa.Array:
+    return store.read_table(run.at(vectors, "rows"), [Columns.ITEM])[Columns.ITEM].combine_chunks()
+
+
+def nearest_items(run: Run, vectors: str, queries: Array, depth: int = DEPTH) -> Array:
+    """(queries, at most depth) rows of the table in the folder `vectors`, best first."""
+    pieces = store.pieces(run.at(vectors, "rows"))
+    first_rows = np.cumsum([0, *(piece.rows for piece in pieces)])
+
+    def search(_: int, numbers: Array) -> tuple[Array, Array]:
+        best = np.empty((len(queries), 0), np.float32), np.empty((len(queries), 0), np.int64)
+        for number in numbers:
+            scores, rows = nearest(queries, to_matrix(pieces[number].read(["embedding"])["embedding"]), depth)
+            best = _merged([best, (scores, rows + first_rows[number])], depth)
+        return best
+
+    groups = np.array_split(np.arange(len(pieces)), min(len(pieces), MOST_TASKS))
+    return _merged(run.runner(first_rows[-1], queries.shape[1]).map(search, groups, "search"), depth)[1]
 
 
 def search_ranks(run: Run, encoder: str, vectors: str, cases: pa.Table) -> Array:
     """The rank of each case's `item_id` for its `query`: infinity beyond the tenth, NaN if the catalog lacks it."""
     if not len(cases):
         return np.empty(0)
-    pieces, targets = store.pieces(run.at(vectors, "rows")), cases[Columns.ITEM].combine_chunks()
-    queries = load_encoder(run.at(encoder)).queries(cases[Columns.QUERY])
-    step = 1 + len(pieces) // 64  # bounds what the driver collects
-
-    def search(_: int, group: list[store.Piece]) -> tuple[Array, Array, Array]:
-        best = np.empty((len(queries), 0), np.float32), np.empty((len(queries), 0), bool), np.zeros(len(queries), bool)
-        for piece in group:
-            table = piece.read([Columns.ITEM, "embedding"])
-            scores, rows = nearest(queries, to_matrix(table["embedding"]), DEPTH)
-            wanted = positions(targets, table[Columns.ITEM])
-            best = _merged([best, (scores, rows == wanted[:, None], wanted >= 0)])
-        return best
-
-    runner = run.runner(sum(piece.rows for piece in pieces), queries.shape[1])
-    _, hits, known = _merged(
-        runner.map(search, [pieces[at : at + step] for at in range(0, len(pieces), step)], "search")
-    )
-    return np.where(known, target_ranks(hits, np.ones(len(hits), int)), np.nan)
-
-
-def _merged(parts: list[tuple[Array, Array, Array]]) -> tuple[Array, Array, Array]:
-    scores, hits, known = zip(*parts, strict=True)
-    order = np.argsort(-np.hstack(scores), axis=1, kind="stable")[:, :DEPTH]
-    return (
-        np.take_along_axis(np.hstack(scores), order, 1),
-        np.take_along_axis(np.hstack(hits), order, 1),
-        np.any(known, 0),
-    )
+    found = nearest_items(run, vectors, load_encoder(run.at(encoder)).queries(cases[Columns.QUERY]))
+    targets = positions(cases[Columns.ITEM], item_ids_of(run, vectors))
+    return np.where(targets >= 0, target_ranks(found, targets), np.nan)

@@ -21,8 +21,8 @@ def test_one_user_with_a_million_events_others_with_one_and_a_catalog_with_no_te
     pq.write_table(pa.table({"user_id": users, "item_id": rng.integers(40, size=len(users))}), logs / "1.parquet")
     (logs / "2 (copy).csv").write_text(f"Query;Item ID;User ID\nnull;7;NA\nnan;{LONG};007\n;elsewhere;1\n")
     (site.folder / "items.csv").write_text("item_id,price\n" + "".join(f"{item},9.5\n" for item in [*range(40), LONG]))
-    release = site.run_flow("daily", *BRIEF, events=logs, items=site.folder / "items.csv").release
-    assert release.retrained == MODELS and len(set(site.sids().values())) == 41
+    outcome = site.run_flow("daily", *BRIEF, events=logs, items=site.folder / "items.csv")
+    assert outcome.retrained == MODELS and len(set(site.sids().values())) == 41
     for name in MODELS:
         model = site.model(name)
         found = model.predict(pd.DataFrame({"user_id": [1, "NA", "007"]}, dtype=object), params={"k": 99})["item_ids"]
@@ -42,7 +42,7 @@ def test_one_user_with_a_million_events_others_with_one_and_a_catalog_with_no_te
 
 def test_a_log_of_one_event_trains_every_model(site):
     (site.folder / "log.csv").write_text("user_id,item_id,query,timestamp\nu,i,<b>,2026-01-01\n")
-    assert site.run_flow("daily", *BRIEF, events=site.folder / "log.csv").release.retrained == MODELS
+    assert site.run_flow("daily", *BRIEF, events=site.folder / "log.csv").retrained == MODELS
     for name in MODELS:
         assert site.model(name).predict(pd.DataFrame({"user_id": ["u", "v"]}))["item_ids"].tolist() == [[], ["i"]]
 

@@ -13,7 +13,7 @@ import yaml
 from planted import QUICK, SETTINGS
 from sidflow.flows.cli import runs
 from sidflow.flows.cli.answer import Answer
-from sidflow.flows.publishing import publish
+from sidflow.flows.daily import run_daily
 from sidflow.flows.study import run_study
 from sidflow.run import Run
 from support import shell_examples, vector_table
@@ -69,8 +69,8 @@ def used_workspace(new_site, files, spark):
 
 
 def without_prefect(flow, workspace):
-    with Run(workspace) as run:
-        return Answer({"status": (run_study(run) if flow == "study" else publish(run, flow)).status}, [])
+    with Run(workspace, flow) as run:
+        return Answer({"status": (run_study(run) if flow == "study" else run_daily(run)).status}, [])
 
 
 @pytest.mark.parametrize("lines", examples(), ids=lambda lines: lines[0][8:60])

@@ -11,7 +11,7 @@ import pytest
 from filelock import FileLock
 
 from planted import MODELS, SETTINGS
-from sidflow.flows import publishing
+from sidflow.flows import models as models_flow
 from sidflow.flows.study import run_study
 from sidflow.lib.errors import InputError
 from sidflow.storage import store
@@ -24,15 +24,18 @@ pytestmark = pytest.mark.usefixtures("spark")
 @pytest.fixture(scope="module")
 def shop(new_site, shop_files, spark):
     site = new_site()
-    site.first = site.run_flow("daily", "as_of=2026-03-23", *SETTINGS, **shop_files).release
+    site.outcome = site.run_flow("daily", "as_of=2026-03-23", *SETTINGS, **shop_files)
+    site.first = site.outcome.release
     site.titles = pd.read_csv(shop_files["items"], index_col="item_id")["title"]
     return site
 
 
-def test_one_release_has_every_model_and_a_rerun_publishes_nothing(shop):
-    assert (shop.first.number, shop.first.retrained) == (1, MODELS) and shop.aliases_agree()
+def test_one_run_publishes_every_model_and_a_rerun_publishes_nothing(shop):
+    assert (shop.first.number, shop.outcome.retrained) == (5, MODELS) and shop.aliases_agree()
     assert shop.run_flow("daily", "as_of=2026-03-23").status == "unchanged"
-    metrics = registry.connect(shop.workspace()).get_run(shop.first.mlflow_run).data.metrics
+    metrics = {}
+    for release in shop.outcome.published:
+        metrics |= shop.client().get_run(release.mlflow_run).data.metrics
     assert metrics["retriever_recall_10"] > 0.8 and all(f"{name}_ndcg_10" in metrics for name in MODELS)
     assert {path.suffix for path in (shop.home / "artifacts").glob("models/*/artifacts/artifacts/model/*")} == {
         ".json",
@@ -150,17 +153,15 @@ def test_a_release_of_ids_alone_brings_every_champion_up_to_its_catalog(shop, sh
     assert "new" in shop.model("retriever").predict(pd.DataFrame({"query": ["zanzibar tent"]}))["item_ids"][0]
 
 
-def test_the_next_day_starts_warm_reuses_the_searches_and_is_judged_on_new_events_only(shop):
-    release = shop.run_flow("daily", "as_of=2026-03-24", "gates.tolerance=0.5").release
+def test_the_next_day_starts_warm_reuses_the_searches_and_is_judged(shop):
+    outcome = shop.run_flow("daily", "as_of=2026-03-24", "gates.tolerance=0.5")
+    release = outcome.release
     for name in MODELS:
         model, first = release.models[name], shop.first.models[name]
-        assert (
-            model.metrics["warm_start"]
-            and model.search == first.search
-            and 0 < model.metrics["cases"] <= 6000 / 28 * 1.2
-        )
+        assert model.metrics["warm_start"] and model.search == first.search
+        assert model.metrics["gain_low"] <= model.metrics["gain"] <= model.metrics["gain_high"]
         assert first.trained_until.day == 22 and model.trained_until.day == 23
-    assert "The new retriever against the champion: no worse" in " ".join(release.notes)
+    assert "The new retriever against the champion: no worse" in " ".join(outcome.published[1].notes)
 
 
 def test_a_worse_challenger_is_held_while_the_days_ids_are_published(shop, cli):
@@ -172,16 +173,17 @@ def test_a_worse_challenger_is_held_while_the_days_ids_are_published(shop, cli):
     challenger = registry.connect(shop.workspace()).get_model_version_by_alias("sidflow-retriever", "challenger")
     assert int(challenger.version) == held.release.models["retriever"].version
 
-    shop.run_flow("sids", "as_of=2026-03-25T12:00", *SETTINGS, "retriever.learning_rate=0.003")
+    shop.run_flow("sids", "as_of=2026-03-25T12:00")
     cli("promote", held.release.number, "--home", shop.home)
     assert shop.manifest().release.models["retriever"].folder == held.release.models["retriever"].folder
     cli("rollback", "--home", shop.home)
     assert shop.manifest().release.models["retriever"].folder == champion.folder and shop.aliases_agree()
     cli("promote", shop.manifest().release.number, "--home", shop.home)
+    shop.run_flow("sids", "as_of=2026-03-25T12:00", *SETTINGS, "reset=retriever.learning_rate")
 
 
 def test_a_long_search_neither_blocks_the_daily_run_nor_undoes_it(shop, monkeypatch):
-    real, items = publishing.search, pd.read_csv(shop.folder / "items.csv", dtype=str)
+    real, items = models_flow.search, pd.read_csv(shop.folder / "items.csv", dtype=str)
     items[1:].to_csv(shop.folder / "newer.csv", index=False)
 
     def search(*arguments):
@@ -191,7 +193,7 @@ def test_a_long_search_neither_blocks_the_daily_run_nor_undoes_it(shop, monkeypa
         assert daily().status == "published"
         return real(*arguments)
 
-    monkeypatch.setattr(publishing, "search", search)
+    monkeypatch.setattr(models_flow, "search", search)
     release = shop.run_flow(
         "weekly",
         "daily.models=automlp",
@@ -242,20 +244,16 @@ def test_the_study_compares_every_remedy_and_its_report_reads_in_a_browser(shop,
 def test_daily_passes_over_models_that_the_log_cannot_train_and_their_own_flows_say_why(site):
     queries = np.array(["tent", "lamp", "scarf"])[np.arange(300) % 3]
     pd.DataFrame({"query": queries, "item_id": np.arange(300) % 3}).to_csv(site.folder / "log.csv", index=False)
-    release = site.run_flow(
-        "daily", *SETTINGS, "features.validation_share=0.001", events=site.folder / "log.csv"
-    ).release
-    assert (
-        release.retrained == ["retriever"]
-        and "The dhe model was not trained: it needs events with a user_id." in release.notes
-    )
+    outcome = site.run_flow("daily", *SETTINGS, "features.validation_share=0.001", events=site.folder / "log.csv")
+    assert outcome.retrained == ["retriever"]
+    assert "The dhe model was not trained: it needs events with a user_id." in outcome.notes
     assert [row[0] for row in site.model("retriever").predict({"query": queries[:3]})["item_ids"]] == ["0", "1", "2"]
     assert site.run_flow("daily").status == "unchanged"
     with pytest.raises(InputError, match="ciess model cannot be trained"):
         site.run_flow("ciess")
 
 
-def test_a_workspace_of_format_2_opens_whole_and_goes_on(site):
+def test_a_workspace_of_format_2_opens_whole_and_goes_on(site, cli):
     """Never rewrite this fixture: it stands for what users have stored."""
     import mlflow
 
@@ -265,6 +263,14 @@ def test_a_workspace_of_format_2_opens_whole_and_goes_on(site):
     for name in MODELS:
         answer = mlflow.pyfunc.load_model(str(site.home / "models" / name)).predict({"user_id": ["U000001"]})
         assert answer["scores"][0] == pytest.approx(expected[name], abs=1e-3)
+        champion = cli("recommend", "U000001", "--model", name, "--home", site.home)["items"]
+        assert [item["score"] for item in champion] == pytest.approx(expected[name], abs=1e-3)
+    assert (
+        site.workspace().config.retriever.width
+        == json.loads((site.home / "last-run.json").read_text())["retriever"]["width"]
+    )
+    remembered = site.workspace().config.model_dump(exclude={"inputs"})
     inputs = {name: site.home / f"inputs/{name}.csv" for name in ("events", "items", "users")}
-    release = site.run_flow("daily", "gates.tolerance=1", **inputs).release
+    release = site.run_flow("daily", "gates.unjudged=promote", **inputs).release
+    assert site.manifest().format == 3 and site.workspace().config.model_dump(exclude={"inputs"}) == remembered
     assert site.sids() == expected["sids"] and all(release.models[name].metrics["warm_start"] for name in MODELS)

@@ -13,11 +13,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from sidflow.flows import sids as sids_flow
+from sidflow.flows import drafts
 from sidflow.lib.errors import InputError
 from sidflow.storage import releases, store
 from sidflow.tasks.outcome import markdown
-from sidflow.tasks.release.gates import traffic_loss
 from sidflow.tasks.release.notify import notify
 from sidflow.tracking import registry
 from support import ROOT, vector_table
@@ -88,6 +87,21 @@ def test_an_unchanged_rerun_publishes_nothing_and_a_changed_setting_is_not_serve
     assert site.run("refit=always").status == "published"
 
 
+def test_a_held_generation_brings_its_settings_only_when_it_is_promoted(site, cli):
+    site.run_vectors(range(200))
+    held = site.run("quantizer.sizes=4,4")
+    assert site.run().status == "unchanged"
+    cli("promote", held.release.number, "--home", site.home)
+    assert site.workspace().config.quantizer.sizes == [4, 4] and site.run().status == "unchanged"
+
+
+def test_a_release_in_which_an_id_has_moved_is_never_published(site, cli):
+    site.run_vectors(range(100))
+    shutil.rmtree(site.home / "ledgers")
+    assert "have moved within generation 1" in site.run_vectors(vector_table(range(100), shift=1)).release.held[0]
+    assert "cannot be promoted" in cli("promote", 2, "--home", site.home, status=2)["error"]
+
+
 def test_a_shifted_catalog_gets_a_held_generation_that_promote_brings_up_to_date(site, cli):
     site.run_vectors(range(400))
     old, shifted = site.sids(), [vector_table(range(400)), vector_table(range(400, 600), shift=4)]
@@ -135,7 +149,7 @@ def test_crowding_is_held(site):
 
 def test_ids_that_fail_validation_are_never_published(site, cli, monkeypatch):
     site.run_vectors(range(100))
-    assign = sids_flow.assign
+    assign = drafts.assign
 
     def faulty(run, *arguments):
         ids = assign(run, *arguments)
@@ -143,7 +157,7 @@ def test_ids_that_fail_validation_are_never_published(site, cli, monkeypatch):
         store.write_table(run.at(ids.folder, "sids"), table.take([0, *range(len(table) - 1)]))
         return ids
 
-    monkeypatch.setattr(sids_flow, "assign", faulty)
+    monkeypatch.setattr(drafts, "assign", faulty)
     assert "sid is repeated" in " ".join(site.run_vectors(range(101)).release.held)
     assert "cannot be promoted" in cli("promote", 2, "--home", site.home, status=2)["error"]
 
@@ -184,11 +198,6 @@ def test_a_loss_of_traffic_is_held_and_an_earlier_as_of_never_replaces(site, cli
     assert site.manifest().release.number == 1
 
 
-def test_traffic_that_ebbs_over_weeks_counts_and_a_spike_does_not():
-    assert traffic_loss(1000 * 0.95 ** np.arange(29)[::-1])[0] > 0.6
-    assert traffic_loss(np.array([500, 9000, 4000] + [500] * 26))[0] == 0
-
-
 def test_pruning_spares_the_last_two_the_pinned_and_the_ledger(site, cli):
     site.run_vectors(range(100), "storage.keep_releases=2")
     (own := site.home / "data/2024-01-01-users-own").mkdir()
@@ -223,15 +232,15 @@ def test_a_run_that_is_overtaken_builds_on_the_other_and_undoes_nothing(site, ne
     other, tables = new_site(), f"storage.tables={site.folder / 'tables'}"
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{site.home}/mlflow.db")
     site.run_vectors(range(100), tables)
-    publish, theirs = releases.publish, {}
+    publish, theirs = releases.commit, {}
 
     def after_the_other(*arguments):
-        monkeypatch.setattr(releases, "publish", publish)
+        monkeypatch.setattr(releases, "commit", publish)
         other.run_vectors(pa.concat_tables([vector_table(range(100)), twins(range(9), "a")]), tables)
         theirs.update(other.sids())
         publish(*arguments)
 
-    monkeypatch.setattr(releases, "publish", after_the_other)
+    monkeypatch.setattr(releases, "commit", after_the_other)
     site.run_vectors(pa.concat_tables([vector_table(range(100)), twins(range(9), "b")]))
     assert len(set((theirs | site.sids()).values())) == 118
     assert site.manifest().history == [1, 3, 4]

@@ -3,22 +3,25 @@ from datetime import UTC, datetime, timedelta
 import pandas as pd
 import pytest
 
+from sidflow.lib.features.roles import Role
 from sidflow.storage import store
-from sidflow.tasks.features.build import build_features
+from sidflow.storage.records import LogIndex
+from sidflow.tasks.features.pairs import count_pairs
+from sidflow.tasks.features.split import split_events
 from sidflow.tasks.ingest.tables import ingest
 
 pytestmark = pytest.mark.usefixtures("spark")
-TRAINING = ("pairs", "neighbours", "item_stats", "histories")
 
 
 def features(site, events, *settings, **inputs):
+    def build(run):
+        made = split_events(run, ingest(run, LogIndex()).data)
+        tables = {role.name.lower(): made.table(role) for role in Role}
+        tables |= {name: f"{count_pairs(run, made)}/{name}" for name in ("pairs", "neighbours")}
+        return made, {name: store.read_table(run.at(table)).to_pylist() for name, table in tables.items()}
+
     pd.DataFrame(events).to_csv(site.folder / "events.csv", index=False)
-    made = site.run(
-        *settings, flow=lambda run: build_features(run, ingest(run, True)), events=site.folder / "events.csv", **inputs
-    )
-    return made, {
-        name: store.read_table(site.workspace().at(made.folder, name)).to_pylist() for name in (*TRAINING, "validation")
-    }
+    return site.run(*settings, flow=build, events=site.folder / "events.csv", **inputs)
 
 
 def test_features_match_a_case_worked_on_paper_and_nothing_later_leaks(site):
@@ -43,9 +46,7 @@ def test_features_match_a_case_worked_on_paper_and_nothing_later_leaks(site):
         ("a", "b"): 1,
         ("b", "a"): 0.5,
     }
-    counts = {row["item_id"]: (row["impressions"], row["clicks"], row["purchases"]) for row in tables["item_stats"]}
-    assert counts == {"a": (0, 1, 1), "b": (0, 2, 0), "shown": (1, 0, 0)}
-    histories = {row["user_id"]: [event["item_id"] for event in row["events"]] for row in tables["histories"]}
+    histories = {user: [row["item_id"] for row in tables["train"] if row["user_id"] == user] for user in ("u", None)}
     assert histories == {"u": ["b", "a", "b"], None: ["a"]}
     assert [(row["item_id"], row["previous_id"]) for row in tables["validation"]] == [("validated", "b")]
     assert made.split == "time"
@@ -54,10 +55,10 @@ def test_features_match_a_case_worked_on_paper_and_nothing_later_leaks(site):
 def test_without_times_users_last_events_are_held_out(site):
     events = {"user_id": [n // 5 for n in range(500)], "item_id": range(500)}
     made, tables = features(site, events, "features.validation_share=0.1")
-    held_out = {row["item_id"] for row in tables["validation"]}
-    assert made.split == "user" and 30 < len(held_out) < 70
+    held_out = {row["item_id"] for row in tables["validation"] + tables["judge"]}
+    assert made.split == "user" and 70 < len(held_out) <= 100
     assert {int(item) % 5 for item in held_out} == {4}
-    assert not held_out & {row["item_id"] for name in ("neighbours", "item_stats") for row in tables[name]}
+    assert not held_out & {row["item_id"] for name in ("neighbours", "train") for row in tables[name]}
 
 
 def test_without_users_whole_queries_are_held_out(site):

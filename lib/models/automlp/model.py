@@ -14,7 +14,7 @@ from sidflow.lib.models.common.catalog import Catalog
 from sidflow.lib.models.common.layers import adam, gather
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.sequential import NEGATIVES, Sequential
-from sidflow.lib.models.common.windows import Windows, prefix_batches
+from sidflow.lib.models.common.windows import Windows, pass_windows, prefix_batches
 from sidflow.lib.training.loop import best_device, mixed_precision, train
 
 PREFIXES = 256  # in a batch that has one target each
@@ -63,10 +63,11 @@ class AutoMlp(Sequential):
     def states_at(self, inputs: Tensor, last: Tensor) -> Tensor:
         return self.states(inputs, last)
 
-    def batches(self, rng: np.random.Generator) -> Iterator[Windows]:
+    def batches(self, rng: np.random.Generator, new: Array | None = None) -> Iterator[Windows]:
         if self.config.causal:
-            return super().batches(rng)
-        return prefix_batches(self.log, np.arange(len(self.log)), self.config.history, PREFIXES, NEGATIVES, rng)
+            return super().batches(rng, new)
+        events = pass_windows(self.log, self.config.history, rng, new).pairs()[1]
+        return prefix_batches(self.log, events, self.config.history, PREFIXES, NEGATIVES, rng)
 
     def loss(self, states: Tensor, vectors: Tensor, batch: Windows) -> Tensor:
         if self.config.loss == "softmax":

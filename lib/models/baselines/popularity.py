@@ -3,9 +3,12 @@
 import numpy as np
 from torch import Tensor
 
-from sidflow.lib.models.common.log import Requests
+from sidflow.lib.arrays import Array
+from sidflow.lib.models.common.log import Log, Requests
 from sidflow.lib.models.common.ranker import Ranker, Validate
 from sidflow.lib.training.loop import History
+
+BEST_SELLERS = 50
 
 
 class Popularity(Ranker):
@@ -14,3 +17,17 @@ class Popularity(Ranker):
 
     def scores(self, requests: Requests) -> Tensor:
         return self.popularity.expand(len(requests), -1)
+
+
+def _chosen_by_most(log: Log) -> Array:
+    """Where a log has users, all its anonymous events count as one: they may be one bot's."""
+    named = np.asarray(log.user_ids.is_valid())[log.users]
+    people = np.where(named, log.users + 1, 0) if named.any() else log.users
+    counts = np.bincount(np.unique(people.astype(np.int64) << 32 | log.items) & 0xFFFFFFFF)
+    best = np.argsort(-counts, kind="stable")[:BEST_SELLERS]
+    return best[counts[best] > 1]
+
+
+def best_sellers(log: Log) -> Array:
+    """The items that the most people have chosen: in the whole log, and in its validation events, the newest."""
+    return np.union1d(_chosen_by_most(log), _chosen_by_most(log.where(log.held_out)))

@@ -124,10 +124,10 @@ class CiessMethod(Method[CiessConfig]):
         return plan
 
     def search(self, catalog: Catalog, log: Log, rng: np.random.Generator) -> Searched:
-        whole = log.training()  # the held-out events will judge the result
+        whole = log.training()
         counts = frequencies(catalog, whole)
         catalog, log, sampled = _sample(catalog, whole, rng)
-        log = replace(log, held_out=rng.random(len(log)) < HELD_OUT)
+        log = log.holding_out(rng.random(len(log)) < HELD_OUT)
         if len(Validator(log).users) < FEWEST_USERS:
             return super().search(catalog, log, rng)
         selection = Selection(catalog, log, self.config, rng)

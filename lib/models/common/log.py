@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from sidflow.lib.arrays import Array
 from sidflow.lib.columns import Columns
 from sidflow.lib.digests import digests
+from sidflow.lib.features.roles import Role, microseconds
 from sidflow.lib.idmap import positions
 from sidflow.lib.models.common.profiles import PROFILES, entries, profile_vectors
 from sidflow.lib.ragged import Ragged
@@ -21,9 +22,13 @@ FEWEST_OF_A_KIND = 50
 
 def by_user(events: pa.Table) -> pa.Table:
     """In the order of a log, with each history's number as `owner`."""
-    events = events.sort_by([(name, "ascending") for name in (Columns.USER, Columns.TIME, "position")])
-    numbers = np.asarray(events[Columns.USER].combine_chunks().dictionary_encode().indices.fill_null(-1))
-    return events.append_column("owner", pa.array(((np.diff(numbers, prepend=-1) != 0) | (numbers < 0)).cumsum() - 1))
+    users = events[Columns.USER].combine_chunks().dictionary_encode()
+    ranks = pc.rank(users.dictionary).cast(pa.int64())  # sorting these is far quicker than sorting the ids
+    anonymous = len(ranks) + 1
+    numbers = np.asarray(ranks.take(users.indices).fill_null(anonymous))
+    order = np.lexsort((events[Columns.POSITION].to_numpy(), microseconds(events), numbers))
+    begins = (np.diff(numbers[order], prepend=-1) != 0) | (numbers[order] == anonymous)
+    return events.take(order).append_column(Columns.OWNER, pa.array(begins.cumsum() - 1))
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,8 @@ class Log:
     queries: Array  # rows of `texts`, or -1
     kinds: Array  # places in KINDS
     weights: Array
-    held_out: Array
+    roles: Array
+    rows: Array  # of the table that it was made from
 
     @classmethod
     def of(cls, users: pa.Table, owners: Array, events: pa.Table, item_ids: pa.Array) -> Self:
@@ -72,17 +78,16 @@ class Log:
                 table[name].combine_chunks().cast(kind) if present else pa.repeat(pa.scalar(default, kind), len(table))
             )
 
-        items, asked = (
-            positions(events[Columns.ITEM], item_ids),
-            column(Columns.QUERY, None, pa.string()).dictionary_encode(),
-        )
+        items = positions(events[Columns.ITEM], item_ids)
+        asked = column(Columns.QUERY, None, pa.string()).dictionary_encode()
         kinds = positions(column(Columns.TYPE, KINDS[0], pa.string()), pa.array(KINDS)).astype(np.int8)
-        held_out, queries = np.asarray(column("held_out", False, pa.bool_())), np.asarray(asked.indices.fill_null(-1))
+        roles = np.asarray(column(Columns.ROLE, int(Role.TRAIN), pa.int8()))
+        queries = np.asarray(asked.indices.fill_null(-1))
         follows = np.zeros(len(items), bool)
         follows[1:] = (owners[1:] == owners[:-1]) & (items[1:] == items[:-1]) & (kinds[1:] > kinds[:-1])
-        follows[1:] &= held_out[1:] == held_out[:-1]
+        follows[1:] &= roles[1:] == roles[:-1]
         first, last = np.flatnonzero(~follows), np.flatnonzero(~np.roll(follows, -1))
-        weights = np.asarray(column("weight", 1, pa.float32()))
+        weights = np.asarray(column(Columns.WEIGHT, 1, pa.float32()))
         log = cls(
             users[Columns.USER].combine_chunks(),
             column("profile", None, PROFILES, users),
@@ -92,7 +97,8 @@ class Log:
             np.where(queries[first] >= 0, queries[first], queries[last]),
             kinds[last],
             weights[last],
-            held_out[first],
+            roles[first],
+            first,
         )
         return log.where(log.items >= 0)
 
@@ -115,11 +121,24 @@ class Log:
 
     def where(self, kept: Array) -> Self:
         """Some of the events. Users keep their rows."""
-        names = "users", "items", "queries", "kinds", "weights", "held_out"
+        names = "users", "items", "queries", "kinds", "weights", "roles", "rows"
         return replace(self, **{name: getattr(self, name)[kept] for name in names})
 
+    @property
+    def held_out(self) -> Array:
+        """(events,): those for validation."""
+        return np.asarray(self.roles == Role.VALIDATION)
+
+    def holding_out(self, held_out: Array) -> Self:
+        """The same events, with these (events,) for validation and the rest for training."""
+        return replace(self, roles=np.where(held_out, Role.VALIDATION, Role.TRAIN).astype(np.int8))
+
     def training(self) -> Self:
-        return self.where(~self.held_out)
+        return self.where(self.roles == Role.TRAIN)
+
+    def learnable(self) -> Self:
+        """The events that training, early stopping and searches may see."""
+        return self.where(self.roles <= Role.VALIDATION)
 
     def of_users(self) -> Self:
         """Without the events that have no user, and the users who have no events."""

@@ -16,6 +16,7 @@ from sidflow.lib.training.loop import History
 
 SCORES_AT_ONCE, CLOSER_LOOKS = 1 << 25, 1 << 15
 BLOCK = 64
+LEAST_EFFORT = 0.1  # of a warm start
 NEVER = float("-inf")
 UNKNOWN = -1e4  # the score of an item that a model has nothing to go by for
 Validate = Callable[[], float] | None
@@ -60,6 +61,10 @@ class Ranker(nn.Module, ABC):
     @abstractmethod
     def fit(self, rng: np.random.Generator, validate: Validate = None, effort: float = 1) -> History:
         """Train on the log, for the share `effort` of the usual steps."""
+
+    def refresh(self, new: Array, rng: np.random.Generator) -> None:
+        """Bring a trained model up to date with the (events,) `new` ones of its log."""
+        self.fit(rng, None, float(np.clip(2 * new.mean(), LEAST_EFFORT, 1)))
 
     @abstractmethod
     def scores(self, requests: Requests) -> Tensor:

@@ -8,15 +8,21 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sidflow.lib.arrays import Array
 from sidflow.lib.models.common.catalog import Catalog
 from sidflow.lib.models.common.config import SequenceConfig
 from sidflow.lib.models.common.layers import Dropout, Table, adam, gather, products
 from sidflow.lib.models.common.log import Log, Requests
 from sidflow.lib.models.common.ranker import Ranker, Validate, seen_pairs
-from sidflow.lib.models.common.windows import Windows, window_batches
+from sidflow.lib.models.common.windows import Windows, pass_windows, window_batches
 from sidflow.lib.training.loop import History, Schedule, train
 
 NEGATIVES = 1024
+# Of a warm start
+NEW_PASSES = 3
+NEW_RATE = 0.15  # of the usual learning rate
+FEWEST_STEPS = 10
+MUCH_OF_THE_LOG = 0.1  # where more is new, it passes over all
 
 
 def default_dropout(log: Log) -> float:
@@ -79,8 +85,9 @@ class Sequential(Ranker):
     def loss(self, states: Tensor, vectors: Tensor, batch: Windows) -> Tensor:
         return self.softmax_loss(functional.linear(states, vectors, -self.tensor(batch.log_chances)), batch)
 
-    def batches(self, rng: np.random.Generator) -> Iterator[Windows]:
-        return window_batches(self.log, self.config.history, self.config.batch, NEGATIVES, rng)
+    def batches(self, rng: np.random.Generator, new: Array | None = None) -> Iterator[Windows]:
+        """Of the whole log, or mainly of the (events,) `new`."""
+        return window_batches(self.log, self.config.history, self.config.batch, NEGATIVES, rng, new)
 
     def schedule(self, effort: float) -> Schedule:
         config = self.config
@@ -89,9 +96,32 @@ class Sequential(Ranker):
 
     def fit(self, rng: np.random.Generator, validate: Validate = None, effort: float = 1) -> History:
         rate = self.config.learning_rate * (min(1, 2 * effort) if self.ids.learned.any() else 1)
+        return self._train(self.batches(rng), self.schedule(effort), rate, rng, validate)
+
+    def refresh(self, new: Array, rng: np.random.Generator) -> None:
+        """Pass over the new events only. Passing over the whole log every day would overfit it within a week."""
+        if new.mean() > MUCH_OF_THE_LOG:
+            super().refresh(new, rng)
+            return
+        events = pass_windows(self.log, self.config.history, rng, new).lengths.sum()
+        steps = min(self.config.max_steps, max(FEWEST_STEPS, NEW_PASSES * events / self.config.batch))
+        self._train(self.batches(rng, new), Schedule.of(steps, 1), NEW_RATE * self.config.learning_rate, rng)
+
+    def _train(
+        self,
+        batches: Iterator[Windows],
+        schedule: Schedule,
+        rate: float,
+        rng: np.random.Generator,
+        validate: Validate = None,
+    ) -> History:
         self.ids.learned |= self.tensor(self.counts > 0)
-        optimizers = adam(self, rate, self.config.weight_decay)
-        return train(self, optimizers, self.batches(rng), self.schedule(effort), self.label, validate)
+        history = train(self, adam(self, rate, self.config.weight_decay), batches, schedule, self.label, validate)
+        self.calibrate(rng)
+        return history
+
+    def calibrate(self, rng: np.random.Generator) -> None:
+        """Set whatever is fitted after the gradient steps."""
 
     def last_states(self, requests: Requests) -> Tensor:
         recent, reach = requests.histories.last(self.config.history), self.config.history

@@ -11,6 +11,7 @@ from sidflow.lib.models.common.log import Log
 from sidflow.lib.ragged import Ragged
 
 HELD_OUT_WEIGHT = 3  # such events join the training late, and have fewer passes
+REPLAY = 2  # older events beside each new one, so that a model forgets nothing
 
 
 class Windows(NamedTuple):
@@ -33,11 +34,20 @@ def _cut(log: Log, reach: int, rng: np.random.Generator) -> Ragged:
     return Ragged(np.arange(len(log)), starts, np.append(starts[1:], len(log)))
 
 
-def _event_batches(log: Log, reach: int, size: int, rng: np.random.Generator) -> Iterator[Array]:
+def pass_windows(log: Log, reach: int, rng: np.random.Generator, new: Array | None = None) -> Ragged:
+    """The windows of one pass: all, or those with one of the (events,) `new`, and a sample of the others."""
+    windows = _cut(log, reach, rng)
+    if new is None:
+        return windows
+    has_new = np.logical_or.reduceat(new, windows.starts)
+    return windows.take(has_new | (rng.random(len(windows)) < REPLAY * new.mean()))
+
+
+def _event_batches(log: Log, reach: int, size: int, rng: np.random.Generator, new: Array | None) -> Iterator[Array]:
     """Windows of like length go together. Few shapes arise, and so few kernels are compiled."""
     lengths = np.unique(np.minimum(reach, np.ceil(1.2 ** np.arange(60)))).astype(int)
     while True:
-        windows = _cut(log, reach, rng)
+        windows = pass_windows(log, reach, rng, new)
         order, classes = rng.permutation(len(windows)), np.searchsorted(lengths, windows.lengths)
         order = order[np.argsort(classes[order], kind="stable")][::-1]
         batches, start = [], 0
@@ -73,9 +83,11 @@ def _filled(
         yield Windows(events, shares / shares.sum(), places, np.searchsorted(items, targets), items, log_chances)
 
 
-def window_batches(log: Log, reach: int, size: int, negatives: int, rng: np.random.Generator) -> Iterator[Windows]:
-    """`size` events a batch, each a target."""
-    return _filled(log, _event_batches(log, reach, size, rng), False, negatives, size, rng)
+def window_batches(
+    log: Log, reach: int, size: int, negatives: int, rng: np.random.Generator, new: Array | None = None
+) -> Iterator[Windows]:
+    """`size` events a batch, each a target. `new` is as in `pass_windows`."""
+    return _filled(log, _event_batches(log, reach, size, rng, new), False, negatives, size, rng)
 
 
 def prefix_batches(

@@ -17,13 +17,12 @@ from sidflow.lib.models.common import profiles
 from sidflow.lib.models.common.catalog import SKETCH_WIDTH, Catalog
 from sidflow.lib.models.common.layers import FeedForward, Table, products, transformer
 from sidflow.lib.models.common.log import KINDS, Log, Requests
-from sidflow.lib.models.common.ranker import NEVER, Validate, seen_pairs, top
+from sidflow.lib.models.common.ranker import NEVER, seen_pairs, top
 from sidflow.lib.models.common.sequential import Sequential
 from sidflow.lib.models.common.windows import Windows
 from sidflow.lib.models.retriever.config import Mode, RetrieverConfig
 from sidflow.lib.models.retriever.generator import Generator
 from sidflow.lib.models.retriever.trie import Trie
-from sidflow.lib.training.loop import History
 
 HIDDEN_IDS = 0.5  # share of items that a step treats as new, so that new items are scored well
 HIDDEN_INPUTS = 0.15  # share of queries, and of profiles, that a step leaves out
@@ -50,6 +49,9 @@ class Retriever(Sequential):
     content: Tensor
     goal: Tensor
     repeat_odds: Tensor
+    generator_share: Tensor
+    new_share: Tensor
+    new_bonus: Tensor
 
     def __init__(self, catalog: Catalog, log: Log, config: RetrieverConfig) -> None:
         super().__init__(catalog, log, config)
@@ -58,6 +60,10 @@ class Retriever(Sequential):
         self.register_buffer("content", torch.from_numpy(catalog.directions), False)
         self.register_buffer("goal", torch.tensor(0))  # the kind of event that is asked for
         self.register_buffer("repeat_odds", torch.zeros(()))  # the generator's correction for items already seen
+        # Stored with the weights, so that a later change of these constants moves no stored model's scores.
+        self.register_buffer("generator_share", torch.tensor(GENERATOR_SHARE))
+        self.register_buffer("new_share", torch.tensor(NEW_SHARE))
+        self.register_buffer("new_bonus", torch.tensor(NEW_BONUS))
         self.project, self.tokens = nn.Linear(dimensions, width), Table(self.trie.keys, width)
         self.reader = transformer(width, config.layers, config.history, self.rate)
         self.query = nn.Linear(SKETCH_WIDTH + dimensions * bool(catalog.encoder), width)
@@ -121,15 +127,13 @@ class Retriever(Sequential):
             states.flatten(0, 1), targets, weights, self.config
         )
 
-    def fit(self, rng: np.random.Generator, validate: Validate = None, effort: float = 1) -> History:
-        self.goal.fill_(self.log.goal())
-        history = super().fit(rng, validate, effort)
-        self._calibrate_repeats(rng)
-        return history
-
     @torch.no_grad()
-    def _calibrate_repeats(self, rng: np.random.Generator) -> None:
-        """Tokens cannot say "one that they already have". So shift those items' odds to the log's rate of repeats."""
+    def calibrate(self, rng: np.random.Generator) -> None:
+        """Choose the kind of event to ask for, and shift the generator's odds of seen items to the log's own rate.
+
+        The generator needs that shift because no token can express "an item from this history".
+        """
+        self.goal.fill_(self.log.goal())
         events = rng.permutation(len(self.log))[:2000]
         requests = self.log.requests(events)
         rows, seen = requests.histories.last(self.config.history).pairs()
@@ -148,7 +152,7 @@ class Retriever(Sequential):
     def _new_item_prior(self) -> Tensor:
         """Items with no events get a head start when they are few, and share one when they are many."""
         new = ~self.ids.learned
-        return new * (NEW_BONUS + (NEW_SHARE / new.float().mean()).clamp(max=1).log())
+        return new * (self.new_bonus + (self.new_share / new.float().mean()).clamp(max=1).log())
 
     def _dense(self, requests: Requests, states: Tensor, queries: Tensor | None) -> Tensor:
         logits = products(states, self.kept(self.all_item_vectors))
@@ -192,6 +196,7 @@ class Retriever(Sequential):
         scores[rows, items] = self.generator.score(states, rows.cpu().numpy(), items.cpu().numpy())
         scores += seen * self.repeat_odds
         if dense is not None:
-            mixed = scores.mul_(GENERATOR_SHARE).add_(dense, alpha=1 - GENERATOR_SHARE)
+            share = float(self.generator_share)
+            mixed = scores.mul_(share).add_(dense, alpha=1 - share)
             scores = torch.where(self.ids.learned, mixed, dense)
         return top(scores.masked_fill_(mask, NEVER), k)

@@ -29,7 +29,7 @@ def made(request, tmp_path_factory):
     log = log_of(topical_histories(np.random.default_rng(0)), catalog)
     method, plan, model = trained(name, catalog, log)
     description = methods.Description(name=name, settings=QUICK[name], columns=catalog.columns, profile_columns=[])
-    methods.save(folder, description, plan, model)
+    methods.save(folder, description, plan, model, log)
     requests = model.log.requests_of(np.arange(40))
     return SimpleNamespace(
         name=name,
@@ -96,6 +96,14 @@ def test_a_warm_start_learns_new_users_and_items(made):
     found = model.rank(log.requests_of(np.arange(240, 300)), 10).items
     assert (found % 6 == np.arange(240, 300)[:, None] % 6).mean() > 0.7
     assert (found >= 120).any()
+
+
+def test_many_daily_refreshes_do_not_wear_a_model_out(made):
+    log, cases = made.method.usable(made.log.training()), Cases.held_out(made.log)
+    model, rng = made.stored.on(made.catalog, log), seeded(2)
+    for day in range(8):
+        model.refresh(log.users % 50 == day, rng)
+    assert recall(cases.ranks(model), 10).mean() > 0.9 * recall(cases.ranks(made.model), 10).mean()
 
 
 @pytest.mark.parametrize("name", list(SPECS))

@@ -1,39 +1,26 @@
-"""Validate, with Great Expectations: the input before training, and the IDs before publishing."""
+"""Check the input before any training."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 
-from sidflow.environment import prepare_environment
-from sidflow.lib.arrays import to_matrix
 from sidflow.lib.columns import Columns
 from sidflow.lib.errors import InputError, some
 from sidflow.lib.idmap import positions
+from sidflow.lib.release.findings import Code, Finding, hold, note
 from sidflow.readers.events import UNKNOWN_TYPE, UNREADABLE_TIME
 from sidflow.run import Run
 from sidflow.runners import ROW_BYTES, Source, by_text
-from sidflow.storage.records import Data, Ids, Reading, Release, Snapshot
+from sidflow.storage.records import Data, Reading, Release, Snapshot
+from sidflow.tasks.expectations import failures, id_problems
 from sidflow.tasks.features.events import before
 
 _CURES = {
     UNKNOWN_TYPE: "Map each name with --set events.types.NAME=click (or impression, cart, purchase, ignore).",
     UNREADABLE_TIME: "Give the order of day and month, such as --set events.time_format='%d/%m/%Y %H:%M'.",
 }
-
-
-def failures(table: pa.Table, checks: Callable[[Any], Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
-    """The result of each named expectation that the table fails. `checks` is handed GX's expectations module."""
-    prepare_environment()
-    import great_expectations as gx
-
-    context = gx.get_context(mode="ephemeral")
-    context.variables.progress_bars = {"globally": False}
-    asset = context.data_sources.add_pandas("source").add_dataframe_asset("table")
-    batch = asset.add_batch_definition_whole_dataframe("whole").get_batch({"dataframe": table.to_pandas()})
-    results = {name: batch.validate(expectation) for name, expectation in checks(gx.expectations).items()}
-    return {name: result.result or result.exception_info for name, result in results.items() if not result.success}
 
 
 def _at_most(expect: Any, column: str, bound: float) -> Any:
@@ -67,22 +54,8 @@ def check_catalog(run: Run, catalog: Snapshot, implied: bool) -> None:
         raise InputError(f"The log is empty: it has no usable event{when}." if implied else "The catalog has no items.")
 
 
-def _id_problems(table: pa.Table, column: str) -> list[str]:
-    def checks(expect: Any) -> dict[str, Any]:
-        return {
-            "missing": expect.ExpectColumnValuesToNotBeNull(column=column),
-            "repeated": expect.ExpectColumnValuesToBeUnique(column=column),
-        }
-
-    failed = failures(table.select([column]), checks) if len(table) else {}
-    return [
-        f"{column} is {name}: {some(result.get('partial_unexpected_list', [result]))}"
-        for name, result in failed.items()
-    ]
-
-
-def validate_input(run: Run, data: Data, parent: Release | None) -> tuple[list[str], list[str]]:
-    """Notes for the summary, and reasons to hold the release. With nothing published, such a reason stops the run."""
+def validate_input(run: Run, data: Data, parent: Release | None) -> list[Finding]:
+    """With nothing published, a finding that would hold the release stops the run."""
     consumed = {log.content for log in parent.data.logs} if parent else set()
     logs = [log for log in data.logs if log.content not in consumed] or data.logs[-1:]
     catalog = Source.of(run.at(data.catalog.folder, "rows"), columns=[Columns.ITEM])
@@ -90,7 +63,7 @@ def validate_input(run: Run, data: Data, parent: Release | None) -> tuple[list[s
     as_of, runner = data.as_of, run.runner(data.catalog.rows)
 
     def count(_: int, items: pa.Table, *tables: pa.Table) -> tuple[list[str], int, int, list[str]]:
-        problems = _id_problems(items, Columns.ITEM)
+        problems = id_problems(items, Columns.ITEM)
         for table in tables:
             table = before(table, "first", as_of)
             lacking = table.filter(positions(table[Columns.ITEM], items[Columns.ITEM]) < 0)
@@ -117,34 +90,6 @@ def validate_input(run: Run, data: Data, parent: Release | None) -> tuple[list[s
         )
     if reasons and parent is None:
         raise InputError(" ".join(reasons))
-    return [f"{finding}. They are kept until the items appear."] * (share > 0 and not reasons), reasons
-
-
-def validate_ids(run: Run, data: Data, ids: Ids) -> list[str]:
-    """One ID for each item of the catalog, all distinct, with codes in range; read back from the stored table."""
-    runner, table, sizes = run.runner(ids.items), run.at(ids.folder, "sids"), ids.scheme.sizes
-    buckets = run.buckets(runner, ids.items * ROW_BYTES)
-
-    def by_item(_: int, sids: pa.Table, catalog: pa.Table) -> list[str]:
-        columns = {f"level {n}": codes for n, codes in enumerate(to_matrix(sids["codes"], len(sizes)).T, 1)}
-        columns["catalog row"] = positions(sids[Columns.ITEM], catalog[Columns.ITEM])
-
-        def checks(expect: Any) -> dict[str, Any]:
-            ranges = {
-                f"{name} is out of range": expect.ExpectColumnValuesToBeBetween(
-                    column=name, min_value=0, max_value=size - 1
-                )
-                for name, size in zip(columns, [*sizes, max(1, len(catalog))], strict=True)
-            }
-            return ranges | {"the IDs are not one for each item": expect.ExpectTableRowCountToEqual(value=len(catalog))}
-
-        return [*failures(pa.table(columns), checks), *_id_problems(sids, Columns.ITEM)]
-
-    sources = [
-        Source.of(table, columns=[Columns.ITEM, "codes"]),
-        Source.of(run.at(data.catalog.folder, "rows"), columns=[Columns.ITEM]),
-    ]
-    found = runner.grouped(by_item, by_text(Columns.ITEM), sources, buckets, "validate")
-    distinct = Source.of(table, columns=["sid"])
-    found += runner.grouped(lambda _, sids: _id_problems(sids, "sid"), by_text("sid"), [distinct], buckets, "validate")
-    return [f"The IDs failed validation: {problem}." for problem in dict.fromkeys(chain(*found))]
+    if share and not reasons:
+        return [note(f"{finding}. They are kept until the items appear.")]
+    return [hold(Code.INPUT, reason) for reason in reasons]

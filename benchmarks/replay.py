@@ -1,0 +1,142 @@
+"""The daily loop on Online Retail: clean days, planted bad ones, and how often the gate errs.
+
+START is the first day that is replayed. The constants of the gate and of warm starts were chosen with START=2011-06-01.
+"""
+
+import os
+import shutil
+import time
+
+import numpy as np
+import pandas as pd
+from common import champion, read, row, run_parts, workspace
+
+from sidflow.config import Spark
+from sidflow.flows.daily import run_daily
+from sidflow.lib.evaluation.ranking import ndcg
+from sidflow.overrides import assignments, merged
+from sidflow.run import Run
+from sidflow.spark.session import Cluster
+from sidflow.storage.workspace import Workspace
+
+START = pd.Timestamp(os.environ.get("START", "2011-09-15"))
+DAYS_BEHIND, DAYS, LATER_DAYS = 137, 20, 10
+MODELS = os.environ.get("MODELS", "retriever,ciess").split(",")
+SETTINGS = [
+    "events.types={cancel: ignore, adjustment: ignore}",
+    f"daily.models={','.join(MODELS)}",
+    "storage.keep_releases=100",
+    "retriever.width=64",  # short training
+    "retriever.max_steps=1000",
+    "retriever.learning_rate=0.005",
+    "ciess.search=never",
+]
+
+
+def _one_item(day, rng):
+    return day.assign(item_id=day["item_id"].mask(rng.random(len(day)) < 0.5, rng.choice(day["item_id"].unique())))
+
+
+def _one_bot(day, rng):
+    times = pd.Timestamp(day["timestamp"].iloc[0]) + pd.to_timedelta(10 * np.arange(2000), "s")
+    bot = {"user_id": "bot", "item_id": rng.choice(day["item_id"].unique()), "event_type": "purchase"}
+    return pd.concat([day, pd.DataFrame(bot | {"timestamp": times.strftime("%Y-%m-%dT%H:%M:%S")})])
+
+
+FAULTS = {
+    2: ("one item", _one_item),
+    6: ("one bot", _one_bot),
+    9: ("shuffled item ids", lambda day, rng: day.assign(item_id=rng.permutation(day["item_id"]))),
+    13: ("doubled events", lambda day, _: day.loc[day.index.repeat(2)]),
+    16: ("a tenth of the traffic", lambda day, rng: day[rng.random(len(day)) < 0.1]),
+}
+
+
+def _log(data):
+    """The events before START, and those of each trading day from then on."""
+    events = read(data / "online_retail/events.csv.gz")
+    days = pd.to_datetime(events["timestamp"].str[:10])
+    behind = events[(days >= START - pd.Timedelta(days=DAYS_BEHIND)) & (days < START)]
+    return behind, [own for _, own in events[days >= START].groupby(days)]
+
+
+def _run(folder, data, *settings):
+    inputs = {"events": str(folder / "logs"), "items": str(data / "online_retail/items.csv")}
+    with Run(
+        Workspace(folder / "home", merged(assignments([*SETTINGS, *settings]), {"inputs": inputs})), "daily"
+    ) as run:
+        return run_daily(run)
+
+
+def _replay(folder, data, faults):
+    """One file a day. Yields each day's number, its fault and its outcome."""
+    behind, days = _log(data)
+    shutil.rmtree(folder)
+    (folder / "logs").mkdir(parents=True)
+    behind.to_csv(folder / "logs/00.csv", index=False)
+    yield 0, "", _run(folder, data)
+    for number, day in enumerate(days[:DAYS], 1):
+        name, spoil = faults.get(number, ("", lambda day, _: day))
+        spoil(day, np.random.default_rng(number)).to_csv(folder / f"logs/{number:02}.csv", index=False)
+        yield number, name, _run(folder, data)
+
+
+def later_requests(data, first_day, days=LATER_DAYS):
+    """Each known shopper's first purchase of an item in those clean days, with the true history before it."""
+    behind, rest = _log(data)
+    events = pd.concat([behind, *rest[: first_day + days]])
+    events = events[(events["event_type"] == "purchase") & (events["user_id"] != "")]
+    catalog = set(read(data / "online_retail/items.csv")["item_id"])
+    begins, histories, requests = rest[first_day]["timestamp"].min(), {}, []
+    for user, item, moment in events[["user_id", "item_id", "timestamp"]].to_numpy():
+        history = histories.setdefault(user, [])
+        if moment >= begins and item in catalog and item not in history:
+            requests.append({"user_id": user, "history": history[-1000:], "target": item})
+        history.append(item)
+    return pd.DataFrame(requests)
+
+
+def later_scores(folder, name, requests):
+    """NDCG@10 of the registered champion."""
+    columns = ["user_id", "history"] if name in ("retriever", "automlp") else ["user_id"]
+    found = champion(folder / "home", name).predict(requests[columns])["item_ids"]
+    ranks = [
+        row.index(item) + 1 if item in row else np.inf for row, item in zip(found, requests["target"], strict=True)
+    ]
+    return ndcg(np.array(ranks), 10)
+
+
+def _show(name, data, faults):
+    """Returns, by day and model, the champion's score on the clean days after the replay."""
+    requests, scores, began = later_requests(data, DAYS), {}, time.monotonic()
+    row("day", "fault", "IDs", "suspect", *MODELS, *(f"{model}, later" for model in MODELS), "seconds")
+    with workspace(f"replay-{name}") as folder:
+        for number, fault, outcome in _replay(folder, data, faults):
+            seconds = time.monotonic() - began
+            assert not outcome.failures, outcome.failures
+            fates = {release.kind: "held" if release.held else "published" for release in outcome.releases}
+            for release in outcome.releases:
+                codes = ", ".join(finding.code for finding in release.findings if finding.holds)
+                for model in release.retrained:
+                    figures = release.models[model].metrics
+                    fates[model] = f"{codes or 'published'} ({figures.get('gain', 0) / figures['ndcg_10']:+.0%})"
+                fates["suspect"] = codes if release.kind == "day" else fates.get("suspect", "")
+            scores[number] = {model: float(later_scores(folder, model, requests).mean()) for model in MODELS}
+            ids = fates.get("ids", fates.get("generation", ""))
+            row(number, fault, ids, fates["suspect"], *map(fates.get, MODELS), *scores[number].values(), seconds)
+            began = time.monotonic()
+    return pd.DataFrame(scores).T
+
+
+def days(data):
+    """Both replays. A model of the bad one is set against the clean one's of that day, and its own before."""
+    clean, bad = _show("clean", data, {}), _show("bad", data, FAULTS)
+    row("greatest loss on later events", *MODELS)
+    row("against the clean replay", *(1 - bad / clean).max().tolist())
+    row("against the day before", *(1 - bad / bad.shift()).max().tolist())
+    row("against the day before, in the clean replay", *(1 - clean / clean.shift()).max().tolist())
+
+
+if __name__ == "__main__":
+    spark = Cluster(Spark()).session  # the runs borrow it
+    run_parts(__doc__, days)

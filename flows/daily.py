@@ -1,0 +1,48 @@
+"""The flows that publish: the IDs first, then each model, then a new generation if one is due."""
+
+from sidflow.config import GENERATION_SECTIONS
+from sidflow.flows.models import retrain, retrain_each
+from sidflow.flows.sids import Today, publish_ids, refit_if_due
+from sidflow.lib.models import SPECS
+from sidflow.lib.sids.scheme import check_remedy
+from sidflow.readers.where import parse_condition
+from sidflow.run import Run
+from sidflow.storage import releases
+from sidflow.storage.memory import INPUT_SECTIONS, SECTIONS
+from sidflow.storage.records import Memory
+from sidflow.tasks.outcome import Outcome
+
+
+def check_settings(run: Run) -> None:
+    """Refuse at once what would only fail after the ingest."""
+    check_remedy(len(run.config.quantizer.sizes or range(3)), run.config.ids)
+    if run.config.events.where:
+        parse_condition(run.config.events.where)
+
+
+def _remember(run: Run, today: Today) -> None:
+    """The settings that no release has carried, such as those of a model that this flow does not train."""
+    with run.workspace.lock("release"):
+        release, sections, index = releases.published(run.workspace), set(SECTIONS), today.logs
+        if run.config.refit != "never" and run.config.changes_from(release.generation.recipe):
+            sections -= GENERATION_SECTIONS  # they wait with their generation
+        if release.data.fingerprint != today.review.data.fingerprint:  # another run has published since
+            releases.remember(run.workspace, Memory(settings=run.settings_to_remember(sections - INPUT_SECTIONS)))
+        else:
+            releases.remember(run.workspace, Memory(settings=run.settings_to_remember(sections), logs=index))
+
+
+def run_daily(run: Run) -> Outcome:
+    """`sids` retrains no model, `daily` those of `daily.models`, and a model's flow that model.
+
+    `weekly` is `daily` with new searches.
+    """
+    check_settings(run)
+    several = list(dict.fromkeys(run.config.daily.models)) if run.flow in ("daily", "weekly") else []
+    outcome, today = publish_ids(run, will_train=bool(several) or run.flow in SPECS)
+    if all(release.kind == "day" for release in outcome.held):
+        outcome += retrain(run, run.flow) if run.flow in SPECS else retrain_each(run, several)
+        outcome += refit_if_due(run, bool(outcome.published))
+    if not outcome.held and not outcome.failures:
+        _remember(run, today)
+    return outcome.ending_at(releases.published(run.workspace) if today.parent or outcome.published else None)

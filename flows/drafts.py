@@ -1,0 +1,114 @@
+"""Drafting a release's tables: from logs and a catalog to semantic IDs."""
+
+from typing import NamedTuple
+
+from sidflow.flows.steps import step
+from sidflow.lib.models import SPECS
+from sidflow.lib.release.challengers import challenger_findings
+from sidflow.lib.release.findings import Finding, note
+from sidflow.run import Run
+from sidflow.storage.records import Data, Draft, Generation, ModelRecord, Release
+from sidflow.tasks.features.pairs import count_pairs
+from sidflow.tasks.features.split import Features, split_events
+from sidflow.tasks.release.gates import accepted_baseline, gate_tables
+from sidflow.tasks.sids.assign import assign
+from sidflow.tasks.sids.behaviour import fit_behaviour, join_behaviour
+from sidflow.tasks.sids.checks import validate_ids
+from sidflow.tasks.sids.codebooks import fit_codebooks
+from sidflow.tasks.sids.drift import figures_at_fit, measure_drift, recent_start
+from sidflow.tasks.sids.embed import embed
+from sidflow.tasks.sids.encoder import train_encoder
+from sidflow.tasks.sids.generation import record_generation
+from sidflow.tasks.sids.monitor import compare_ids, monitor
+
+
+class Proposal(NamedTuple):
+    draft: Draft
+    findings: list[Finding]
+
+
+def _with_champions(draft: Draft, parent: Release) -> Draft:
+    """The parent's models, to be registered again wherever the tables that they carry have changed."""
+    tables, parents = ((each.data.catalog.folder, each.vectors, each.ids.folder) for each in (draft, parent))
+    if tables == parents:
+        return draft.but(models=parent.models, reports=parent.reports | draft.reports)
+    same_ids = draft.generation.number == parent.generation.number
+    names = [name for name in parent.models if name in SPECS and (same_ids or not SPECS[name].reads_ids)]
+    return draft.with_models_of(parent, names)
+
+
+def _propose(run: Run, data: Data, generation: Generation, vectors: str, parent: Release | None) -> Proposal:
+    """The release that a generation gives on this data: IDs, their checks, and the report."""
+    ids = step(assign)(run, generation, join_behaviour(run, vectors, generation.behaviour), parent)
+    findings = step(validate_ids)(run, data, ids)
+    monitored = step(monitor)(run, ids, generation.number)
+    own = ModelRecord(trained_until=generation.trained_until)
+    is_new = parent is None or generation.number != parent.generation.number
+    draft = Draft(
+        kind="generation" if is_new else "ids",
+        parent=parent.number if parent else None,
+        data=data,
+        generation=generation,
+        vectors=vectors,
+        ids=ids,
+        diagnosis=monitored.diagnosis,
+        reports={"hourglass": monitored.report},
+        models=dict.fromkeys(["tokenizer", "encoder"] if generation.encoder else ["tokenizer"], own),
+    )
+    draft = draft.but(at_fit=figures_at_fit(draft), baseline=accepted_baseline(draft))
+    if parent is None:
+        return Proposal(draft, findings)
+    compared = step(compare_ids)(run, parent.ids, ids, is_new)
+    draft = _with_champions(draft, parent).but(
+        days=parent.days,
+        changes=compared.counts,
+        mapping=compared.folder,
+        baseline=parent.baseline.with_size(ids.items),
+    )
+    return Proposal(draft, findings + step(gate_tables)(run, draft, parent))
+
+
+def update(run: Run, data: Data, base: Release, parent: Release) -> Proposal:
+    """Bring the generation of `base` up to this data, moving none of its IDs."""
+
+    def recent_pairs() -> str:
+        return step(count_pairs)(run, step(split_events)(run, data, recent_start(data)))
+
+    vectors = base.vectors
+    if (data.catalog.folder, data.vectors) != (base.data.catalog.folder, base.data.vectors):
+        vectors = step(embed)(run, data, base.generation.encoder, base.vectors, recent_pairs).folder
+    draft, findings = _propose(run, data, base.generation, vectors, parent)
+    draft = draft.but(at_fit=base.at_fit)
+    return Proposal(draft.but(drift=step(measure_drift)(run, draft, base)), findings)
+
+
+def _split_note(features: Features) -> Finding:
+    rows = features.rows
+    return note(
+        f"Of {rows['events']:,} events, {rows['validation']:,} were held out for validation, by {features.split}, "
+        f"and {rows['judge']:,} to judge models."
+        if rows["validation"]
+        else "No events could be held out for validation."
+    )
+
+
+def refit(run: Run, data: Data, parent: Release | None) -> Proposal:
+    """A new generation: the encoder, then its codebooks."""
+    features = pairs = encoder = behaviour = None
+    if data.vectors is None:
+        features = step(split_events)(run, data)
+        pairs = step(count_pairs)(run, features)
+        encoder = step(train_encoder)(run, data, features, pairs, parent)
+    vectors = step(embed)(run, data, encoder.folder if encoder else None, None, lambda: pairs or "").folder
+    if run.config.ids.needs_events:
+        behaviour = step(fit_behaviour)(run, features or step(split_events)(run, data), vectors)
+    codebooks = step(fit_codebooks)(run, join_behaviour(run, vectors, behaviour), parent)
+    generation = step(record_generation)(run, data, features, encoder, vectors, codebooks, behaviour)
+    draft, findings = _propose(run, data, generation, vectors, parent)
+    if features:
+        findings = [*findings, _split_note(features)]
+    if features and parent and parent.generation.encoder:
+        from sidflow.tasks.sids.judge import judge_encoder  # it imports torch
+
+        findings += challenger_findings("encoder", step(judge_encoder)(run, draft, features, parent), run.config.gates)
+    return Proposal(draft, findings)

@@ -1,0 +1,1 @@
+"""What becomes of each event, and the pairs that the encoder learns from."""

@@ -1,0 +1,62 @@
+"""The log by the hour, from the small digest that each file has. No event is read."""
+
+from collections import Counter
+from collections.abc import Iterable
+from datetime import date, datetime, timedelta
+
+import numpy as np
+
+from sidflow.lib.arrays import Array
+from sidflow.run import Run
+from sidflow.storage import store
+from sidflow.storage.records import Data, LogFile
+from sidflow.tasks.features.events import EPOCH, midnight
+
+
+def _digest(run: Run, log: LogFile) -> Iterable[tuple[date, int, int, int]]:
+    """The day, hour, events and checksum of each of a file's hours."""
+    for row in store.read_table(run.at(log.folder, "hours")).to_pylist():
+        day, hour = divmod(row["hour"], 24)
+        yield EPOCH + timedelta(day), hour, row["events"], row.get("checksum", 0)  # format 2 has none
+
+
+def hourly_events(run: Run, data: Data, since: date) -> dict[date, Array]:
+    """The (24,) positive events of each day that has any, from `since` on."""
+    days: dict[date, Array] = {}
+    for log in data.logs:
+        if log.last and log.last.date() >= since:
+            for day, hour, events, _ in _digest(run, log):
+                days.setdefault(day, np.zeros(24))[hour] += events
+    return days
+
+
+def changed_days(run: Run, old: Data, new: Data) -> set[date]:
+    """The days whose events differ between two sets of files."""
+    shared = {log.folder for log in old.logs} & {log.folder for log in new.logs}
+    differences: Counter[date] = Counter()
+    for sign, data in (-1, old), (1, new):
+        for log in data.logs:
+            if log.folder not in shared:
+                for day, _, events, checksum in _digest(run, log):
+                    differences[day] += sign * (events + (checksum << 40))
+    return {day for day, difference in differences.items() if difference}
+
+
+def start_of_latest(run: Run, data: Data, events: float) -> datetime | None:
+    """The midnight after which there are at least this many sound events; None if that takes the whole log."""
+    if data.horizon is None or data.events <= events:
+        return None
+    suspect = {span.day for span in data.suspect}
+    counts: Counter[date] = Counter()
+    logs = sorted((log for log in data.logs if log.last), key=lambda log: str(log.last), reverse=True)
+    for log in logs:
+        for day, _, count, _ in _digest(run, log):
+            if day < data.horizon.date() and day not in suspect:
+                counts[day] += count
+        if counts.total() >= events:
+            break
+    for day in sorted(counts, reverse=True):
+        events -= counts[day]
+        if events <= 0:
+            return midnight(day)
+    return None

@@ -1,0 +1,110 @@
+"""Yesterday's champions on today's events: the one figure that nothing was fitted to."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sidflow.lib.arrays import Array
+from sidflow.lib.columns import Columns
+from sidflow.lib.evaluation.paired import standard_error
+from sidflow.lib.evaluation.ranking import ndcg
+from sidflow.lib.features.roles import microseconds
+from sidflow.lib.models import SPECS
+from sidflow.lib.release.days import FEWEST_EVENTS, Score
+from sidflow.run import Run
+from sidflow.storage import store
+from sidflow.storage.records import Release
+from sidflow.tasks.models.parts import load_catalog, model_parts
+from sidflow.tasks.sids.retrieval import search_ranks
+
+if TYPE_CHECKING:
+    from sidflow.lib.models.common.ranker import Ranker
+    from sidflow.lib.models.stored import Stored
+
+logger = logging.getLogger(__name__)
+CASES = 1000  # of each day
+# From a sample, and which of its events to ask about: the ranks of some of those, and their users.
+Rank = Callable[[pa.Table, Array], tuple[Array, Array]]
+
+
+def _rank_searches(run: Run, release: Release, sample: pa.Table, wanted: Array) -> tuple[Array, Array]:
+    assert release.generation.encoder
+    rows = np.flatnonzero(wanted & np.asarray(sample[Columns.QUERY].is_valid()))
+    cases = sample.take(np.random.default_rng(0).permutation(rows)[:CASES])
+    ranks = search_ranks(run, release.generation.encoder, release.vectors, cases)
+    known = ~np.isnan(ranks)
+    return ranks[known], cases[Columns.OWNER].to_numpy()[known]
+
+
+def _rank_events(stored: "Stored", model: "Ranker", sample: pa.Table, wanted: Array) -> tuple[Array, Array]:
+    """Each event after its user's stored history and earlier events of the sample, as a request would have them."""
+    from sidflow.lib.evaluation.cases import Cases
+    from sidflow.lib.models.common.log import Log
+
+    owners = sample[Columns.OWNER].to_numpy()
+    user_ids = sample[Columns.USER].take(np.unique(owners, return_index=True)[1]).combine_chunks()
+    users = stored.histories_of(user_ids).drop_columns(Columns.USER).append_column(Columns.USER, user_ids)
+    history = users["history"].combine_chunks()
+    past = pa.table({Columns.ITEM: history.flatten(), Columns.TYPE: pa.repeat("purchase", len(history.flatten()))})
+    read = [Columns.ITEM, Columns.TYPE, *{Columns.QUERY} & set(SPECS[stored.description.name].inputs)]
+    events = pa.concat_tables([past, sample.select(read)], promote_options="default")
+    owners = np.concatenate([pc.list_parent_indices(history), owners])
+    order = np.argsort(owners, kind="stable")
+    log = Log.of(users, owners[order], events.take(order), model.catalog.table[Columns.ITEM])
+    chosen = np.append(np.zeros(len(past), bool), wanted)[order][log.rows]
+    # Only where it has something to go by, so that a rush of new shoppers is no collapse.
+    knows_user = np.asarray(history.is_valid())[log.users]
+    has_history = np.arange(len(log)) > log.histories.starts[log.users]
+    reads_history = "history" in SPECS[stored.description.name].inputs
+    chosen &= (has_history if reads_history else knows_user) | (log.queries >= 0)
+    cases = Cases.sampled(log, chosen, 2 * CASES).first(CASES)
+    return cases.for_users_of(model, log).ranks(model), cases.requests.users
+
+
+@contextmanager
+def _ranker(run: Run, release: Release, name: str) -> Iterator[Rank]:
+    if name not in SPECS:
+        yield partial(_rank_searches, run, release)
+        return
+    from sidflow.lib.models.stored import Stored
+
+    parts = model_parts(run, release, name)
+    with store.fetched(parts["model"]) as folder:
+        stored = Stored(folder)
+        yield partial(_rank_events, stored, stored.on(load_catalog(parts, stored.description.columns)))
+
+
+def _score(rank: Rank, sample: pa.Table, trained_until: datetime | None) -> Score | None:
+    """On the events after its training; or for a day that it has passed, such as a corrected one, on all."""
+    later = np.ones(len(sample), bool)
+    if trained_until:
+        later = np.asarray(sample[Columns.TIME].is_null()) | (microseconds(sample) > 1e6 * trained_until.timestamp())
+    ranks, users = rank(sample, later if later.any() else ~later)
+    if len(ranks) < FEWEST_EVENTS:
+        return None
+    values = ndcg(ranks, 10)
+    return Score(float(values.mean()), standard_error(values, users), len(ranks), bool(later.any()))
+
+
+def score_champions(run: Run, release: Release, samples: list[pa.Table]) -> list[dict[str, Score]]:
+    """For each sample, by model. One that cannot be scored is left out, and holds up nothing."""
+    scores: list[dict[str, Score]] = [{} for _ in samples]
+    large = [number for number, sample in enumerate(samples) if len(sample) >= FEWEST_EVENTS]
+    for name, record in release.models.items():
+        if name == "tokenizer" or not large:
+            continue
+        try:
+            with _ranker(run, release, name) as rank:
+                for number in large:
+                    if score := _score(rank, samples[number], record.trained_until):
+                        scores[number][name] = score
+        except Exception as error:
+            logger.warning("The %s champion could not be scored on the new events: %r", name, error)
+    return scores

@@ -1,0 +1,196 @@
+"""The release policy, as tables. Nothing here needs Spark, Prefect, torch or a workspace."""
+
+import subprocess
+import sys
+from datetime import date, datetime, timedelta
+
+import numpy as np
+import pytest
+
+from sidflow.lib.evaluation.paired import Comparison, compare
+from sidflow.lib.release.challengers import Answers, Exposure, Judgement, challenger_findings, judge, verdict, wear
+from sidflow.lib.release.config import Gates
+from sidflow.lib.release.days import DAYS_RECORDED, Day, Score, Span, TopItem, day_findings, latest_days, usual_traffic
+from sidflow.lib.release.findings import Code, decide, hold, note, overruled
+from sidflow.lib.release.retention import before_last_run, kept_releases
+from sidflow.lib.release.tables import Baseline, Tables, table_findings, timing_findings
+
+
+def reasons(findings):
+    return [finding.code for finding in findings if finding.holds]
+
+
+def test_the_policy_imports_no_service_and_no_torch():
+    modules = ", ".join(f"sidflow.lib.release.{name}" for name in ("challengers", "days", "retention", "tables"))
+    script = f"import sys, {modules}; print({{'torch', 'pyspark', 'prefect', 'mlflow'}} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("codes", "publish", "promotable", "advised"),
+    [
+        ([], True, True, False),
+        (["catalog_loss"], False, True, True),
+        (["new_generation", "not_judged"], False, True, True),
+        (["day_item", "day_score"], False, True, True),
+        (["worse"], False, True, False),
+        (["new_generation", "concentrated"], False, True, False),
+        (["new_generation", "below_popularity"], False, True, False),
+        (["moved_ids"], False, False, False),
+        (["rolled_back", "invalid_ids"], False, False, False),
+        (["earlier_as_of"], False, False, False),
+    ],
+)
+def test_findings_add_up_to_a_decision(codes, publish, promotable, advised):
+    findings = [note("a remark"), *(hold(Code(code), "a reason") for code in codes)]
+    assert decide(findings) == (publish, promotable, advised)
+    assert decide(overruled(findings)).publish
+
+
+@pytest.mark.parametrize(
+    ("new", "changes", "expected"),
+    [
+        ({}, {}, []),
+        ({}, {"moved": 1}, ["moved_ids"]),
+        ({"generation": 2}, {"moved": 900}, []),
+        ({"items": 850}, {"retired": 150}, ["catalog_loss"]),  # from the peak of 1,100
+        ({}, {"retired": 501}, ["catalog_loss"]),
+        ({"crowding": 0.51}, {}, ["crowding"]),
+        ({"events": 3000}, {}, ["log_loss"]),
+    ],
+)
+def test_tables_are_held_for(new, changes, expected):
+    old, changes = Tables(generation=1, items=1000, events=10_000, crowding=0.1), {"moved": 0, "retired": 0} | changes
+    baseline = Baseline(catalog_sizes=[1100, 1000], crowding=0.1)
+    assert reasons(table_findings(old._replace(**new), old, changes, baseline, Gates())) == expected
+
+
+def test_an_earlier_as_of_and_a_rollback_hold_any_release():
+    early, late = datetime(2026, 3, 1), datetime(2026, 3, 2)
+    assert reasons(timing_findings(early, late, False)) == ["earlier_as_of"]
+    assert reasons(timing_findings(late, early, True)) == ["rolled_back"]
+    assert not timing_findings(late, late, False) + timing_findings(None, late, False)
+
+
+def versus(own, rival=0.2, error=0.002, cases=3000):
+    return Comparison(cases, own, rival, error)
+
+
+@pytest.mark.parametrize(
+    ("figures", "gates", "expected"),
+    [
+        ({}, {}, []),
+        ({"against_champion": versus(0.195)}, {}, []),
+        ({"against_champion": versus(0.17)}, {}, ["worse"]),
+        ({"against_champion": versus(0.17)}, {"tolerance": 0.2}, []),
+        ({"against_champion": versus(0.2, error=0.03)}, {}, ["not_judged"]),
+        ({"against_champion": versus(0.2, error=0.03)}, {"unjudged": "promote"}, []),
+        ({"against_champion": versus(0.3, cases=49)}, {}, ["not_judged"]),
+        ({"against_champion": versus(0, cases=0), "log_too_small": True}, {}, []),
+        ({"against_champion": versus(0, cases=0), "log_too_small": True}, {"unjudged": "hold"}, ["not_judged"]),
+        ({"against_popularity": versus(0.1)}, {}, ["below_popularity"]),
+        ({"against_popularity": versus(0.19, error=0.01)}, {}, []),
+        ({"against_popularity": versus(0.1), "champion_against_popularity": versus(0.1)}, {}, []),
+        ({"exposure": Exposure("x", 0.65, 0.03)}, {}, ["concentrated"]),
+        ({"exposure": Exposure("x", 0.65, 0.5)}, {}, []),
+    ],
+)
+def test_a_challenger_is_held_for(figures, gates, expected):
+    judgement = Judgement(**{"against_popularity": versus(0.2, 0.05)} | figures)
+    assert reasons(challenger_findings("retriever", judgement, Gates(**gates))) == expected
+
+
+@pytest.mark.parametrize("users", [10, 100, 1000])
+def test_a_challenger_that_is_15_percent_worse_seldom_passes_however_few_the_cases(users, rng):
+    """Each user suits one side better, so that the cases are not independent."""
+    passes = {0.85: 0, 1.0: 0}
+    for quality in list(passes) * 200:
+        groups = np.repeat(np.arange(users), 20)
+        leaning = 1 + rng.uniform(-0.5, 0.5, users)[groups]
+        champion, challenger = rng.random(len(groups)) < 0.2, rng.random(len(groups)) < 0.2 * quality * leaning
+        passes[quality] += verdict(compare(challenger * 1.0, champion * 1.0, groups), 0.05) == "no worse"
+    assert passes[0.85] <= 20
+    assert users < 1000 or passes[1.0] >= 180
+
+
+def test_small_losses_that_add_up_call_for_a_start_from_nothing_and_noise_does_not():
+    assert wear(0.02, versus(0.196), 0.05) == (pytest.approx(0.04), False)
+    assert wear(0.04, versus(0.196), 0.05)[1] and not wear(0.04, versus(0.196, error=0.01), 0.05)[1]
+    assert wear(0.04, versus(0.22), 0.05) == (0, False)
+
+
+def test_an_item_may_enter_every_top_ten_only_as_a_best_seller(rng):
+    champion = np.array([rng.permutation(np.arange(1, 100))[:10] for _ in range(200)])
+    challenger = champion.copy()
+    challenger[:, 9] = 0
+    answers = Answers(np.arange(100), champion[:, 0], np.arange(200), challenger, champion, np.full((200, 10), 1))
+    assert reasons(challenger_findings("encoder", judge(answers, np.array([5]), False), Gates())) == ["concentrated"]
+    assert not reasons(challenger_findings("encoder", judge(answers, np.array([0]), False), Gates()))
+
+
+def test_the_one_answer_that_all_guests_get_may_change(rng):
+    champion = np.array([rng.permutation(np.arange(1, 100))[:10] for _ in range(200)])
+    champion[:100] = champion[0]
+    challenger = champion.copy()
+    challenger[:100, 9] = 0
+    answers = Answers(np.arange(100), champion[:, 0], np.arange(200), challenger, champion, np.full((200, 10), 1))
+    assert judge(answers, np.array([5]), False).exposure.challenger < 0.02
+
+
+def day(number, events=1000, share=0.03, named=0.0, score=0.3, cases=800, **more):
+    return Day(
+        span=Span(day=date(2026, 3, 1) + timedelta(number)),
+        events=events,
+        usual_events=1000,
+        top=TopItem("x", share, named),
+        scores={"retriever": Score(score, 0.01, cases, True)},
+        **more,
+    )
+
+
+@pytest.mark.parametrize(
+    ("today", "yesterday", "expected"),
+    [
+        ({}, {}, []),
+        ({"events": 100}, {}, ["day_traffic"]),
+        ({"share": 0.5}, {}, ["day_item"]),
+        ({"score": 0.02}, {}, ["day_score"]),
+        ({"score": 0.1, "cases": 20}, {}, []),  # chance
+        ({"share": 0.2}, {}, []),  # a hit
+        ({"share": 0.5, "named": 0.9, "events": 2000}, {}, []),  # a launch that shoppers search for
+        ({"share": 0.33}, {"share": 0.24}, []),  # a hit that grows
+        ({"events": 3000, "score": 0.11}, {}, []),  # a sale
+        ({"share": 0.5, "score": 0.1}, {"share": 0.5, "score": 0.1, "promoted": True}, []),
+    ],
+)
+def test_a_day_is_suspect_for(today, yesterday, expected):
+    earlier = [*map(day, range(5)), day(5, **yesterday)]
+    assert reasons(day_findings(day(6, **today), earlier, {}, Gates())) == expected
+
+
+def test_a_first_day_is_compared_with_the_score_at_the_gate_and_a_promoted_one_with_nothing():
+    assert reasons(day_findings(day(0, score=0.02), [], {"retriever": 0.3}, Gates())) == ["day_score"]
+    assert not day_findings(day(0, share=0.9), [day(0, promoted=True)], {}, Gates())
+
+
+def test_a_day_that_is_checked_again_keeps_the_score_from_before_it_was_learned():
+    again = day(3).but(scores={"retriever": Score(0.9, 0.01, 800, False)})
+    days = latest_days([day(3, promoted=True), day(4)], again)
+    assert [(each.scores["retriever"].value, each.promoted) for each in days] == [(0.3, True), (0.3, False)]
+    assert len(latest_days(list(map(day, range(DAYS_RECORDED))), day(99))) == DAYS_RECORDED
+
+
+def test_traffic_that_ebbs_over_weeks_counts_and_a_spike_or_a_quiet_weekday_does_not():
+    ebbing = 1000 * 0.95 ** np.arange(29)[::-1]
+    assert ebbing[0] < 0.4 * usual_traffic(ebbing[1:])
+    assert usual_traffic(np.array([9000, 4000] + [500] * 26)) == 500
+    assert usual_traffic(np.array(([900] * 6 + [200]) * 4)) == 200
+
+
+def test_rollback_and_pruning_go_by_runs():
+    runs = dict(enumerate("aaabbcdd", 1))
+    assert before_last_run([1, 2, 3, 4, 5], runs) == [1, 2, 3]
+    assert before_last_run([1, 2, 3], runs) == []
+    generations = {number: 1 + (number > 2) for number in runs}
+    assert kept_releases([1, 2, 3, 4, 5], runs, generations, [], 2) == {3, 5, 6, 7, 8}
+    assert kept_releases([1, 2, 3, 7, 8], runs, generations, [1], 1) == {2, 3, 7, 8}
