@@ -9,18 +9,32 @@ import time
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import torch
 from common import champion, read, row, run_parts, workspace
 
 from sidflow.config import Spark
 from sidflow.flows.daily import run_daily
+from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.evaluation.ranking import ndcg
+from sidflow.lib.idmap import IdMap
+from sidflow.lib.models.common.log import Requests
+from sidflow.lib.models.common.profiles import WIDTH
+from sidflow.lib.ragged import Ragged
+from sidflow.lib.release.challengers import challenger_findings
+from sidflow.lib.release.findings import decide
+from sidflow.lib.training.loop import seeded
 from sidflow.overrides import assignments, merged
 from sidflow.run import Run
 from sidflow.spark.session import Cluster
+from sidflow.storage import releases
 from sidflow.storage.workspace import Workspace
+from sidflow.tasks.features.split import split_latest_events
+from sidflow.tasks.models.judge import load_ranker, model_bench
 
 START = pd.Timestamp(os.environ.get("START", "2011-09-15"))
 DAYS_BEHIND, DAYS, LATER_DAYS = 137, 20, 10
+LOSS = 0.15
 MODELS = os.environ.get("MODELS", "retriever,ciess").split(",")
 SETTINGS = [
     "events.types={cancel: ignore, adjustment: ignore}",
@@ -137,6 +151,69 @@ def days(data):
     row("against the day before, in the clean replay", *(1 - clean / clean.shift()).max().tolist())
 
 
+def _later_cases(requests, model):
+    items, users = IdMap(model.catalog.table["item_id"]), IdMap(model.log.user_ids)
+    histories = Ragged.of_lists([items.known_rows(history) for history in requests["history"]])
+    nothing = pa.nulls(len(requests), pa.string()), np.zeros((len(requests), WIDTH), np.float32)
+    return Cases(Requests(users.rows(requests["user_id"]), histories, *nothing), items.rows(requests["target"]))
+
+
+@torch.no_grad()
+def _add_noise_until(model, weights, cases, wanted):
+    """Add noise to the weights until the NDCG@10 of the cases is about `wanted`. Returns what it is."""
+    noise = [each.std() * torch.randn_like(each) if each.ndim > 1 else 0 for each in weights]
+    low, high = 0, 1.6
+    for _ in range(8):
+        size = (low + high) / 2
+        for parameter, clean, own in zip(model.parameters(), weights, noise, strict=True):
+            parameter.copy_(clean + size * own)
+        score = ndcg(cases.ranks(model.eval()), 10).mean()
+        if abs(score / wanted - 1) < 0.015:
+            break
+        low, high = (size, high) if score > wanted else (low, size)
+    return score
+
+
+def _trials(run, release, name, requests, rng):
+    """Yields the kind of each trial, its loss where that is measured, and whether the gate passed it."""
+    parent = releases.read_release(run.workspace, release.parent)
+    bench = model_bench(run, [release, parent], split_latest_events(run, release.data), name)
+    old, new = load_ranker(run, parent, name), load_ranker(run, release, name)
+    answers = bench.answers(bench.ask(new), bench.ask(old))
+
+    def passes(offered):
+        judgement = bench.judgement(answers._replace(challenger=offered))
+        return decide(challenger_findings(name, judgement, run.config.gates)).publish
+
+    for _ in range(20):
+        failing = {
+            "requests": rng.random(len(answers.users)),
+            "users": rng.random(len(bench.log.user_ids))[answers.users],
+        }
+        for kind, draws in failing.items():
+            yield f"fails 15% of {kind}", np.nan, passes(np.where(draws[:, None] < LOSS, -1, answers.challenger))
+    score = ndcg(_later_cases(requests, old).ranks(old), 10).mean()
+    cases, weights = _later_cases(requests, new), [each.detach().clone() for each in new.parameters()]
+    for _ in range(2):
+        loss = 1 - _add_noise_until(new, weights, cases, (1 - LOSS) * score) / score
+        yield "noise in its weights", loss, passes(bench.ask(new))
+
+
+def worse_challengers(data):
+    """Each challenger of the clean replay is spoilt in three ways, and put to the gate. It needs `days` first."""
+    requests, rng, trials = later_requests(data, DAYS), seeded(0), []
+    with workspace("replay-clean") as folder, Run(Workspace(folder / "home")) as run:
+        for release in releases.all_releases(run.workspace):
+            for name in release.retrained:
+                if release.models[name].metrics["warm_start"]:
+                    trials += [(name, *trial) for trial in _trials(run, release, name, requests[::2], rng)]
+    row("model", "the challenger", "trials", "mean loss on later events", "published")
+    for (name, kind), own in pd.DataFrame(trials, columns=["model", "kind", "loss", "passed"]).groupby(
+        ["model", "kind"]
+    ):
+        row(name, kind, len(own), float(own["loss"].mean()), int(own["passed"].sum()))
+
+
 if __name__ == "__main__":
     spark = Cluster(Spark()).session  # the runs borrow it
-    run_parts(__doc__, days)
+    run_parts(__doc__, days, worse_challengers)
