@@ -57,6 +57,11 @@ def text_columns(items: pa.Table) -> list[str]:
         values = items[name].drop_null()[:5000]
         words = pc.match_substring_regex(values, r"\p{L}{2}")
         links = pc.match_substring_regex(values, r"^(https?://|(?i)(true|false)$)")
+        # A list of images is mostly links too, though it starts with a bracket and has words for keys.
+        link = r"""(?i)(https?:|s3:/|gs:/|www\.)[^\s"',|]+|[^\s"',|]+\.(jpe?g|png|gif|webp|avif|svg|mp4|pdf)\b"""
+        rest = pc.replace_substring_regex(values, link + r"""|["']\w+["']: ?""", "")
+        mostly = pc.less(pc.multiply(pc.utf8_length(rest), 2), pc.utf8_length(values))
+        links = pc.or_(links, pc.and_(mostly, pc.match_substring_regex(values, link)))
         return len(values) > 0 and (name == "title" or pc.mean(pc.and_not(words, links)).as_py() > 0.5)
 
     def rank(name: str) -> tuple[int, bool, str]:
