@@ -45,13 +45,39 @@ class Inputs(Settings):
     items: Locations = Field([], description="The catalog, as a full snapshot. Without it, items come from the events.")
     users: Locations = Field([], description="User profiles.")
     vectors: Location | None = Field(
-        None, description="Your own item vectors (Parquet or .npy), in place of an encoder."
+        None, description="Your own item vectors (a table, .npy, .npz, .safetensors or .pt), in place of an encoder."
     )
-    vector_ids: Location | None = Field(None, description="The ids of .npy vectors, one a line.")
+    vector_ids: Location | None = Field(None, description="The ids of vectors that come without, one a line.")
     columns: dict[str, str] = Field(
         {}, description="Your column, or dotted JSON path, for each of ours: `item_id: sku`."
     )
     encoding: str | None = Field(None, description="Of text files, if it is not UTF-8, UTF-16 or Windows-1252.")
+    quotes: Literal["doubled", "backslash", "text"] | None = Field(
+        None, description="How CSV escapes a quote, where that is in doubt. With `text`, each line is a row."
+    )
+    header: dict[Literal["events", "items", "users"], str] = Field(
+        {}, description="The columns of files with no header: `events: user_id,item_id,rating,timestamp`."
+    )
+    float_ids: Literal["integer", "text"] | None = Field(
+        None, description="Whether the id `1019.0` is the integer `1019` or other text, where that is in doubt."
+    )
+    variants: bool = Field(False, description="Catalog rows that repeat an id are variants, even with another title.")
+
+    @field_validator("header", mode="before")
+    @classmethod
+    def _joined(cls, header: Any) -> Any:
+        if not isinstance(header, dict):
+            return header
+        return {key: ",".join(map(str, names)) if isinstance(names, list) else names for key, names in header.items()}
+
+    def header_of(self, table: str) -> list[str]:
+        return [name.strip() for key, names in self.header.items() if key == table for name in names.split(",")]
+
+    def stated_options(self, table: str) -> list[dict[str, Any]]:
+        """For fingerprints: the settings that bear on a table and are not at their defaults, or nothing."""
+        stated = {"quotes": self.quotes, "float_ids": self.float_ids, "header": self.header_of(table)}
+        stated |= {"variants": ["all"] if self.variants and table == "items" else None}
+        return [{name: value} for name, value in stated.items() if value]
 
 
 class Events(Settings):
@@ -60,6 +86,19 @@ class Events(Settings):
     where: str | None = Field(None, description="Keeps only the rows that pass a SQL condition: `relevance >= 2.33`.")
     types: dict[str, EventType | Literal["ignore"]] = Field({}, description="Our event type for each of your names.")
     time_format: str | None = Field(None, description="For times that are neither ISO nor epoch: `%d/%m/%Y %H:%M`.")
+    untyped: EventType | Literal["ignore"] = Field(
+        "ignore", description="The type of rows with none, among typed rows."
+    )
+    placeholders: dict[Literal["user_id", "query"], list[str]] = Field(
+        {}, description="The values that mean no user or no query, in place of those detected: `user_id: [guest]`."
+    )
+
+    @field_validator("placeholders", mode="before")
+    @classmethod
+    def _listed(cls, stated: Any) -> Any:
+        if not isinstance(stated, dict):
+            return stated
+        return {key: values if isinstance(values, list) else [values] for key, values in stated.items()}
 
 
 class Validation(Settings):

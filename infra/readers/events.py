@@ -1,15 +1,16 @@
 """One log file into the events table."""
 
-from typing import get_args
+import os
+from typing import Any, get_args
 
 import pyarrow as pa
 
 from sidflow.config import Events, EventType, Inputs
 from sidflow.lib.columns import Columns
-from sidflow.readers import ubi
+from sidflow.readers import float_ids, hints, lists, placeholders, times, ubi
 from sidflow.readers.rejects import IGNORED, id_problem, sift
-from sidflow.readers.tables import Records, literal, open_records
-from sidflow.readers.where import condition_sql
+from sidflow.readers.tables import Records, literal, open_records, trimmed
+from sidflow.readers.where import column_names, condition_sql
 from sidflow.storage import store
 from sidflow.storage.records import Reading
 
@@ -27,32 +28,8 @@ _FLAGS = {
     "cart": ("is_cart", "is_carted", "added_to_cart"),
     "click": ("is_clicked", "is_click", "clicked", "click", "was_clicked"),
 }
-_TIME_FORMATS = [
-    *(f"%Y-%m-%d{gap}%H:%M:%S{fraction} %z" for gap in " T" for fraction in ("", ".%f")),
-    *(
-        f"{date}{time}"
-        for date in ("%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
-        for time in ("", " %H:%M", " %H:%M:%S")
-    ),
-    *("%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p", "%d/%b/%Y:%H:%M:%S %z"),
-]
-
-
-def _time(text: str, time_format: str | None) -> str:
-    """Epoch numbers by their size, and text only where the order of day and month is beyond doubt."""
-    number = f"try_cast({text} AS DECIMAL(28, 6))"
-    return rf"""coalesce(
-        {f"try_strptime({text}, {literal(time_format)})::TIMESTAMPTZ" if time_format else "NULL"},
-        CASE
-            WHEN regexp_matches({text}, '^\d{{4}}[-/]') THEN try_cast({text} AS TIMESTAMPTZ)
-            WHEN regexp_full_match({text}, '(19|20)\d{{6}}(T?\d{{6}}Z?)?')
-                THEN try_strptime(translate({text}, 'TZ', ''), ['%Y%m%d', '%Y%m%d%H%M%S'])::TIMESTAMPTZ
-            WHEN {number} BETWEEN 1e8 AND 5e9 THEN make_timestamptz(({number} * 1000000)::BIGINT)
-            WHEN {number} BETWEEN 1e11 AND 5e12 THEN make_timestamptz(({number} * 1000)::BIGINT)
-            WHEN {number} BETWEEN 1e14 AND 5e15 THEN make_timestamptz({number}::BIGINT)
-            WHEN {number} BETWEEN 1e17 AND 5e18 THEN make_timestamptz({number}::BIGINT // 1000)
-        END,
-        try_strptime({text}, {_TIME_FORMATS})::TIMESTAMPTZ)"""
+_UNTYPED = "has rows with no type among typed rows, which were ignored ({}; see `events.untyped`)"
+_TIMELESS = "has times such as the year 1, 1970 or 2099, which count as no time ({})"
 
 
 def _type_from_flags(records: Records) -> str | None:
@@ -83,49 +60,104 @@ def _fields(records: Records, mapping: dict[str, str]) -> dict[str, str | None]:
     return fields
 
 
+def _filled(records: Records, fields: dict[str, str | None]) -> set[str]:
+    """Which of the time and the type have a value in any row. One look at the first rows mostly tells for both."""
+    tests = {name: f"{fields[name]} IS NOT NULL" for name in (Columns.TIME, Columns.TYPE) if fields[name]}
+    if len(tests) > 1 and records.any(" AND ".join(tests.values())):
+        return set(tests)
+    return {name for name, test in tests.items() if records.any(test)}
+
+
 def _select(records: Records, reading: Reading, inputs: Inputs, settings: Events) -> str:
     insights = ubi.recognises(records)
-    fields = _fields(records, ubi.COLUMNS | inputs.columns if insights else inputs.columns)
+    mapping = ubi.COLUMNS | inputs.columns if insights else inputs.columns
+    no_event = lists.explode(records, mapping.get(Columns.ITEM, Columns.ITEM))
+    lists.expose(records, [*mapping.values(), *column_names(settings.where)])
+    with hints.advising(records, FIELDS, mapping, "events"):
+        fields = _fields(records, mapping)
     types: dict[str, str] = {name: name for name in get_args(EventType)}
     types |= {name.strip().lower(): kind for name, kind in settings.types.items()}
     if insights:
-        fields, types = ubi.completed(records, fields, types)
-    no_event = f"{fields['item_id']} IS NULL" if insights else "false"
+        fields, types = ubi.completed(records, reading, fields, types, inputs)
+        no_event = f"{fields['item_id']} IS NULL"
     reading.mapped = [name for name, sql in fields.items() if sql]
+    filled = _filled(records, fields)
+    # A folder with no type lies among folders that have one.
+    in_folders = any(sql == fields[Columns.TYPE] for name, sql in records.columns if name in records.partitions)
     if not fields[Columns.TYPE]:
         reading.notes.append("has no event_type column, so every row counted as a click")
+    elif Columns.TYPE not in filled and not in_folders:
+        reading.notes.append("has no event_type in any row, so every row counted as a click")
+        fields[Columns.TYPE] = None
     if lacking := [name for name in (Columns.USER, Columns.QUERY, Columns.TIME) if not fields[name]]:
         reading.notes.append(f"has no {' or '.join(lacking)} column")
+    reading.notes += hints.unused_columns(records, fields)
     kinds = " ".join(f"WHEN {literal(name)} THEN '{kind}'" for name, kind in types.items())
     kept = condition_sql(settings.where, records) if settings.where else "true"
-    timed = (
-        fields[Columns.TIME]
-        and records.database.execute(f"FROM records WHERE {fields['timestamp']} IS NOT NULL LIMIT 1").fetchall()
-    )
+    # The items of one list need a place each in the order of events. A reject keeps the row of the file.
+    row = "if(reason IS NULL, row_number() OVER (), row)" if records.exploded else "row"
     return f"""
-        SELECT item_id, user_id, left(query, {MAX_QUERY_LENGTH}) AS query, timestamp, event_type,
-            {literal(records.source)} AS file, row,
+        SELECT item_id, user_id, left(query, {MAX_QUERY_LENGTH}) AS query, if(timeless, NULL, time) AS timestamp,
+            event_type, {literal(records.source)} AS file, {row} AS row, reason,
+            CASE WHEN reason IS NULL THEN NULL WHEN time IS NULL THEN coalesce(time_text, item_id) ELSE item_id END
+                AS value,
             CASE
-                WHEN broken THEN 'not valid JSON'
-                WHEN skipped OR event_type = 'ignore' THEN '{IGNORED}'
-                WHEN item_id IS NULL THEN 'no item_id'
-                {id_problem("item_id", "item_id")} {id_problem("user_id", "user_id")}
-                WHEN event_type IS NULL THEN '{UNKNOWN_TYPE} ' || left(named_type, 40)
-                WHEN timestamp IS NULL AND {bool(timed)} THEN if(time_text IS NULL, 'no timestamp', '{UNREADABLE_TIME}')
-            END AS reason,
-            if(timestamp IS NULL AND time_text IS NOT NULL, time_text, item_id) AS value
+                WHEN named_type IS NULL AND event_type = 'ignore' AND NOT skipped AND NOT broken THEN '{_UNTYPED}'
+                WHEN timeless AND reason IS NULL THEN '{_TIMELESS}'
+            END AS remark
         FROM (
-            SELECT *, {_time("time_text", settings.time_format)} AS timestamp, CASE named_type {kinds} END AS event_type
+            SELECT *, {times.is_stand_in("time_text", "time")} AS timeless,
+                CASE
+                    WHEN broken THEN 'not valid JSON'
+                    WHEN skipped OR event_type = 'ignore' THEN '{IGNORED}'
+                    WHEN item_id IS NULL THEN 'no item_id'
+                    {id_problem("item_id", "item_id")} {id_problem("user_id", "user_id")}
+                    WHEN event_type IS NULL THEN '{UNKNOWN_TYPE} ' || left(named_type, 40)
+                    WHEN time IS NULL AND time_text IS NULL AND {Columns.TIME in filled} THEN 'no timestamp'
+                    WHEN time IS NULL AND NOT timeless THEN '{UNREADABLE_TIME}'
+                END AS reason
             FROM (
-                SELECT row, broken, ({no_event}) OR NOT coalesce({kept}, false) AS skipped,
-                    {fields["item_id"]} AS item_id,
-                    ({fields["user_id"] or "NULL"})::VARCHAR AS user_id,
-                    ({fields["query"] or "NULL"})::VARCHAR AS query,
-                    trim(({fields["timestamp"] or "NULL"})::VARCHAR) AS time_text,
-                    coalesce(lower(trim(({fields["event_type"] or "NULL"})::VARCHAR)), 'click') AS named_type
-                FROM records
+                SELECT *, {times.parsed("time_text", settings.time_format)} AS time,
+                    if(named_type IS NULL, '{settings.untyped}', CASE named_type {kinds} END) AS event_type
+                FROM (
+                    SELECT *, {trimmed("raw_time")} AS time_text, lower({trimmed("raw_type")}) AS named_type
+                    FROM (
+                        SELECT row, broken, ({no_event}) OR NOT coalesce({kept}, false) AS skipped,
+                            {fields["item_id"]} AS item_id,
+                            ({fields["user_id"] or "NULL"})::VARCHAR AS user_id,
+                            ({fields["query"] or "NULL"})::VARCHAR AS query,
+                            ({fields["timestamp"] or "NULL"})::VARCHAR AS raw_time,
+                            ({fields["event_type"] or literal("click")})::VARCHAR AS raw_type
+                        FROM records
+                    )
+                )
             )
         ) {"ORDER BY row" if insights else ""}"""
+
+
+def _correct(records: Records, events: str, reading: Reading, inputs: Inputs, settings: Events) -> None:
+    """Mend what shows only in a column as a whole. The written table is quick to scan, and is seldom written again."""
+    table = f"read_parquet({literal(events)}, hive_partitioning=false)"
+    columns = {name: name for name in SCHEMA.names}
+    for name in Columns.ITEM, Columns.USER:
+        if name in reading.mapped:
+            columns[name] = float_ids.mended(records.database, table, name, name, reading, inputs.float_ids)
+    for name in Columns.USER, Columns.QUERY:
+        if name in reading.mapped:
+            columns[name] = placeholders.blanked(records.database, table, name, columns[name], reading, settings)
+    if any(sql != name for name, sql in columns.items()):
+        values = ", ".join(f"{sql} AS {name}" for name, sql in columns.items())
+        store.write_parquet(f"{events}.new", SCHEMA, records.stream(f"SELECT {values} FROM {table}"))
+        os.replace(f"{events}.new", events)
+
+
+def reading_settings(inputs: Inputs, settings: Events) -> tuple[Any, ...]:
+    """The settings on which the reading of a log depends. One that came later counts only if it is stated, so that an
+    upgrade leaves the logs of a workspace as they are."""
+    first = {"where", "types", "time_format"}
+    stated = settings.model_dump(include=first) | settings.model_dump(exclude=first, exclude_defaults=True)
+    columns = {name: inputs.columns.get(name) for name in FIELDS}
+    return columns, inputs.encoding, stated, *inputs.stated_options("events")
 
 
 def read_events(source: str, folder: str, inputs: Inputs, settings: Events) -> Reading:
@@ -133,12 +165,17 @@ def read_events(source: str, folder: str, inputs: Inputs, settings: Events) -> R
     `seen` (each item's events and first time) and `hours` (events in each hour, and their checksum)."""
     reading = Reading(source=source)
     wanted = {Columns.ITEM, inputs.columns.get(Columns.ITEM, Columns.ITEM)}
-    with open_records(source, wanted, inputs.encoding) as records, store.staged(folder) as draft:
-        query = _select(records, reading, inputs, settings) if records.columns else None
-        if query is None and records.database.execute("FROM records LIMIT 1").fetchall():
+    with open_records(source, wanted, inputs, "events") as records, store.staged(folder) as draft:
+        query = None
+        if ubi.holds_only_queries(records, inputs):
+            ubi.count_queries(records, reading)
+        elif records.columns:
+            query = _select(records, reading, inputs, settings)
+        elif records.any("true"):
             records.required(Columns.ITEM, inputs.columns)
         events = store.part_file(f"{draft}/events", 0)
         store.write_parquet(events, SCHEMA, sift(records, query, reading, f"{draft}/rejects") if query else [])
+        _correct(records, events, reading, inputs, settings)
         for name, digest in {
             "seen": "item_id, count(*) AS events, min(timestamp) AS first FROM read_parquet(?) GROUP BY item_id",
             "hours": "epoch_us(timestamp) // 3600000000 AS hour, count(*) AS events, "

@@ -1,72 +1,119 @@
-"""Finding input files, telling whether they changed, and getting them onto local disk as UTF-8."""
+"""Finding input files, and telling whether they changed."""
 
-import codecs
 import hashlib
-import io
 import os
 import re
-import shutil
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+from typing import NamedTuple
 
-import pyarrow as pa
-from charset_normalizer import from_bytes
-
-from sidflow.lib.errors import InputError
+from sidflow.lib.errors import InputError, some
+from sidflow.readers import lakes
+from sidflow.readers.formats import FORMATS, partitions, suffix
+from sidflow.readers.text import open_bytes
 from sidflow.storage import store
 
-FORMATS = {
-    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), "csv"),
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "json"),
-    **dict.fromkeys((".parquet", ".pq"), "parquet"),
-}
-COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
-DETECTION_BYTES = 32 << 20  # larger files are taken for UTF-8 unless told otherwise
+_WILDCARD = re.compile(r"[*?\[]")
+_HOW_TO_READ = "To read such a file, name it or match it with a glob; unpack an archive first."
 
 
-def _compression(location: str) -> str | None:
-    return COMPRESSIONS.get(PurePosixPath(location).suffix.lower())
+class _Found(NamedTuple):
+    files: list[str]
+    others: list[str]  # in a folder, with a name that does not say that it is a table
+    delta: dict[str, set[str]]  # each Delta table's current files
 
 
-def suffix(location: str) -> str:
-    """In lower case, and past any that names a compression."""
-    path = PurePosixPath(location.lower())
-    return path.with_suffix("").suffix if _compression(location) else path.suffix
+def _is_hidden(name: str) -> bool:
+    """Markers, and the folders where writers stage unfinished files. `_day=1` is a partition, as it is to Spark."""
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
-def _data_files(folder: str) -> list[str]:
-    return [
-        file
-        for file in store.children(folder, recursive=True)
-        if suffix(file) in FORMATS and not re.search(r"/[._]|/readme[^/]*$", file[len(folder.rstrip("/")) :].lower())
-    ]
+def _visible_files(folder: str) -> list[str]:
+    files = []
+    for file in store.children(folder, recursive=True):
+        names = file[len(folder.rstrip("/")) + 1 :].split("/")
+        if not any(map(_is_hidden, names)) and not names[-1].lower().startswith("readme"):
+            files.append(file)
+    return files
 
 
 def _matches(pattern: str) -> list[str]:
-    if not store.is_remote(pattern):
-        return sorted(map(str, Path("/").glob(pattern.lstrip("/"))))
-    root = re.split(r"[*?\[]", pattern)[0].rpartition("/")[0]
-    deep = "**" in pattern
-    files = [file for file in store.children(root, recursive=True) if deep or file.count("/") == pattern.count("/")]
-    return [file for file in files if fnmatchcase(file, pattern.replace("**/", "*"))]
+    root = _WILDCARD.split(pattern)[0].rpartition("/")[0]
+    if store.is_remote(pattern):
+        deep = "**" in pattern
+        files = [file for file in store.children(root, True) if deep or file.count("/") == pattern.count("/")]
+        found = [file for file in files if fnmatchcase(file, pattern.replace("**/", "*"))]
+    else:
+        found = sorted(map(str, Path("/").glob(pattern.lstrip("/"))))
+    spelt_out = set(pattern.split("/"))
+    return [entry for entry in found if not any(map(_is_hidden, set(entry[len(root) :].split("/")) - spelt_out))]
+
+
+def _find(location: str) -> _Found:
+    exists = store.exists(location)
+    if exists and not store.is_folder(location):
+        return _Found([location], [], {})
+    entries = [location] if exists else _matches(location) if _WILDCARD.search(location) else []
+    files: list[str] = []
+    others: list[str] = []
+    folders = []
+    for entry in entries:
+        if store.is_folder(entry):
+            folders.append(entry.rstrip("/") + "/")
+            for file in _visible_files(entry):
+                (files if suffix(file) in FORMATS else others).append(file)
+        else:
+            files.append(entry)
+    parquet = [file for file in files if FORMATS.get(suffix(file)) == "parquet" or ".metadata.json" in file]
+    # A table whose rows were all deleted may have no file left to find it by.
+    delta = {table: lakes.current_files(table) for table in lakes.delta_tables(parquet + folders)}
+    for table, current in delta.items():
+        if lost := sorted(file for file in current - set(files) if file.startswith(tuple(folders))):
+            raise InputError(f"The Delta table {table} lacks files of its current version: {some(lost)}.")
+        files = [file for file in files if file in current or not file.startswith(f"{table}/")]
+    return _Found(files, others, delta)
 
 
 def find_files(locations: Iterable[str], optional: bool = False) -> list[str]:
     """The files that some paths, folders and globs name. A name with brackets is a file first, a glob second."""
     files: list[str] = []
     for location in locations:
-        found = [location] if store.exists(location) else _matches(location) if re.search(r"[*?\[]", location) else []
-        before = len(files)
-        for entry in found:
-            is_folder = store.is_folder(entry)
-            hidden = entry != location and PurePosixPath(entry).name.startswith((".", "_"))
-            files += [] if hidden else _data_files(entry) if is_folder else [entry]
-        if len(files) == before and not optional:
-            raise InputError(
-                f"{location} holds no CSV, JSON Lines or Parquet file." if found else f"{location} does not exist."
-            )
+        found = _find(location)
+        files += found.files
+        if found.files or optional:
+            continue
+        if found.delta:
+            raise InputError(f"{location} holds no file of the Delta table's current version.")
+        if not store.exists(location) and not found.others:
+            raise InputError(f"{location} does not exist.")
+        others = f" It has {some(_names(found.others))}. {_HOW_TO_READ}" if found.others else ""
+        raise InputError(f"{location} holds no CSV, JSON Lines or Parquet file.{others}")
     return list(dict.fromkeys(files))
+
+
+def _names(files: list[str]) -> list[str]:
+    return [file.rpartition("/")[2] for file in files]
+
+
+def passed_over(locations: Iterable[str]) -> list[str]:
+    """A sentence for each of these folders that holds files which none of the locations reads."""
+    found = {location: _find(location) for location in locations}
+    read = {file for each in found.values() for file in each.files}
+    notes = []
+    for location, each in found.items():
+        if others := [file for file in each.others if file not in read]:
+            notes.append(f"Not read in {location} ({len(others):,}): {some(_names(others), 10)}. {_HOW_TO_READ}")
+    return notes
+
+
+def superseded(locations: Iterable[str], known: Iterable[str]) -> set[str]:
+    """Those of the `known` files that lie in a Delta table at these locations, and not in its current version.
+    Unlike a log that was rotated away, such a file must take its events with it."""
+    found = [_find(location) for location in locations]
+    tables = tuple(f"{table}/" for each in found for table in each.delta)
+    kept = {file for each in found for files in (each.files, *each.delta.values()) for file in files}
+    return {file for file in known if file.startswith(tables) and file not in kept}
 
 
 def stamp(location: str) -> str:
@@ -77,42 +124,13 @@ def stamp(location: str) -> str:
     return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}-{status.st_ino}"
 
 
-def _open(location: str) -> pa.NativeFile:
-    system, path = store.locate(location)
-    return system.open_input_stream(path, compression=_compression(location))
-
-
 def digest(location: str) -> str:
-    """Of the content, after any decompression."""
+    """Of the content, after any decompression, and with the columns that its folders give."""
     try:
-        with _open(location) as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()
+        with open_bytes(location) as stream:
+            content = hashlib.file_digest(stream, "sha256")
     except OSError as error:
         raise InputError(f"Cannot read {location}: {error}") from None
-
-
-def fetch(location: str, target: Path, encoding: str | None = None, text: bool = True) -> str:
-    """Decompress a file to `target`, and turn text into UTF-8 with plain line ends. Returns the encoding read."""
-    if not text:
-        with _open(location) as stream, target.open("wb") as copy:
-            shutil.copyfileobj(stream, copy)
-        return "utf-8"
-    cure = "Name it with --set inputs.encoding=NAME (gb18030, cp1251, cp1252, ...), or save the file as UTF-8."
-    if encoding is None:
-        with _open(location) as stream:
-            head = stream.read(DETECTION_BYTES)
-        likely = ["utf_8", "utf_16", "cp1252", "latin_1"]
-        matches = from_bytes(head if len(head) < DETECTION_BYTES else b"", threshold=100, cp_isolation=likely)
-        # Bytes are hardly ever valid UTF-8 by chance, however odd the text looks.
-        match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
-        if match is None or (match.encoding not in ("utf_8", "utf_16") and match.chaos > 0.2):
-            raise InputError(f"Cannot tell the encoding of {location}. {cure}")
-        encoding = match.encoding
-    try:
-        encoding = codecs.lookup(encoding).name
-        codec = "utf-8-sig" if encoding == "utf-8" else encoding
-        with io.TextIOWrapper(_open(location), codec) as stream, target.open("w", encoding="utf-8") as copy:
-            shutil.copyfileobj(stream, copy, 1 << 20)
-    except (UnicodeError, LookupError) as error:
-        raise InputError(f"Cannot read {location} in the encoding {encoding} ({error}). {cure}") from None
-    return encoding
+    if columns := partitions(location):
+        content.update(repr(columns).encode())
+    return content.hexdigest()

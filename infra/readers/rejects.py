@@ -19,16 +19,24 @@ def id_problem(sql: str, name: str) -> str:
     """The WHEN clauses for an id that is present, but cannot be trusted."""
     return rf"""
         WHEN length({sql}) > {MAX_ID_LENGTH} THEN '{name} longer than {MAX_ID_LENGTH} characters'
-        WHEN regexp_full_match({sql}, '\d[.,]\d+[eE]\+?\d+') THEN '{name} rounded to a float; export it as text'
-        WHEN regexp_full_match({sql}, '(?s)\[.*\]') THEN '{name} is a list; give each value a row of its own'"""
+        WHEN if(contains({sql}, '.') OR contains({sql}, ','), regexp_full_match({sql}, '\d[.,]\d+[eE]\+?\d+'), false)
+            THEN '{name} rounded to a float; export it as text'
+        WHEN prefix({sql}, '[') AND suffix({sql}, ']') THEN '{name} is a list; give each value a row of its own'"""
 
 
 def sift(records: Records, query: str, reading: Reading, rejects: str, part: int = 0) -> Iterator[pa.Table]:
-    """The rows of a query that have no `reason`. The rest go, with their `row` and `value`, to the rejects table."""
+    """The rows of a query that have no `reason`. The rest go, with their `row` and `value`, to the rejects table.
+    A `remark` column, if there is one, holds notes with a place for their number of rows."""
     refused = [SCHEMA.empty_table()]
+    remarks: Counter[str] = Counter()
     for chunk in records.stream(query):
-        bad = chunk.filter(pc.field("reason") != IGNORED)
-        good = chunk.filter(pc.field("reason").is_null())
+        if "remark" in chunk.column_names:
+            for each in pc.value_counts(chunk["remark"].drop_null()).to_pylist():
+                remarks[each["values"]] += each["counts"]
+            chunk = chunk.drop_columns("remark")
+        good, bad = chunk, chunk.schema.empty_table()
+        if chunk["reason"].null_count < len(chunk):
+            good, bad = chunk.filter(pc.field("reason").is_null()), chunk.filter(pc.field("reason") != IGNORED)
         reading.rows += len(good)
         reading.ignored += len(chunk) - len(good) - len(bad)
         refused.append(pa.table([pa.repeat(reading.source, len(bad)), bad["row"], bad["reason"], bad["value"]], SCHEMA))
@@ -42,5 +50,5 @@ def sift(records: Records, query: str, reading: Reading, rejects: str, part: int
     for row in reasons.to_pylist():
         value = "" if row["value_first"] is None else f": {row['value_first'][:60]!r}"
         reading.examples[row["reason"]] = f"row {row['row_first']}{value}"
-    reading.notes += records.notes
+    reading.notes += records.notes + [remark.format(f"{count:,}") for remark, count in remarks.items()]
     store.write_table(rejects, table, part)

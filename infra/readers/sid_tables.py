@@ -14,14 +14,14 @@ from sidflow.lib.columns import Columns
 from sidflow.lib.errors import InputError, some
 from sidflow.lib.sids.parsing import Parsed, code_matrix, parse_ids
 from sidflow.lib.sids.scheme import SIZES_KEY
-from sidflow.readers import files
+from sidflow.readers import files, formats, text
 from sidflow.storage import store
 
 ID_COLUMNS = ("tokens", "sid", "semantic_id", "codes")
 
 
 def _read(source: str) -> pa.Table:
-    kind = files.suffix(source)
+    kind = formats.suffix(source)
     if kind == ".npy":
         with store.fetched(source) as path:
             codes = np.load(path, allow_pickle=False)
@@ -30,12 +30,12 @@ def _read(source: str) -> pa.Table:
         return pa.table({"codes": to_lists(codes)})
     if kind == ".json":
         with tempfile.TemporaryDirectory() as folder:
-            files.fetch(source, Path(folder, "ids"))
+            text.fetch_text(source, Path(folder, "ids"))
             index = json.loads(Path(folder, "ids").read_bytes())
         if not isinstance(index, dict):
             raise InputError(f"{source} must map each item id to its tokens.")
         return pa.table({Columns.ITEM: list(index), "tokens": list(index.values())})
-    if files.FORMATS.get(kind) == "parquet":
+    if formats.FORMATS.get(kind) == "parquet":
         with store.open_parquet(source) as file:
             names = file.schema_arrow.names
             unneeded = {"embedding", "tokens"} if {"codes", "sid"} <= set(names) else {"embedding"}

@@ -22,11 +22,19 @@ def parse_condition(condition: str) -> exp.Expr:
     return tree
 
 
+def _name(column: exp.Column) -> str:
+    return ".".join(part.name for part in column.parts)
+
+
+def column_names(condition: str | None) -> list[str]:
+    return [_name(column) for column in parse_condition(condition).find_all(exp.Column)] if condition else []
+
+
 def condition_sql(condition: str, records: Records) -> str:
     """Fields are text, so one that is compared with a number or a truth value is cast to it."""
     tree = exp.paren(parse_condition(condition))
     for column in list(tree.find_all(exp.Column)):
-        name = ".".join(part.name for part in column.parts)
+        name = _name(column)
         sql = records.find(name)
         if sql is None:
             raise InputError(

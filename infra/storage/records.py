@@ -35,6 +35,8 @@ class Reading(BaseModel):
     examples: dict[str, str] = {}  # one row for each reason
     notes: list[str] = []
     mapped: list[str] = []  # our columns that it has
+    holds_queries: bool = False  # it is a file of UBI queries, which the events of other files name
+    lacks_queries: int = 0  # UBI events whose query was in no file when it was read
 
 
 class LogFile(BaseModel):

@@ -11,6 +11,7 @@ from sidflow.lib.errors import InputError, some
 from sidflow.lib.idmap import positions
 from sidflow.lib.release.findings import Code, Finding, hold, note
 from sidflow.readers.events import UNKNOWN_TYPE, UNREADABLE_TIME
+from sidflow.readers.snapshots import REPEATED
 from sidflow.run import Run
 from sidflow.runners import ROW_BYTES, Source, by_text
 from sidflow.storage.records import Data, Reading, Release, Snapshot
@@ -20,6 +21,9 @@ from sidflow.tasks.features.events import before
 _CURES = {
     UNKNOWN_TYPE: "Map each name with --set events.types.NAME=click (or impression, cart, purchase, ignore).",
     UNREADABLE_TIME: "Give the order of day and month, such as --set events.time_format='%d/%m/%Y %H:%M'.",
+    f"{Columns.ITEM} {REPEATED}": "If those rows are variants of one product, add --set inputs.variants=true.",
+    f"no {Columns.ITEM}": "If some rows are not events, name the type column with --column event_type=COLUMN, "
+    "or leave them out with --set events.where=CONDITION.",
 }
 
 

@@ -4,7 +4,7 @@ import logging
 
 from sidflow.lib.progress import progress
 from sidflow.readers import files
-from sidflow.readers.events import FIELDS, read_events
+from sidflow.readers.events import read_events, reading_settings
 from sidflow.run import Run
 from sidflow.storage import store
 from sidflow.storage.records import LogFile, LogIndex, fingerprint
@@ -31,6 +31,8 @@ def _sources(run: Run) -> list[str]:
     sources = files.find_files(inputs.events, optional=not run.workspace.given("inputs", "events"))
     if inputs.events and not sources:
         logger.warning("No log file is left at %s", ", ".join(inputs.events))
+    for note in files.passed_over([*inputs.events, *inputs.items, *inputs.users]):
+        logger.warning("%s", note)
     # A log may double as the catalog when it is named, but a folder of logs does not take the catalog for one.
     others = set(files.find_files([*inputs.items, *inputs.users, *filter(None, [inputs.vectors])]))
     return [source for source in sources if source in inputs.events or source not in others]
@@ -39,7 +41,7 @@ def _sources(run: Run) -> list[str]:
 def read_logs(run: Run, index: LogIndex) -> dict[str, LogFile]:
     """The entries that this run adds to the index or changes in it."""
     inputs, known = run.config.inputs, index.files
-    settings = fingerprint({name: inputs.columns.get(name) for name in FIELDS}, inputs.encoding, run.config.events)
+    settings = fingerprint(*reading_settings(inputs, run.config.events))
     by_content = {log.content: log for log in known.values() if log.settings == settings}
     changed = {}
     for source in progress(_sources(run), "ingest"):

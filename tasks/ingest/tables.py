@@ -15,7 +15,7 @@ from sidflow.lib.errors import InputError
 from sidflow.lib.quantize.vectors import check_finite, spans
 from sidflow.readers import files
 from sidflow.readers.events import FIELDS
-from sidflow.readers.snapshots import read_snapshot
+from sidflow.readers.snapshots import read_snapshot, table_name
 from sidflow.readers.vectors import open_vectors
 from sidflow.run import Run
 from sidflow.storage import store
@@ -36,7 +36,8 @@ def _snapshot(run: Run, locations: list[str], key: str) -> Snapshot | None:
             folder=folder, content=identity, rows=sum(reading.rows for reading in readings), readings=readings
         )
 
-    identity = fingerprint(key, list(map(files.digest, sources)), inputs.columns, inputs.encoding)
+    options = inputs.stated_options(table_name(key))
+    identity = fingerprint(key, list(map(files.digest, sources)), inputs.columns, inputs.encoding, *options)
     return run.workspace.step(key.replace("_id", "s"), identity, Snapshot, build) if sources else None
 
 

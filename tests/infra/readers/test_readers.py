@@ -3,14 +3,12 @@ import json
 from datetime import UTC, datetime
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
-from sidflow.config import Config, Events, Inputs
+from sidflow.config import Config, Inputs
 from sidflow.lib.errors import InputError
 from sidflow.lib.settings import fields, validated
 from sidflow.overrides import assignments
-from sidflow.readers.events import read_events
 from sidflow.readers.files import find_files
 from sidflow.readers.snapshots import read_snapshot
 from sidflow.storage import store
@@ -18,21 +16,6 @@ from sidflow.storage import store
 CLEAN = 'item_id,query,timestamp\n007,"café, ""au"" lait",2026-03-02 10:00:00\nNA,null,2026-03-02 10:00:00\n'
 MOMENT = datetime(2026, 3, 2, 10, tzinfo=UTC)
 EXPECTED = [("007", 'café, "au" lait', MOMENT), ("NA", "null", MOMENT)]
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="log.csv", show=("item_id", "query", "timestamp"), columns=None, **settings):
-        path = tmp_path / name
-        if isinstance(content, pa.Table):
-            pq.write_table(content, path)
-        else:
-            path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        reading = read_events(str(path), str(tmp_path / "out"), Inputs(columns=columns or {}), Events(**settings))
-        rows = store.read_table(str(tmp_path / "out/events"), show).to_pylist()
-        return [tuple(row.values()) for row in rows], reading
-
-    return read
 
 
 def delimited(sign):
@@ -154,7 +137,7 @@ def test_where_compares_numbers_as_numbers_and_runs_nothing_else(read):
     ("content", "message"),
     [
         ("sku,query\n1,a\n", "'sku', 'query'.*--column item_id=COLUMN"),
-        ('item_id,query\n1,"open\n2,b\n3,"c"\n', "line 2 .* never closes"),
+        ('item_id,query\n1,"open\n2,b 12"\n3,c\n', "line 2 .* never closes"),
         ("item_id,item_id\n1,2\n", "2 columns named"),
         ("item_id,query\n1,高级静奢风法式长款遮肉显瘦\n".encode("gbk"), "inputs.encoding"),
         ("item_id,query\n1," + "x" * (3 << 20) + "\n", "longer than the limit"),

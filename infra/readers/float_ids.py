@@ -1,0 +1,39 @@
+"""Whole-number ids that went through a float: pandas writes `1019.0` for a column once any of its values is missing."""
+
+import duckdb
+
+from sidflow.lib.errors import InputError
+from sidflow.storage.records import Reading
+
+_FLOAT = r"-?(0|[1-9]\d*)\.0+"
+_EXACT_UP_TO = 2**53
+
+
+def mended(
+    database: duckdb.DuckDBPyConnection, table: str, column: str, name: str, reading: Reading, stated: str | None
+) -> str:
+    """The SQL for the ids in `column`, which the user knows as `name`. `stated` is `inputs.float_ids`."""
+    is_float = f"regexp_full_match({column}, '{_FLOAT}')"
+    first = f"SELECT row, {column} FROM {table} WHERE contains({column}, '.0') AND {is_float} LIMIT 1"
+    if stated == "text" or not (found := database.execute(first).fetchall()):
+        return column
+    row, example = found[0]
+    floats, integers, fractions, distinct, rounded = database.execute(rf"""
+        SELECT count(*) FILTER ({is_float}), count(*) FILTER (regexp_full_match({column}, '-?\d+')),
+            count(*) FILTER (regexp_full_match({column}, '\d+\.\d*[1-9]\d*')), count({column}),
+            min({column}) FILTER (suffix({column}, '.0') AND try_cast({column} AS DOUBLE) > {_EXACT_UP_TO})
+        FROM (SELECT DISTINCT {column} FROM {table})""").fetchall()[0]
+    if stated is None:
+        # Beside `2.5`, or among codes and names, `2.0` is text like any other. One name may be a placeholder.
+        if fractions or distinct - floats - integers > max(1, distinct // 4):
+            return column
+        if integers:
+            raise InputError(
+                f"{reading.source} has whole numbers for {name}, but row {row} has {example!r}. If that is the id "
+                f"{example.partition('.')[0]!r}, add --set inputs.float_ids=integer; if it is another, "
+                "add --set inputs.float_ids=text."
+            )
+    if rounded:
+        raise InputError(f"{reading.source} has the {name} {rounded!r}, a float that lost digits. Export ids as text.")
+    reading.notes.append(f"has {name}s written as floats, which were read as whole numbers (see `inputs.float_ids`)")
+    return f"if({is_float}, split_part({column}, '.', 1), {column})"
