@@ -39,8 +39,10 @@ def to_csv(path: Path, source: str, wanted: set[str]) -> list[str]:
         )
     chosen = next(iter(named or filled), "")
     with path.open("w", encoding="utf-8") as copy:
-        rows = (
-            [_text(cell).replace("\r\n", "\n").replace("\r", "\n") for cell in row] for row in sheets.get(chosen, [])
-        )
-        csv.writer(copy, lineterminator="\n").writerows(rows)
+        writer = csv.writer(copy, lineterminator="\n")
+        for number, row in enumerate(sheets.get(chosen, [])):
+            cells = [_text(cell).replace("\r\n", "\n").replace("\r", "\n") for cell in row]
+            if number < HEADER_WITHIN and wanted & set(map(plain, cells)):  # a header must be one line
+                cells = [cell.replace("\n", " ") for cell in cells]
+            writer.writerow(cells)
     return [f"was read from its sheet {chosen!r}"] if len(filled) > 1 else []

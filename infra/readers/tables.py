@@ -6,7 +6,6 @@ through `literal`.
 
 import csv
 import json
-import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -108,14 +107,22 @@ class Records:
         return [(line, f"malformed line ({reason})", content.strip()) for line, reason, content in lines]
 
 
+def _is_json_list(value: str) -> bool:
+    try:
+        return value.startswith("[") and isinstance(json.loads(value), list)
+    except (ValueError, RecursionError):
+        return False
+
+
 def _csv(records: Records, path: Path, wanted: set[str], stated_names: list[str], quoting: str | None) -> str:
     text.check_line_lengths(path, records.source, MAX_LINE_BYTES)
     line, delimiter, names, sample = find_header(path, wanted, stated_names)
     records.notes += quotes.settle(path, records.source, delimiter, len(names), quoting, MAX_LINE_BYTES)
     records.columns = [(name, f"c{n}") for n, name in enumerate(names) if name]
     for n, name in enumerate(names):  # warehouses export a list as JSON text
-        if name and any(re.match(r'\[\s*["{\d\]]', row[n]) and row[n].endswith("]") for row in sample if n < len(row)):
-            records.lists[name] = f"coalesce(try_cast(c{n} AS JSON), to_json(c{n}))"
+        if name and any(_is_json_list(row[n]) for row in sample if n < len(row)):
+            as_list = f"try_cast(if(prefix(c{n}, '['), c{n}, NULL) AS JSON)"
+            records.lists[name] = f"coalesce({as_list}, to_json(c{n}))"
     fields = [f"c{n}" for n in range(max(1, len(names)))]
     values = ", ".join(f"{trimmed(name)} AS {name}" for name in fields)
     repeated_header = " AND ".join(f"{sql} IS NOT DISTINCT FROM {literal(name)}" for name, sql in records.columns)

@@ -53,6 +53,11 @@ def test_lists_of_bare_ids_and_plain_named_values(read):
     assert (rows, reading.rejected) == ([("a", "mug"), ("7", "mug"), ("c", None)], {})
 
 
+def test_bare_ids_among_lists_in_csv_are_kept_exactly(read):
+    rows, _ = read('item_id\n"[""a"", ""b""]"\n1.10\n007\n', show=["item_id"])
+    assert rows == [("a",), ("b",), ("1.10",), ("007",)]
+
+
 def test_unused_columns_that_look_like_ours_are_named_at_once_with_their_flags(read, caplog):
     _, reading = read("user,item_id,query,query_time,Click Time\nu,1,a,2026-03-02,2026-03-02\n")
     flags = "--column user_id=user --column 'timestamp=Click Time'"
@@ -113,7 +118,7 @@ def test_an_xlsx_catalog(tmp_path, write, catalog):
     book, path = openpyxl.Workbook(), tmp_path / "items.xlsx"
     book.active.append(["Notes on this export"])
     sheet = book.create_sheet("Products")
-    for row in ["Spring"], [], ["Item ID", "Title"], [1019, 'Café 12",\nwide'], ["007", None], [10**17 + 1, "Long"]:
+    for row in ["Spring"], [], ["Item\nID", "Title"], [1019, 'Café 12",\nwide'], ["007", None], [10**17 + 1, "Long"]:
         sheet.append(row)
     book.save(path)
     table, reading = catalog(path)
