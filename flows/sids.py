@@ -9,6 +9,7 @@ from sidflow.flows.steps import step
 from sidflow.lib.errors import InputError
 from sidflow.lib.release.days import day_notes
 from sidflow.lib.release.findings import Code, Finding, hold, note
+from sidflow.readers.files import passed_over
 from sidflow.run import Run
 from sidflow.storage import releases
 from sidflow.storage.memory import INPUT_SECTIONS
@@ -131,7 +132,9 @@ def publish_ids(run: Run, will_train: bool = False) -> tuple[Outcome, Today]:
 
     with run.workspace.lock("release"):
         registry.follow_manifest(run.workspace)
-        return until_not_overtaken(attempt)
+        outcome, today = until_not_overtaken(attempt)
+    inputs = run.config.inputs
+    return outcome + Outcome(notes=passed_over([*inputs.events, *inputs.items, *inputs.users])), today
 
 
 def refit_if_due(run: Run, has_published: bool) -> Outcome:

@@ -14,6 +14,7 @@ from sidflow.lib.encoder.documents import Documents, text_columns
 from sidflow.lib.features.planning import FREE_EVENTS
 from sidflow.lib.models.common.log import by_user
 from sidflow.lib.release.days import FEWEST_EVENTS, USUAL_DAYS, Day, Span, TopItem, usual_traffic
+from sidflow.readers.times import FIRST_YEAR
 from sidflow.run import Run
 from sidflow.storage import store
 from sidflow.storage.records import Data
@@ -40,7 +41,7 @@ def _new_days(run: Run, old: Data, new: Data) -> list[date]:
     if old.horizon and new.as_of != old.as_of:  # they came into view, or were waited for in vain
         first = old.horizon.date() if old.as_of else old.horizon.date() + timedelta(1)
         days |= {last - timedelta(ago) for ago in range(min(MOST_SPANS, (last - first).days + 1))}
-    return sorted(day for day in days if day <= last)
+    return sorted(day for day in days if FIRST_YEAR <= day.year and day <= last)
 
 
 def _new_rows(old: Data, new: Data) -> list[Span]:

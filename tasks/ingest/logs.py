@@ -1,6 +1,7 @@
 """The index of ingested logs. Content counts once under any name, and a changed file replaces its earlier rows."""
 
 import logging
+from collections.abc import Sequence
 
 from sidflow.lib.progress import progress
 from sidflow.readers import files
@@ -12,7 +13,9 @@ from sidflow.storage.records import LogFile, LogIndex, fingerprint
 logger = logging.getLogger(__name__)
 
 
-def _read_log(run: Run, source: str, content: str, settings: str, stamp: str) -> LogFile:
+def _read_log(run: Run, source: str, content: str, settings: str, stamp: str, queries: Sequence[str] = ()) -> LogFile:
+    """`queries` are the contents of the files that its events' queries may be in."""
+
     def build(folder: str) -> LogFile:
         reading = read_events(source, run.at(folder), run.config.inputs, run.config.events)
         ranges = [piece.time_range() for piece in store.pieces(run.at(folder, "events"))]
@@ -22,7 +25,7 @@ def _read_log(run: Run, source: str, content: str, settings: str, stamp: str) ->
             folder=folder, content=content, settings=settings, stamp=stamp, reading=reading, first=first, last=last
         )
 
-    return run.workspace.step("events", (source, content, settings), LogFile, build)
+    return run.workspace.step("events", (source, content, settings, queries), LogFile, build)
 
 
 def _sources(run: Run) -> list[str]:
@@ -31,8 +34,6 @@ def _sources(run: Run) -> list[str]:
     sources = files.find_files(inputs.events, optional=not run.workspace.given("inputs", "events"))
     if inputs.events and not sources:
         logger.warning("No log file is left at %s", ", ".join(inputs.events))
-    for note in files.passed_over([*inputs.events, *inputs.items, *inputs.users]):
-        logger.warning("%s", note)
     # A log may double as the catalog when it is named, but a folder of logs does not take the catalog for one.
     others = set(files.find_files([*inputs.items, *inputs.users, *filter(None, [inputs.vectors])]))
     return [source for source in sources if source in inputs.events or source not in others]
@@ -43,8 +44,8 @@ def read_logs(run: Run, index: LogIndex) -> dict[str, LogFile]:
     inputs, known = run.config.inputs, index.files
     settings = fingerprint(*reading_settings(inputs, run.config.events))
     by_content = {log.content: log for log in known.values() if log.settings == settings}
-    changed = {}
-    for source in progress(_sources(run), "ingest"):
+    sources, changed = _sources(run), {}
+    for source in progress(sources, "ingest"):
         stamp, old = files.stamp(source), known.get(source)
         if old and (old.stamp, old.settings) == (stamp, settings):
             continue
@@ -52,7 +53,17 @@ def read_logs(run: Run, index: LogIndex) -> dict[str, LogFile]:
         if content not in by_content:
             by_content[content] = _read_log(run, source, content, settings, stamp)
         changed[source] = by_content[content].model_copy(update={"stamp": stamp})
+    if queries := [log.content for log in changed.values() if log.reading.holds_queries]:
+        for source in sources:  # their queries may have come now
+            if source not in changed and (old := known[source]).reading.lacks_queries:
+                changed[source] = _read_log(run, source, old.content, settings, old.stamp, queries)
     return changed
+
+
+def without_superseded(run: Run, index: LogIndex) -> LogIndex:
+    """A file that a Delta table has replaced takes its events with it, unlike a log that was rotated away."""
+    gone = files.superseded(run.config.inputs.events, index.files)
+    return LogIndex(files={source: log for source, log in index.files.items() if source not in gone})
 
 
 def with_logs(index: LogIndex, changed: dict[str, LogFile]) -> LogIndex:

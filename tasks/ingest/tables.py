@@ -22,7 +22,7 @@ from sidflow.storage import store
 from sidflow.storage.records import Data, LogFile, LogIndex, Reading, Snapshot, fingerprint
 from sidflow.tasks.features.events import before
 from sidflow.tasks.ingest.checks import check_catalog, check_readings
-from sidflow.tasks.ingest.logs import read_logs, with_logs
+from sidflow.tasks.ingest.logs import read_logs, with_logs, without_superseded
 
 logger = logging.getLogger(__name__)
 
@@ -112,7 +112,7 @@ def ingest(run: Run, index: LogIndex) -> Ingested:
     folders |= {each.source: snapshot.folder for snapshot in (items, users) if snapshot for each in snapshot.readings}
     _check_mapping(run, readings, any(log.reading.mapped for log in changed.values()))
     check_readings(readings, run.config.validation.max_rejected, {name: run.at(each) for name, each in folders.items()})
-    vectors, index = _vectors(run), with_logs(index, changed)
+    vectors, index = _vectors(run), with_logs(without_superseded(run, index), changed)
     logs = list({log.content: log for log in index.files.values()}.values())
     catalog = items or _implied_catalog(run, logs, vectors)
     check_catalog(run, catalog, implied=items is None)

@@ -179,6 +179,26 @@ def test_files_count_once_under_any_name_and_a_bad_one_replaces_nothing(site):
     assert site.run().status == "unchanged"
 
 
+def test_a_delta_tables_replaced_files_take_their_events_and_unread_files_are_named(site):
+    from deltalake import write_deltalake
+
+    write_deltalake(table := site.folder / "lake/events", pa.table({"item_id": ["i1", "i2", "i3"]}))
+    (site.folder / "lake/old.zip").touch()
+    assert "'old.zip'" in site.run_vectors(range(50), events=table.parent).notes[0]
+    write_deltalake(table, pa.table({"item_id": ["i1", "i2"]}), mode="overwrite")
+    assert site.run().release.data.events == 2
+
+
+def test_ubi_queries_that_come_after_their_events_are_joined(site):
+    (logs := site.folder / "ubi").mkdir()
+    event = {"action_name": "click", "query_id": "q", "event_attributes": {"object": {"object_id": "i1"}}}
+    (logs / "events.jsonl").write_text(json.dumps(event))
+    site.run_vectors(range(50), events=logs)
+    (logs / "queries.jsonl").write_text(json.dumps({"query_id": "q", "user_query": "lamp"}))
+    events = site.run().release.data.logs[0].folder
+    assert store.read_table(site.workspace().at(events, "events"))["query"].to_pylist() == ["lamp"]
+
+
 def test_input_that_does_not_fit_stops_the_first_run(site):
     (site.folder / "log.csv").write_text("item_id,when\nother,1\n")
     with pytest.raises(InputError, match=r"100.0%.*catalog lacks"):
