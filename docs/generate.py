@@ -16,8 +16,8 @@ One set of settings serves the YAML file, `--set`, the form in the Prefect UI an
 Later sources win:
 
 1. The defaults below.
-2. What the workspace remembers of its last run: `inputs`, `events`, `seed`, `features`, `encoder`, `quantizer`, `ids`
-   and `storage`. To forget one, set it to its default, as in `--set inputs.vectors=null` or `--set 'inputs.items=[]'`.
+2. What the workspace [remembers](operation.md#what-the-workspace-remembers): `inputs`, `events`, `seed`, `features`,
+   `encoder`, `quantizer`, `ids`, `storage` and the models' sections. To forget one, use `--reset KEY`, or `reset`.
 3. `config.yaml` in the home. Scheduled runs take their settings from here.
 4. `--config FILE`, then `--set key.path=value`, then flags such as `--events`. In the form, every value that differs
    from its default.

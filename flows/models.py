@@ -1,6 +1,7 @@
 """The second part of a flow: each model is searched, trained, judged and published on its own."""
 
 import logging
+import math
 from functools import partial
 
 from sidflow.flows.drafts import Proposal
@@ -21,7 +22,6 @@ from sidflow.tasks.release.publish import following, publish, until_not_overtake
 
 logger = logging.getLogger(__name__)
 LEAST_PATIENCE = 60  # seconds that the next model waits for the one before
-EVENTS_A_SECOND = 4000  # about the rate of a first training
 
 
 def _lack(name: str) -> str:
@@ -123,10 +123,11 @@ def _retrain_or_fail_alone(run: Run, name: str) -> Outcome:
 
 
 def _patience(run: Run, release: Release, name: str) -> float:
-    """Twice the seconds that a model is expected to take."""
-    expected = min(release.data.events, run.config.features.max_events) / EVENTS_A_SECOND
-    if name in release.models and run.flow != "weekly":
-        expected = release.models[name].metrics.get("seconds", expected)
+    """Twice the seconds that a model may take. Any day it may start from nothing, so its last time is only a floor."""
+    # On two cores, a first training takes about three minutes for 200,000 events, and twenty for five million.
+    expected = math.sqrt(min(release.data.events, run.config.features.max_events)) / 2
+    if name in release.models:
+        expected = max(expected, release.models[name].metrics.get("seconds", 0))
     return LEAST_PATIENCE + 2 * expected
 
 

@@ -95,7 +95,8 @@ def _promote(run: Run, number: int) -> Outcome:
         workspace.write(f"releases/{number}.json", release)
         return Outcome([release])
     draft, findings = _carried_forward(run, release, releases.published(workspace))
-    return Outcome([publish(run, draft.but(baseline=_baseline(draft, release)), overruled(findings), promoted=True)])
+    # The user has overruled the release's findings, but not those of a model that had to be trained just now.
+    return Outcome([publish(run, draft.but(baseline=_baseline(draft, release)), findings, promoted=True)])
 
 
 def promote(run: Run, number: int) -> Outcome:

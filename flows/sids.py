@@ -7,7 +7,6 @@ from sidflow.flows.drafts import Proposal, refit, update
 from sidflow.flows.models import with_tied_models
 from sidflow.flows.steps import step
 from sidflow.lib.errors import InputError
-from sidflow.lib.release.days import day_notes
 from sidflow.lib.release.findings import Code, Finding, hold, note
 from sidflow.readers.files import passed_over
 from sidflow.run import Run
@@ -33,8 +32,12 @@ class Today(NamedTuple):
     proposal: Proposal | None  # None where the published tables are these
 
 
+def _due(reasons: list[str]) -> str:
+    return f"A new generation is due: {'; '.join(reasons)}."
+
+
 def _why_refit(run: Run, reasons: list[str]) -> Finding:
-    why = f"A new generation is due: {'; '.join(reasons)}."
+    why = _due(reasons)
     if run.config.drift.promote:
         return note(why)
     return hold(Code.NEW_GENERATION, f"{why} Its IDs differ, and models of yours may depend on the old ones.")
@@ -65,16 +68,16 @@ def propose_ids(run: Run, will_train: bool = False) -> Today:
     if not run.config.inputs.vectors and (parent is None or run.config.refit == "always"):
         run.cluster.warm_up()
     data, index = step(ingest)(run, manifest.logs)
-    review, findings = Review(data, [], [], {}), []
+    review, findings = Review.of_nothing(data, []), []
     if parent:
-        review = Review(data.suspecting(parent.data.suspect), parent.days, [], {})
+        review = Review.of_nothing(data.suspecting(parent.data.suspect), parent.days)
     if parent is None or review.data.fingerprint != parent.data.fingerprint:
         if will_train and data.events:
             run.cluster.warm_up()
         findings = [*map(note, reading_notes(run.workspace, data, parent)), *step(validate_input)(run, data, parent)]
         if parent:
             review = step(review_days)(run, data, parent)
-            findings += day_notes(review.sound)
+            findings += review.notes
     proposal = _propose_tables(run, review.data, parent)
     if proposal:
         proposal = Proposal(proposal.draft.but(days=review.days), findings + proposal.findings)
@@ -146,7 +149,7 @@ def refit_if_due(run: Run, has_published: bool) -> Outcome:
         reasons = refit_reasons(parent, config)
         if not reasons or config.refit == "always":
             return Outcome()
-        why = f"A new generation is due: {'; '.join(reasons)}."
+        why = _due(reasons)
         if config.refit == "never":
             return Outcome(notes=[f"{why} `refit=never` keeps the old one."])
         held = releases.held_releases(run.workspace, releases.read_manifest(run.workspace))

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from sidflow.lib.errors import InputError
 from sidflow.lib.models import title_of
 from sidflow.storage.records import Release
 from sidflow.storage.workspace import Workspace
@@ -71,6 +72,12 @@ class HeldError(UnpublishedError):
 
 class ModelFailedError(UnpublishedError):
     """A model failed, and the run went on without it."""
+
+
+def exit_status(outcome: Outcome) -> int:
+    if outcome.failures:
+        return 2 if all(isinstance(error, InputError) for error in outcome.failures.values()) else 1
+    return 3 if outcome.held else 0
 
 
 def describe(workspace: Workspace, release: Release) -> dict[str, Any]:

@@ -3,9 +3,10 @@ import runpy
 import shlex
 
 import pytest
+import yaml
 
 from sidflow.config import Config
-from sidflow.flows.cli import parser
+from sidflow.flows.cli import FLOWS, parser
 from sidflow.lib.settings import validated
 from sidflow.overrides import assignments
 from support import PAGES, ROOT, python_examples, shell_examples
@@ -21,6 +22,13 @@ def test_every_command_in_the_docs_parses_with_its_settings():
     for line in commands:
         options = parser().parse_args(shlex.split(line, comments=True)[1:])
         validated(Config, assignments(getattr(options, "set", [])))
+
+
+def test_every_flow_has_a_deployment():
+    deployments = yaml.safe_load((ROOT / "prefect.yaml").read_text())["deployments"]
+    assert sorted(each["entrypoint"] for each in deployments) == sorted(
+        f"sidflow.flows.entrypoints.{name}" for name in FLOWS
+    )
 
 
 def test_the_embedding_example_runs():

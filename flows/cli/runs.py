@@ -13,21 +13,14 @@ from sidflow.config import Config
 from sidflow.flows.cli.answer import Answer
 from sidflow.flows.cli.options import open_workspace, stated_columns, stated_settings
 from sidflow.flows.steps import WORKER_SETTINGS
-from sidflow.lib.errors import InputError
 from sidflow.readers.files import find_files
 from sidflow.services import local as services
 from sidflow.storage.workspace import Workspace
 from sidflow.tasks.ingest.tables import require_input
-from sidflow.tasks.outcome import Outcome, UnpublishedError, describe_outcome, outcome_lines
+from sidflow.tasks.outcome import UnpublishedError, describe_outcome, exit_status, outcome_lines
 from sidflow.tracking import registry
 
 logger = logging.getLogger(__name__)
-
-
-def _exit_status(outcome: Outcome) -> int:
-    if not outcome.failures:
-        return 3
-    return 2 if all(isinstance(error, InputError) for error in outcome.failures.values()) else 1
 
 
 def start_flow(flow: str, workspace: Workspace) -> Answer:
@@ -57,7 +50,7 @@ def start_flow(flow: str, workspace: Workspace) -> Answer:
         result = getattr(entrypoints, flow)(str(workspace.home), Config.model_validate(workspace.stated))
     except UnpublishedError as error:
         outcome = error.outcome
-        return Answer(describe_outcome(workspace, outcome), outcome_lines(workspace, outcome), _exit_status(outcome))
+        return Answer(describe_outcome(workspace, outcome), outcome_lines(workspace, outcome), exit_status(outcome))
     return Answer(result, result.pop("summary"))
 
 

@@ -54,7 +54,8 @@ def diagnose(options: Namespace) -> Answer:
     ]
     for number, level in enumerate(found.levels, 1):
         figures = f"{level.entropy:8.2f} {level.gini:6.3f} {level.uniform_gini:11.3f} {level.std:8.1f}"
-        lines.append(f"{number:5} {level.size:8} {level.used:8} {figures}" + "  crowded" * level.crowded)
+        remark = "  crowded" if level.crowded else ""
+        lines.append(f"{number:5} {level.size:8} {level.used:8} {figures}{remark}")
     if options.html:
         store.write_bytes(absolute(options.html), hourglass_report(counts, found, Path(options.sids).name).encode())
         lines.append(f"Report: {options.html}")

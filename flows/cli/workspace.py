@@ -9,7 +9,7 @@ from sidflow.lib.errors import InputError
 from sidflow.storage import releases
 from sidflow.storage.records import Manifest, Release
 from sidflow.storage.workspace import Workspace
-from sidflow.tasks.outcome import describe, describe_outcome, outcome_lines, release_lines
+from sidflow.tasks.outcome import describe, describe_outcome, exit_status, outcome_lines, release_lines
 from sidflow.tracking import registry
 
 
@@ -36,7 +36,8 @@ def status(options: Namespace) -> Answer:
         *release_lines(workspace, release),
     ]
     lines += [f"Release {number} is held. {' '.join(reasons)}" for number, reasons in held.items()]
-    lines += ["After the rollback, every new release is held until one is promoted."] * manifest.frozen
+    if manifest.frozen:
+        lines.append("After the rollback, every new release is held until one is promoted.")
     return Answer(
         describe(workspace, release) | {"waiting": held, "frozen": manifest.frozen, "pinned": manifest.pinned}, lines
     )
@@ -63,7 +64,7 @@ def promote(options: Namespace) -> Answer:
 
     with Run(repaired(options), "promote") as run:
         outcome = promote(run, options.release)
-    return Answer(describe_outcome(run.workspace, outcome), outcome_lines(run.workspace, outcome))
+    return Answer(describe_outcome(run.workspace, outcome), outcome_lines(run.workspace, outcome), exit_status(outcome))
 
 
 def rollback(options: Namespace) -> Answer:

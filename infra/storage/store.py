@@ -68,7 +68,8 @@ def children(folder: str, recursive: bool = False) -> list[str]:
     """Sorted locations: of a folder's entries, or with `recursive`, of all the files below it."""
     system, path = locate(folder)
     entries = system.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=recursive))
-    return sorted("s3://" * is_remote(folder) + entry.path for entry in entries if entry.is_file or not recursive)
+    scheme = "s3://" if is_remote(folder) else ""
+    return sorted(scheme + entry.path for entry in entries if entry.is_file or not recursive)
 
 
 def delete(location: str) -> None:

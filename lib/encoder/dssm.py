@@ -23,6 +23,7 @@ from sidflow.lib.idmap import sorted_positions
 DETAILS_WEIGHT = 0.5  # of an item's other attributes, against its title
 ID_WEIGHT = 0.3  # of the vector that an item learns from its events
 UNKNOWN_WEIGHT = 0.25  # a feature with no learned vector still matches itself, but is mostly noise
+WEIGHTS_BEFORE_FORMAT_3 = 0.5, 0.3  # the first two, which earlier files did not store
 CHUNK = 4096
 
 
@@ -30,6 +31,8 @@ CHUNK = 4096
 class Vocabulary:
     keys: Array  # sorted uint64
     idf: Array  # one for each key, then one for unknown features
+    details_weight: float = DETAILS_WEIGHT
+    id_weight: float = ID_WEIGHT
 
     def find(self, keys: Array) -> Array:
         """Each key's row, or -1."""
@@ -43,9 +46,9 @@ class Vocabulary:
         parts = np.split(columns, np.cumsum([len(field.keys) for field in fields[:2]]))
         # An id with no learned vector is noise beside text. Alone, it still tells items apart.
         id_weights = np.where(documents.has_text(), 0.0, 1.0)
-        id_weights[np.diff(fields[2].starts).nonzero()[0][rows[parts[2]] >= 0]] += ID_WEIGHT
+        id_weights[np.diff(fields[2].starts).nonzero()[0][rows[parts[2]] >= 0]] += self.id_weight
         total = sparse.csr_array((len(documents.ids), len(keys)), dtype=np.float32)
-        for field, part, weight in zip(fields, parts, (1, DETAILS_WEIGHT, id_weights), strict=True):
+        for field, part, weight in zip(fields, parts, (1, self.details_weight, id_weights), strict=True):
             counts = sparse.csr_array((np.ones(len(part), np.float32), part, field.starts), shape=total.shape)
             counts.sum_duplicates()
             counts.data = (1 + np.log(counts.data)) * self.idf[rows[counts.indices]]
@@ -102,12 +105,14 @@ class Dssm:
 
     def save(self, folder: Path) -> None:
         tensors = {"keys": self.vocabulary.keys, "idf": self.vocabulary.idf, "vectors": self.vectors}
+        tensors["weights"] = np.array([self.vocabulary.details_weight, self.vocabulary.id_weight])
         save_file(tensors, folder / "dssm.safetensors")
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         tensors = load_file(folder / "dssm.safetensors")
-        return cls(Vocabulary(tensors["keys"], tensors["idf"]), tensors["vectors"])
+        weights = tensors["weights"].tolist() if "weights" in tensors else WEIGHTS_BEFORE_FORMAT_3
+        return cls(Vocabulary(tensors["keys"], tensors["idf"], *weights), tensors["vectors"])
 
 
 def sketch(documents: Documents, width: int) -> Array:

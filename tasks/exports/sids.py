@@ -42,7 +42,9 @@ def _write_index(location: str, _: pa.Schema, chunks: Iterable[pa.Table]) -> int
         file.write("{")
         for chunk in filter(len, chunks):
             index = dict(zip(chunk[Columns.ITEM].to_pylist(), chunk["tokens"].to_pylist(), strict=True))
-            file.write(", " * bool(rows) + json.dumps(index, ensure_ascii=False)[1:-1])
+            if rows:
+                file.write(", ")
+            file.write(json.dumps(index, ensure_ascii=False)[1:-1])
             rows += len(chunk)
         file.write("}\n")
     return rows

@@ -33,6 +33,12 @@ def _last_day(data: Data) -> date | None:
     return data.horizon and data.horizon.date()
 
 
+def is_past(span: Span, data: Data) -> bool:
+    """Whether the data already went on beyond this day."""
+    last = _last_day(data)
+    return bool(span.day and last and span.day < last)
+
+
 def _new_days(run: Run, old: Data, new: Data) -> list[date]:
     last = _last_day(new)
     if last is None:
@@ -41,7 +47,7 @@ def _new_days(run: Run, old: Data, new: Data) -> list[date]:
     if old.horizon and new.as_of != old.as_of:  # they came into view, or were waited for in vain
         first = old.horizon.date() if old.as_of else old.horizon.date() + timedelta(1)
         days |= {last - timedelta(ago) for ago in range(min(MOST_SPANS, (last - first).days + 1))}
-    return sorted(day for day in days if FIRST_YEAR <= day.year and day <= last)
+    return sorted(day for day in days if day.year >= FIRST_YEAR and day <= last)
 
 
 def _new_rows(old: Data, new: Data) -> list[Span]:

@@ -34,7 +34,9 @@ def _at_most(expect: Any, column: str, bound: float) -> Any:
 def rejections(reading: Reading) -> str:
     reasons = list(reading.rejected.items())
     shown = [f"{reason} ({count:,}; {reading.examples[reason]})" for reason, count in reasons[:6]]
-    return ", ".join(shown + [f"{len(reasons) - 6} more reasons"] * (len(reasons) > 6))
+    if len(reasons) > len(shown):
+        shown.append(f"{len(reasons) - len(shown)} more reasons")
+    return ", ".join(shown)
 
 
 def check_readings(readings: list[Reading], bound: float, folders: Mapping[str, str]) -> None:

@@ -55,8 +55,8 @@ def read_logs(run: Run, index: LogIndex) -> dict[str, LogFile]:
         changed[source] = by_content[content].model_copy(update={"stamp": stamp})
     if queries := [log.content for log in changed.values() if log.reading.holds_queries]:
         for source in sources:  # their queries may have come now
-            if source not in changed and (old := known[source]).reading.lacks_queries:
-                changed[source] = _read_log(run, source, old.content, settings, old.stamp, queries)
+            if source not in changed and known[source].reading.lacks_queries:
+                changed[source] = _read_log(run, source, known[source].content, settings, known[source].stamp, queries)
     return changed
 
 

@@ -1,11 +1,10 @@
 """Yesterday's champions on today's events: the one figure that nothing was fitted to."""
 
-import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +17,7 @@ from sidflow.lib.evaluation.ranking import ndcg
 from sidflow.lib.features.roles import microseconds
 from sidflow.lib.models import SPECS
 from sidflow.lib.release.days import FEWEST_EVENTS, Score
+from sidflow.lib.release.findings import Finding, note
 from sidflow.run import Run
 from sidflow.storage import store
 from sidflow.storage.records import Release
@@ -28,10 +28,14 @@ if TYPE_CHECKING:
     from sidflow.lib.models.common.ranker import Ranker
     from sidflow.lib.models.stored import Stored
 
-logger = logging.getLogger(__name__)
 CASES = 1000  # of each day
 # From a sample, and which of its events to ask about: the ranks of some of those, and their users.
 Rank = Callable[[pa.Table, Array], tuple[Array, Array]]
+
+
+class DailyScores(NamedTuple):
+    scores: list[dict[str, Score]]  # for each sample, by model
+    problems: list[Finding]
 
 
 def _rank_searches(run: Run, release: Release, sample: pa.Table, wanted: Array) -> tuple[Array, Array]:
@@ -93,9 +97,10 @@ def _score(rank: Rank, sample: pa.Table, trained_until: datetime | None) -> Scor
     return Score(float(values.mean()), standard_error(values, users), len(ranks), bool(later.any()))
 
 
-def score_champions(run: Run, release: Release, samples: list[pa.Table]) -> list[dict[str, Score]]:
-    """For each sample, by model. One that cannot be scored is left out, and holds up nothing."""
+def score_champions(run: Run, release: Release, samples: list[pa.Table]) -> DailyScores:
+    """A champion that cannot be scored holds up nothing."""
     scores: list[dict[str, Score]] = [{} for _ in samples]
+    problems = []
     large = [number for number, sample in enumerate(samples) if len(sample) >= FEWEST_EVENTS]
     for name, record in release.models.items():
         if name == "tokenizer" or not large:
@@ -106,5 +111,5 @@ def score_champions(run: Run, release: Release, samples: list[pa.Table]) -> list
                     if score := _score(rank, samples[number], record.trained_until):
                         scores[number][name] = score
         except Exception as error:
-            logger.warning("The %s champion could not be scored on the new events: %r", name, error)
-    return scores
+            problems.append(note(f"The {name} champion could not be scored on the new events: {error!r:.300}."))
+    return DailyScores(scores, problems)

@@ -1,13 +1,13 @@
 """Gather the figures that the release policy needs of the new days and tables, and return its findings."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from sidflow.lib.release.days import Day, Span, day_findings, latest_days
+from sidflow.lib.release.days import Day, Span, day_findings, day_notes, latest_days
 from sidflow.lib.release.findings import Finding
 from sidflow.lib.release.tables import Baseline, Tables, table_findings
 from sidflow.run import Run
 from sidflow.storage.records import Data, Draft, Release
-from sidflow.tasks.features.days import count_traffic, earlier_spans, new_spans, sample_events, top_item
+from sidflow.tasks.features.days import count_traffic, earlier_spans, is_past, new_spans, sample_events, top_item
 from sidflow.tasks.models.daily_scores import score_champions
 
 
@@ -18,6 +18,11 @@ class Review(NamedTuple):
     days: list[Day]  # those that the release records
     sound: list[Day]  # of the new ones
     findings: dict[Span, list[Finding]]  # of the days that were not suspect before
+    notes: list[Finding]
+
+    @classmethod
+    def of_nothing(cls, data: Data, days: list[Day]) -> Self:
+        return cls(data, days, [], {}, [])
 
 
 def _earlier_days(run: Run, parent: Release) -> list[Day]:
@@ -40,12 +45,15 @@ def review_days(run: Run, data: Data, parent: Release) -> Review:
     contents = {None, *(log.content for log in data.logs)}
     suspect = [span for span in parent.data.suspect if span not in spans and span.content in contents]
     if not spans:
-        return Review(data.suspecting(suspect), parent.days, [], {})
+        return Review.of_nothing(data.suspecting(suspect), parent.days)
     days, sound, findings = _earlier_days(run, parent), [], {}
     counted = count_traffic(run, data, spans, parent.baseline.traffic_since)
     samples = sample_events(run, data, counted)
-    for day, sample, scores in zip(counted, samples, score_champions(run, parent, samples), strict=True):
+    scored = score_champions(run, parent, samples)
+    for day, sample, scores in zip(counted, samples, scored.scores, strict=True):
         day = day.but(top=top_item(run, data, sample), scores=scores)
+        if is_past(day.span, parent.data) and day.span not in parent.data.suspect:
+            day = day.but(usual_events=None)  # a quiet day of the past is no news when its file is read again
         others = [each for each in days if each.span not in suspect]
         found = day_findings(day, others, _judged_scores(parent), run.config.gates)
         days = latest_days(days, day)
@@ -55,7 +63,7 @@ def review_days(run: Run, data: Data, parent: Release) -> Review:
         suspect.append(day.span)
         if day.span not in parent.data.suspect:
             findings[day.span] = found
-    return Review(data.suspecting(suspect), days, sound, findings)
+    return Review(data.suspecting(suspect), days, sound, findings, scored.problems + day_notes(sound))
 
 
 def _tables(draft: Draft) -> Tables:

@@ -31,7 +31,7 @@ DAILY = "daily.models=retriever,automlp"
 
 class Shop:
     def __init__(self, site):
-        shop = generate_shop(items=400, users=300, searches=9000, days=36)
+        shop = generate_shop(items=400, users=300, searches=9500, days=38)
         events = shop.events.to_pandas()
         self.site, self.items = site, shop.items.to_pandas()
         self.days = [day for _, day in events.groupby(events["timestamp"].dt.date)]
@@ -232,6 +232,14 @@ def test_no_summary_advises_promoting_a_generation_whose_encoder_failed_the_gate
     outcome = shop.site.run_flow("sids", "encoder.width=8", "encoder.epochs=0", "retriever.max_steps=1")
     assert {"new_generation", "worse"} <= set(codes(outcome))
     assert "promote" not in " ".join(outcome_lines(shop.site.workspace(), outcome))
+
+
+def test_a_champion_that_cannot_be_scored_is_named_and_holds_up_nothing(shop, monkeypatch):
+    monkeypatch.setattr("sidflow.tasks.models.daily_scores._rank_events", None)
+    shop.next_day()
+    outcome = shop.site.run_flow("sids")
+    assert outcome.status == "published" and list(outcome.release.days[-1].scores) == ["encoder"]
+    assert "The retriever champion could not be scored" in " ".join(outcome.release.notes)
 
 
 def test_the_cost_of_a_day_follows_that_days_events(shop, monkeypatch):

@@ -59,7 +59,7 @@ def files(tmp_path_factory, shop_files):
 
 @pytest.fixture(scope="module")
 def used_workspace(new_site, files, spark):
-    """Two published releases, with every model, and a third that is held."""
+    """Two runs that published, with every model, and a third whose release, the seventh, is held."""
     site, items = new_site(), pd.read_csv(files / "catalog.csv")
     site.run_flow("daily", *SETTINGS, events=files / "logs", items=files / "catalog.csv", users=files / "profiles.csv")
     for count, status in (399, "published"), (300, "held"):

@@ -42,7 +42,7 @@ def test_the_example_in_the_docs_loads_both_champions(demo):
 def test_the_example_in_the_docs_runs_a_flow_from_python(demo):
     (example,) = python_examples("docs/operation.md")
     script, own = example.replace('".sidflow"', repr(str(demo.home))), {"PREFECT_HOME": str(demo.home / "prefect")}
-    assert subprocess.check_output([sys.executable, "-c", script], text=True, env=os.environ | own) == "unchanged 1\n"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True, env=os.environ | own) == "unchanged 5\n"
 
 
 def test_a_killed_command_leaves_no_server(demo):
@@ -129,9 +129,13 @@ def test_a_champion_serves_over_http_with_null_and_empty_lists(demo):
         assert "Did you mean `query`?" in refusal.value.read().decode()
 
 
+def prefect_api(prefect, kind, query):
+    url, headers = f"{prefect}/api/{kind}/filter", {"Content-Type": "application/json"}
+    return json.load(urllib.request.urlopen(urllib.request.Request(url, json.dumps(query).encode(), headers)))
+
+
 def flow_runs(prefect):
-    query = urllib.request.Request(f"{prefect}/api/flow_runs/filter", b"{}", {"Content-Type": "application/json"})
-    return json.load(urllib.request.urlopen(query))
+    return prefect_api(prefect, "flow_runs", {})
 
 
 def start_from_the_form(page, prefect):
@@ -147,11 +151,14 @@ def start_from_the_form(page, prefect):
         return next((run for run in flow_runs(prefect) if run["name"] == "from-the-form" and run["end_time"]), None)
 
     run = wait_until(finished)
+    query = {"flow_runs": {"id": {"any_": [run["id"]]}}}
+    steps = {each["name"].rpartition("-")[0]: each for each in prefect_api(prefect, "task_runs", query)}
+    assert steps["assign"]["id"] in json.dumps(steps["monitor"]["task_inputs"])  # the graph shows what feeds what
     assert (run["state_name"], run["parameters"]["config"]["drift"]["max_changed"]) == ("Completed", 0.9)
     page.goto(f"{prefect}/runs/flow-run/{run['id']}")
     page.get_by_role("tab", name="Artifacts").click()
     page.get_by_text("sidflow-summary").first.click()
-    expect(page.locator("main")).to_contain_text("Published release 2.", timeout=30_000)
+    expect(page.locator("main")).to_contain_text("Published release 6.", timeout=30_000)
     expect(page.locator("main")).to_contain_text("No hourglass")
 
 

@@ -147,8 +147,9 @@ class CiessMethod(Method[CiessConfig]):
             text = f"{winner.capitalize()} did best on the held-out events of {len(selection.validator.users):,} users"
             text += ". " if winners else ", and are what the model uses. "
             text += "The search's sizes were scaled to meet the budget. It held out a random fifth of the pairs, "
-            text += "so these figures are not comparable with those below."
-            text += f" It ran on {len(log):,} of the {len(whole):,} pairs." * (len(log) < len(whole))
+            text += "so these figures are not comparable with the others."
+            if len(log) < len(whole):
+                text += f" It ran on {len(log):,} of the {len(whole):,} pairs."
             sections.append(
                 Section(
                     title=f"Sizes at {sparsity:.0%} sparsity", text=text, rows=rows, bars=["stored bytes", "Recall@20"]

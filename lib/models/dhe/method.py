@@ -69,8 +69,11 @@ class DheMethod(Method[DheConfig]):
             ("full table", full),
             *(baselines(model, self.config) if self.config.baselines else ()),
         ]
-        text = f"On {len(cases.targets):,} held-out events. AUC is against all the items that the user has not chosen."
-        text += " Only DHE and the full table read side features." * bool(model.items.features.shape[1])
+        text = (
+            f"On {len(cases.targets):,} validation events. AUC is against all the items that the user has not chosen."
+        )
+        if model.items.features.shape[1]:
+            text += " Only DHE and the full table read side features."
         return [
             Section(
                 title="What the table's size buys",

@@ -48,5 +48,5 @@ class RetrieverMethod(Method[RetrieverConfig]):
             f"On {len(cases.targets):,} held-out events. The hybrid mode rescores the best items of the other two. "
             f"The beam of {self.config.beam} is set against scoring every item, on {len(some.targets):,} events."
         )
-        sentence = "Unlike the recommenders, it is given the query." * bool(cases.requests.searching.any())
+        sentence = "Unlike the recommenders, it is given the query." if cases.requests.searching.any() else ""
         return sentence, [Section(title="Modes", text=text, rows=rows, bars=["Recall@10", "NDCG@10"])]
