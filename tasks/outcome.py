@@ -155,6 +155,8 @@ def held_line(release: Release) -> str:
     if release.kind == "day":
         way_out = f"Correct the files, or if they are right, run `sidflow promote {release.number}`."
         return f"{line} Nothing learns from those events. {way_out}"
+    if release.kind == "model":
+        return f"{line} To publish it all the same, run `sidflow promote {release.number}`."
     return f"{line} Publish it with `sidflow promote {release.number}`."
 
 
@@ -181,7 +183,12 @@ def outcome_lines(workspace: Workspace, outcome: Outcome) -> list[str]:
     elif not lines:
         lines.append(f"Nothing has changed: release {outcome.release.number} stays published.")
     lines += [text for release in outcome.releases for text in release.notes]
-    return [*lines, *outcome.notes, *release_lines(workspace, outcome.release)]
+    for release in outcome.held:
+        for name in release.retrained if release.kind == "model" else ():
+            lines.append(f"{title_of(name)} report of release {release.number}: {workspace.at(release.reports[name])}")
+    held_tables = [release for release in outcome.held if release.kind in ("ids", "generation")]
+    shown = held_tables[0] if held_tables else outcome.current or outcome.release
+    return [*lines, *outcome.notes, *release_lines(workspace, shown)]
 
 
 def describe_outcome(workspace: Workspace, outcome: Outcome) -> dict[str, Any]:
