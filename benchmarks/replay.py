@@ -33,7 +33,7 @@ from sidflow.tasks.features.split import split_latest_events
 from sidflow.tasks.models.judge import load_ranker, model_bench
 
 START = pd.Timestamp(os.environ.get("START", "2011-09-15"))
-DAYS_BEHIND, DAYS, LATER_DAYS = 137, 20, 10
+DAYS_BEHIND, DAYS, LATER_DAYS = 137, 20, 20
 LOSS = 0.15
 MODELS = os.environ.get("MODELS", "retriever,ciess").split(",")
 SETTINGS = [

@@ -73,10 +73,10 @@ class Ciess(Factors):
     def stored_bytes(self) -> int:
         return self.users.stored_bytes() + self.items.stored_bytes()
 
-    def fit(self, rng: np.random.Generator, validate: Validate = None, effort: float = 1) -> History:
+    def _train(self, rng: np.random.Generator, validate: Validate, effort: float, rate_share: float) -> History:
         for table in self.users, self.items:
             table.sizes.copy_(table.planned)
-        return super().fit(rng, validate, effort)
+        return super()._train(rng, validate, effort, rate_share)
 
     def mean_sizes(self) -> tuple[float, float]:
         return float(self.users.sizes.float().mean()), float(self.items.sizes.float().mean())

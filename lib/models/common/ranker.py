@@ -42,6 +42,11 @@ def top(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     return values, columns.gather(1, places)
 
 
+def warm_effort(new: Array) -> float:
+    """The share of the usual steps for a trained model, of whose log the (events,) `new` are new."""
+    return float(np.clip(2 * new.mean(), LEAST_EFFORT, 1))
+
+
 class Ranker(nn.Module, ABC):
     """Built for one catalog and one log. `load_state_dict` carries what it learned over to others."""
 
@@ -64,7 +69,7 @@ class Ranker(nn.Module, ABC):
 
     def refresh(self, new: Array, rng: np.random.Generator) -> None:
         """Bring a trained model up to date with the (events,) `new` ones of its log."""
-        self.fit(rng, None, float(np.clip(2 * new.mean(), LEAST_EFFORT, 1)))
+        self.fit(rng, None, warm_effort(new))
 
     @abstractmethod
     def scores(self, requests: Requests) -> Tensor:

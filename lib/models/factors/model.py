@@ -12,7 +12,7 @@ from sidflow.lib.arrays import Array
 from sidflow.lib.models.common.catalog import Catalog
 from sidflow.lib.models.common.layers import Keyed, Table, adam, gather
 from sidflow.lib.models.common.log import Log, Requests
-from sidflow.lib.models.common.ranker import UNKNOWN, Ranker, Validate
+from sidflow.lib.models.common.ranker import UNKNOWN, Ranker, Validate, warm_effort
 from sidflow.lib.models.common.windows import HELD_OUT_WEIGHT
 from sidflow.lib.models.factors.backbones import GMF, MF, MLP, NCF
 from sidflow.lib.models.factors.config import FactorConfig
@@ -167,8 +167,19 @@ class Factors(Ranker):
         items.div_(length)
 
     def fit(self, rng: np.random.Generator, validate: Validate = None, effort: float = 1) -> History:
-        first, layers = not self.users.learned.any(), list(self.backbone.parameters())
-        if first and isinstance(self.backbone, LightGCN):
+        is_first = not self.users.learned.any()
+        return self._train(rng, validate, effort, 1 if is_first else min(1, 2 * effort))
+
+    def refresh(self, new: Array, rng: np.random.Generator) -> None:
+        """A graph brings new events in by itself, so its steps can be small, and its answers steady from day to day."""
+        if isinstance(self.backbone, LightGCN):
+            self._train(rng, None, warm_effort(new), warm_effort(new) / 2)
+        else:
+            super().refresh(new, rng)
+
+    def _train(self, rng: np.random.Generator, validate: Validate, effort: float, rate_share: float) -> History:
+        layers = list(self.backbone.parameters())
+        if not self.users.learned.any() and isinstance(self.backbone, LightGCN):
             self._start_from(self.backbone)
         self.mark_learned()
         # Fewer values must each move further, and a step on much of the log can be longer.
@@ -177,7 +188,7 @@ class Factors(Ranker):
             * (64 / sum(self.mean_sizes())) ** 0.5
             * (2 if 20 * self.batch_size > len(self.log) else 1)
         )
-        optimizers = adam(self, rate * (1 if first else min(1, 2 * effort)), without=layers)
+        optimizers = adam(self, rate * rate_share, without=layers)
         optimizers += adam(self.backbone, 0.003) if layers else []
         return train(self, optimizers, self.batches(rng), Schedule.of(effort * self.steps(), 4), self.label, validate)
 
