@@ -121,7 +121,7 @@ def later_scores(folder, name, requests):
 
 
 def _show(name, data, faults):
-    """Returns, by day and model, the champion's score on the clean days after the replay."""
+    """Also stores, by day and model, the champion's score on the clean days after the replay."""
     requests, scores, began = later_requests(data, DAYS), {}, time.monotonic()
     row("day", "fault", "IDs", "suspect", *MODELS, *(f"{model}, later" for model in MODELS), "seconds")
     with workspace(f"replay-{name}") as folder:
@@ -139,12 +139,21 @@ def _show(name, data, faults):
             ids = fates.get("ids", fates.get("generation", ""))
             row(number, fault, ids, fates["suspect"], *map(fates.get, MODELS), *scores[number].values(), seconds)
             began = time.monotonic()
-    return pd.DataFrame(scores).T
+        pd.DataFrame(scores).T.to_csv(folder / "scores.csv")
 
 
-def days(data):
-    """Both replays. A model of the bad one is set against the clean one's of that day, and its own before."""
-    clean, bad = _show("clean", data, {}), _show("bad", data, FAULTS)
+def clean_days(data):
+    _show("clean", data, {})
+
+
+def bad_days(data):
+    _show("bad", data, FAULTS)
+
+
+def losses(_):
+    """Each champion of the bad replay against its own before, and the clean replay's of that day. It needs both."""
+    with workspace("replay-clean") as first, workspace("replay-bad") as second:
+        clean, bad = (pd.read_csv(folder / "scores.csv", index_col=0) for folder in (first, second))
     row("greatest loss on later events", *MODELS)
     row("against the clean replay", *(1 - bad / clean).max().tolist())
     row("against the day before", *(1 - bad / bad.shift()).max().tolist())
@@ -162,7 +171,7 @@ def _later_cases(requests, model):
 def _add_noise_until(model, weights, cases, wanted):
     """Add noise to the weights until the NDCG@10 of the cases is about `wanted`. Returns what it is."""
     noise = [each.std() * torch.randn_like(each) if each.ndim > 1 else 0 for each in weights]
-    low, high = 0, 1.6
+    low, high = 0, 1.28
     for _ in range(8):
         size = (low + high) / 2
         for parameter, clean, own in zip(model.parameters(), weights, noise, strict=True):
@@ -194,19 +203,24 @@ def _trials(run, release, name, requests, rng):
             yield f"fails 15% of {kind}", np.nan, passes(np.where(draws[:, None] < LOSS, -1, answers.challenger))
     score = ndcg(_later_cases(requests, old).ranks(old), 10).mean()
     cases, weights = _later_cases(requests, new), [each.detach().clone() for each in new.parameters()]
-    for _ in range(2):
+    for _ in range(1 if name == "retriever" else 4):
         loss = 1 - _add_noise_until(new, weights, cases, (1 - LOSS) * score) / score
         yield "noise in its weights", loss, passes(bench.ask(new))
 
 
 def worse_challengers(data):
-    """Each challenger of the clean replay is spoilt in three ways, and put to the gate. It needs `days` first."""
+    """Each challenger of the clean replay is spoilt in three ways, and put to the gate. After `clean_days`."""
     requests, rng, trials = later_requests(data, DAYS), seeded(0), []
     with workspace("replay-clean") as folder, Run(Workspace(folder / "home")) as run:
         for release in releases.all_releases(run.workspace):
             for name in release.retrained:
-                if release.models[name].metrics["warm_start"]:
-                    trials += [(name, *trial) for trial in _trials(run, release, name, requests[::2], rng)]
+                if name in MODELS and release.models[name].metrics["warm_start"]:
+                    trials += [
+                        (name, *trial)
+                        for trial in _trials(
+                            run, release, name, requests[::10] if name == "retriever" else requests, rng
+                        )
+                    ]
     row("model", "the challenger", "trials", "mean loss on later events", "published")
     for (name, kind), own in pd.DataFrame(trials, columns=["model", "kind", "loss", "passed"]).groupby(
         ["model", "kind"]
@@ -216,4 +230,4 @@ def worse_challengers(data):
 
 if __name__ == "__main__":
     spark = Cluster(Spark()).session  # the runs borrow it
-    run_parts(__doc__, days, worse_challengers)
+    run_parts(__doc__, clean_days, bad_days, losses, worse_challengers)

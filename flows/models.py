@@ -60,8 +60,10 @@ def _challenge(run: Run, draft: Draft, parent: Release, name: str, found: Search
 def with_tied_models(run: Run, proposal: Proposal, parent: Release | None) -> Proposal:
     """A new generation stands or falls with the models that read its IDs."""
     draft, findings = proposal
-    for name in parent.models if parent else ():
-        if parent and name in SPECS and name not in draft.models:
+    if parent is None:
+        return proposal
+    for name in parent.models:
+        if name in SPECS and name not in draft.models:
             challenged = _challenge(run, draft, parent, name, reusable(run, name, parent.models[name]))
             if challenged:
                 draft, findings = challenged.draft, findings + challenged.findings

@@ -7,7 +7,7 @@ from sidflow.flows.drafts import Proposal, refit, update
 from sidflow.flows.models import with_tied_models
 from sidflow.flows.steps import step
 from sidflow.lib.errors import InputError
-from sidflow.lib.release.findings import Code, Finding, hold, note
+from sidflow.lib.release.findings import Code, Finding, decide, hold, note
 from sidflow.readers.files import passed_over
 from sidflow.run import Run
 from sidflow.storage import releases
@@ -99,17 +99,16 @@ def _brings_only_suspect_days(today: Today, draft: Draft) -> bool:
 
 
 def _publish_around_suspect_days(run: Run, today: Today, proposal: Proposal, memory: Memory) -> Outcome:
-    """Publish all else, and hold a release that would admit those days. Only that one has the run's inputs."""
+    """Publish all else, and hold a release that would admit those days. Only a held one has the run's inputs."""
     spans = list(today.review.findings)
     reasons = [finding for findings in today.review.findings.values() for finding in findings]
-    if _brings_only_suspect_days(today, proposal.draft):
+    tables_pass = decide(proposal.findings).publish
+    if tables_pass and _brings_only_suspect_days(today, proposal.draft):
         draft = proposal.draft.admitting(spans).but(memory=memory)
-        if any(finding.holds for finding in proposal.findings):
-            draft = draft.but(kind="ids")
         return Outcome([step(publish)(run, draft, proposal.findings + reasons)])
     notes = [note(f"{finding.text} Nothing learns from those events.") for finding in reasons]
     around = Proposal(proposal.draft, proposal.findings + notes)
-    release = _publish_tables(run, around, today.parent, Memory(logs=memory.logs))
+    release = _publish_tables(run, around, today.parent, Memory(logs=memory.logs) if tables_pass else memory)
     if release.held:
         return Outcome([release])
     held = releases.held_releases(run.workspace, releases.read_manifest(run.workspace))
