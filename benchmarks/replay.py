@@ -154,7 +154,7 @@ def losses(_):
     """Each champion of the bad replay against its own before, and the clean replay's of that day. It needs both."""
     with workspace("replay-clean") as first, workspace("replay-bad") as second:
         clean, bad = (pd.read_csv(folder / "scores.csv", index_col=0) for folder in (first, second))
-    row("greatest loss on later events", *MODELS)
+    row("greatest loss on later events", *clean.columns)
     row("against the clean replay", *(1 - bad / clean).max().tolist())
     row("against the day before", *(1 - bad / bad.shift()).max().tolist())
     row("against the day before, in the clean replay", *(1 - clean / clean.shift()).max().tolist())
@@ -171,9 +171,9 @@ def _later_cases(requests, model):
 def _add_noise_until(model, weights, cases, wanted):
     """Add noise to the weights until the NDCG@10 of the cases is about `wanted`. Returns what it is."""
     noise = [each.std() * torch.randn_like(each) if each.ndim > 1 else 0 for each in weights]
-    low, high = 0, 1.28
-    for _ in range(8):
-        size = (low + high) / 2
+    low, high = 0, None
+    for _ in range(12):
+        size = (low + high) / 2 if high else max(0.64, 2 * low)
         for parameter, clean, own in zip(model.parameters(), weights, noise, strict=True):
             parameter.copy_(clean + size * own)
         score = ndcg(cases.ranks(model.eval()), 10).mean()
@@ -203,7 +203,7 @@ def _trials(run, release, name, requests, rng):
             yield f"fails 15% of {kind}", np.nan, passes(np.where(draws[:, None] < LOSS, -1, answers.challenger))
     score = ndcg(_later_cases(requests, old).ranks(old), 10).mean()
     cases, weights = _later_cases(requests, new), [each.detach().clone() for each in new.parameters()]
-    for _ in range(1 if name == "retriever" else 4):
+    for _ in range(1 if name == "retriever" else 3):
         loss = 1 - _add_noise_until(new, weights, cases, (1 - LOSS) * score) / score
         yield "noise in its weights", loss, passes(bench.ask(new))
 
@@ -221,11 +221,11 @@ def worse_challengers(data):
                             run, release, name, requests[::10] if name == "retriever" else requests, rng
                         )
                     ]
-    row("model", "the challenger", "trials", "mean loss on later events", "published")
+    row("model", "the challenger", "trials", "least loss on later events", "mean", "published")
     for (name, kind), own in pd.DataFrame(trials, columns=["model", "kind", "loss", "passed"]).groupby(
         ["model", "kind"]
     ):
-        row(name, kind, len(own), float(own["loss"].mean()), int(own["passed"].sum()))
+        row(name, kind, len(own), float(own["loss"].min()), float(own["loss"].mean()), int(own["passed"].sum()))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from sidflow.lib.release.config import Gates
 from sidflow.lib.release.findings import Code, Finding, hold, note
 
 ONE_SIDED_95 = 1.645
-RULED_OUT = 3  # times the tolerance: the loss that must be ruled out
+RULED_OUT = 2.5  # times the tolerance: the loss that must be ruled out
 SURE = 3  # standard errors
 DEPTH = 10  # of the answers that are judged
 Verdict = Literal["no worse", "worse", "not judged"]
@@ -83,8 +83,8 @@ def judge(answers: Answers, best_sellers: Array, log_too_small: bool) -> Judgeme
 def verdict(result: Comparison, tolerance: float) -> Verdict:
     """A paired test, at 95% on one side. `tolerance` is the share of the rival's score that may be lost.
 
-    "worse": the measured loss is beyond the tolerance, and is not chance. "no worse": otherwise, if a loss of three
-    times the tolerance is ruled out. If it is not, the cases are too few to tell.
+    "worse": the measured loss is beyond the tolerance, and is not chance. "no worse": otherwise, if a loss of
+    RULED_OUT times the tolerance is ruled out. If it is not, the cases are too few to tell.
     """
     if result.cases < FEWEST_CASES:
         return "not judged"

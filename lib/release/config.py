@@ -22,7 +22,7 @@ class Gates(Settings):
         0.3, description="Rise, from champion to challenger, in the share of top tens that hold one item."
     )
     tolerance: Share = Field(
-        0.05, description="Share of a champion's score that a challenger may lose. Three times that must be ruled out."
+        0.05, description="Share of a champion's score that a challenger may lose. 2.5 times that must be ruled out."
     )
     cases: int = Field(5000, ge=50, description="Events kept out of training to judge; at most a tenth of the log.")
     unjudged: Literal["auto", "promote", "hold"] = Field(
