@@ -31,7 +31,7 @@ from sidflow.tasks.features.seen import Seen, read_seen, unseen
 from sidflow.tasks.features.split import Features
 from sidflow.tasks.models.parts import catalog_ids, load_catalog, model_parts
 
-DESCRIBED_CASES = 2000  # for the sections of a model's own
+DESCRIBED_CASES = 1000  # for the sections of a model's own
 
 
 class Bench(NamedTuple):

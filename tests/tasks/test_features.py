@@ -24,7 +24,9 @@ def features(site, events, *settings, **inputs):
     return site.run(*settings, flow=build, events=site.folder / "events.csv", **inputs)
 
 
-def test_features_match_a_case_worked_on_paper_and_nothing_later_leaks(site):
+@pytest.mark.parametrize("spark_from", [0, 100])
+def test_features_match_a_case_worked_on_paper_and_nothing_later_leaks(site, spark_from, monkeypatch):
+    monkeypatch.setattr("sidflow.tasks.features.pairs.SPARK_FROM", spark_from)
     rows = [
         ("u", "Red  SCARF!", "b", "click", 0),
         ("u", "red scarf", "a", "purchase", 0),  # the same time: file order decides
