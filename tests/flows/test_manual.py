@@ -63,8 +63,8 @@ def used_workspace(new_site, files, spark):
     site, items = new_site(), pd.read_csv(files / "catalog.csv")
     site.run_flow("daily", *SETTINGS, events=files / "logs", items=files / "catalog.csv", users=files / "profiles.csv")
     for count, status in (399, "published"), (300, "held"):
-        items[:count].to_csv(site.folder / "items.csv", index=False)
-        assert site.run(items=site.folder / "items.csv").status == status
+        items[:count].to_csv(site.folder / f"{count}.csv", index=False)
+        assert site.run(items=site.folder / f"{count}.csv").status == status
     return site.home
 
 

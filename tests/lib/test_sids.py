@@ -4,7 +4,6 @@ import pytest
 
 from sidflow import ResidualQuantizer
 from sidflow.lib.errors import InputError
-from sidflow.lib.evaluation.paired import compare
 from sidflow.lib.sids.config import IdConfig
 from sidflow.lib.sids.counts import Counts
 from sidflow.lib.sids.diagnosis import diagnose, gini, uniform_gini
@@ -158,11 +157,3 @@ def test_a_new_generation_keeps_an_id_only_on_the_same_path_and_frees_the_rest()
     _, assignments, added = assigned("ecb", [0, 1, 0], previous, first=True)
     assert (assignments.paths.tolist(), assignments.separators.tolist()) == ([[0], [1], [0]], [2, 0, 1])
     assert added.item_ids.to_pylist() == ["e", "c", "b"]
-
-
-def test_the_paired_test_tells_worse_from_no_worse_from_unknown(rng):
-    champion = (rng.random(4000) < 0.5).astype(float)
-    assert compare(champion * (rng.random(4000) < 0.99), champion, 0.05).verdict == "no worse"
-    assert compare(champion * (rng.random(4000) < 0.85), champion, 0.05).verdict == "worse"
-    assert compare(champion[:100][::-1], champion[:100], 0.05).verdict == "not judged"
-    assert compare(champion[:10], champion[:10], 0.05).verdict == "not judged"

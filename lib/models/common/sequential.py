@@ -87,7 +87,11 @@ class Sequential(Ranker):
 
     def batches(self, rng: np.random.Generator, new: Array | None = None) -> Iterator[Windows]:
         """Of the whole log, or mainly of the (events,) `new`."""
-        return window_batches(self.log, self.config.history, self.config.batch, NEGATIVES, rng, new)
+        return window_batches(self.log, self.config.history, self.config.batch, NEGATIVES, rng, new, self.rivals())
+
+    def rivals(self) -> Array:
+        """The items that training sets against a target. One with no events may just be new, so it is left out."""
+        return np.flatnonzero(self.counts)
 
     def schedule(self, effort: float) -> Schedule:
         config = self.config

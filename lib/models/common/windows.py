@@ -60,11 +60,17 @@ def _event_batches(log: Log, reach: int, size: int, rng: np.random.Generator, ne
 
 
 def _filled(
-    log: Log, batches: Iterator[Array], last_only: bool, negatives: int, size: int, rng: np.random.Generator
+    log: Log,
+    batches: Iterator[Array],
+    last_only: bool,
+    negatives: int,
+    size: int,
+    rng: np.random.Generator,
+    rivals: Array | None = None,
 ) -> Iterator[Windows]:
-    """The softmax covers `size + negatives` items. Those with no events are never among them."""
-    counts = np.bincount(log.items)
-    active, count = np.flatnonzero(counts), size + negatives
+    """The softmax covers `size + negatives` of the `rivals`: by default, of the items that have events."""
+    active = np.unique(log.items) if rivals is None else rivals
+    counts, count = np.bincount(log.items, minlength=active[-1] + 1), size + negatives
     weights = log.weights * np.where(log.held_out, HELD_OUT_WEIGHT, 1)
     for events in batches:
         first = (events < 0) | (events == log.histories.starts[log.users[events]])
@@ -84,10 +90,16 @@ def _filled(
 
 
 def window_batches(
-    log: Log, reach: int, size: int, negatives: int, rng: np.random.Generator, new: Array | None = None
+    log: Log,
+    reach: int,
+    size: int,
+    negatives: int,
+    rng: np.random.Generator,
+    new: Array | None = None,
+    rivals: Array | None = None,
 ) -> Iterator[Windows]:
-    """`size` events a batch, each a target. `new` is as in `pass_windows`."""
-    return _filled(log, _event_batches(log, reach, size, rng, new), False, negatives, size, rng)
+    """`size` events a batch, each a target. `new` is as in `pass_windows`, and `rivals` as in `_filled`."""
+    return _filled(log, _event_batches(log, reach, size, rng, new), False, negatives, size, rng, rivals)
 
 
 def prefix_batches(

@@ -17,7 +17,7 @@ from sidflow.lib.models.common import profiles
 from sidflow.lib.models.common.catalog import SKETCH_WIDTH, Catalog
 from sidflow.lib.models.common.layers import FeedForward, Table, products, transformer
 from sidflow.lib.models.common.log import KINDS, Log, Requests
-from sidflow.lib.models.common.ranker import NEVER, seen_pairs, top
+from sidflow.lib.models.common.ranker import NEVER, UNKNOWN, seen_pairs, top
 from sidflow.lib.models.common.sequential import Sequential
 from sidflow.lib.models.common.windows import Windows
 from sidflow.lib.models.retriever.config import Mode, RetrieverConfig
@@ -103,6 +103,10 @@ class Retriever(Sequential):
     def _wanted_content(self, queries: Tensor) -> Tensor:
         return 10 * self.match * queries[..., SKETCH_WIDTH:]
 
+    def rivals(self) -> Array:
+        """For a search, items with no events too. Else one whose title is the query could outrank what all choose."""
+        return np.arange(len(self.catalog)) if len(self.log.texts) else super().rivals()
+
     def forward(self, batch: Windows) -> Tensor:
         log, events, items = self.log, batch.events, self.tensor(batch.items)
         vectors, queries, asked = self.item_vectors(items), None, log.queries[events]
@@ -122,6 +126,8 @@ class Retriever(Sequential):
         logits = functional.linear(states, vectors, -self.tensor(batch.log_chances))
         if queries is not None and self.catalog.encoder:
             logits = logits + self._wanted_content(queries) @ self.content.index_select(0, items).T
+        if queries is not None:
+            logits = logits.masked_fill(~shown[..., None] & self.tensor(self.counts[batch.items] == 0), UNKNOWN)
         targets, weights = batch.items[batch.targets].ravel(), self.tensor(batch.weights).flatten()
         return self.softmax_loss(logits, batch) + self.generator.loss(
             states.flatten(0, 1), targets, weights, self.config

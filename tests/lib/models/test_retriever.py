@@ -66,6 +66,15 @@ def test_it_answers_with_what_is_bought_and_not_with_what_is_clicked(rng):
     assert (fitted(catalog, log).rank(requests, 1).items[:, 0] == topics[:30] + 6).all()
 
 
+def test_a_search_does_not_favour_an_item_that_nobody_chose_over_the_one_that_all_do(rng):
+    """Items 6 to 11 have no events, and the vectors of 0 to 5, only longer."""
+    catalog, topics = catalog_of(range(12)), rng.integers(6, size=1200)
+    catalog.directions = np.vstack([catalog.vectors[:6], 2 * catalog.vectors[:6]])
+    log = log_of(topics[:, None], catalog, query=[TOPICS[n] for n in topics])
+    log = log.holding_out(np.zeros(len(log), bool))
+    assert (fitted(catalog, log).rank(log.requests(np.arange(30)), 1).items[:, 0] == topics[:30]).all()
+
+
 def test_a_profile_alone_is_enough(rng):
     catalog = catalog_of(range(120))
     log = log_of(topical_histories(rng), catalog)

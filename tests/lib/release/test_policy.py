@@ -100,6 +100,18 @@ def test_a_challenger_is_held_for(figures, gates, expected):
     assert reasons(challenger_findings("retriever", judgement, Gates(**gates))) == expected
 
 
+def verdict_on(own, rival):
+    return verdict(compare(own, rival, np.arange(len(own))), 0.05)
+
+
+def test_the_paired_test_tells_worse_from_no_worse_from_unknown(rng):
+    champion = (rng.random(4000) < 0.5).astype(float)
+    assert verdict_on(champion * (rng.random(4000) < 0.99), champion) == "no worse"
+    assert verdict_on(champion * (rng.random(4000) < 0.85), champion) == "worse"
+    assert verdict_on(champion[:100][::-1], champion[:100]) == "not judged"
+    assert verdict_on(champion[:10], champion[:10]) == "not judged"
+
+
 @pytest.mark.parametrize("users", [10, 100, 1000])
 def test_a_challenger_that_is_15_percent_worse_seldom_passes_however_few_the_cases(users, rng):
     """Each user suits one side better, so that the cases are not independent."""
