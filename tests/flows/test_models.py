@@ -230,7 +230,7 @@ def test_a_new_generation_is_published_only_with_a_retriever_trained_on_it(shop,
 
 
 def test_the_study_compares_every_remedy_and_its_report_reads_in_a_browser(shop, page):
-    settings = "study.effort=0.15", "study.top_shares=0.1", "refit=never", "as_of=2026-03-26"
+    settings = "study.effort=0.3", "study.top_shares=0.1", "features.validation_share=0.3", "as_of=2026-03-26"
     result = shop.run(*settings, flow=run_study).details["study"]
     kinds, head, order = ({row["name"]: row["values"] for row in section["rows"]} for section in result["sections"][:3])
     assert len(kinds) == 12 and kinds["balanced"]["NDCG@10"] > kinds["random IDs"]["NDCG@10"]
