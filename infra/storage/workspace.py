@@ -59,9 +59,9 @@ class Workspace:
 
     def reload(self) -> None:
         """Take up what is remembered now. The home knows where the tables are, and their manifest knows the rest."""
-        located = memory.settings_of_run(memory.table_location(self._last_run()), self.stated)
-        self.root = located.storage.tables or str(self.home)
-        remembered = merged(self.manifest_values().get("settings", {}), memory.table_location(self._last_run()))
+        location = memory.table_location(self._last_run())
+        self.root = memory.settings_of_run(location, self.stated).storage.tables or str(self.home)
+        remembered = merged(self.manifest_values().get("settings", {}), location)
         self.config = memory.settings_of_run(remembered, self.stated)
 
     def _last_run(self) -> dict[str, Any]:
