@@ -53,7 +53,7 @@ def cases_of(test, log, catalog):
     """Each user's test item, given all of that user's events in the log."""
     users = positions(pa.array(test["user_id"].tolist()), log.user_ids)
     targets = positions(pa.array(test["item_id"].tolist()), catalog.table["item_id"])
-    return Cases(log.requests_of(users[users >= 0]), targets[users >= 0])
+    return Cases.of_targets(log.requests_of(users[users >= 0]), targets[users >= 0])
 
 
 def with_ids(folder, events, items, *settings):

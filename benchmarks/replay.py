@@ -18,8 +18,8 @@ from sidflow.flows.daily import run_daily
 from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.evaluation.ranking import ndcg
 from sidflow.lib.idmap import IdMap
-from sidflow.lib.models.common.log import Requests
 from sidflow.lib.models.common.profiles import WIDTH
+from sidflow.lib.models.common.requests import Requests
 from sidflow.lib.ragged import Ragged
 from sidflow.lib.release.challengers import challenger_findings
 from sidflow.lib.release.findings import decide

@@ -17,8 +17,8 @@ from sidflow.lib.models.baselines.neural import SASRec
 from sidflow.lib.models.baselines.popularity import Popularity
 from sidflow.lib.models.common.catalog import Catalog
 from sidflow.lib.models.common.config import SequenceConfig
-from sidflow.lib.models.common.log import Requests
 from sidflow.lib.models.common.profiles import WIDTH
+from sidflow.lib.models.common.requests import Requests
 from sidflow.lib.models.retriever.config import MODES, RetrieverConfig
 from sidflow.lib.models.retriever.method import RetrieverMethod
 from sidflow.lib.ragged import Ragged

@@ -13,6 +13,7 @@ from sidflow.tasks.features.split import Features, split_events
 from sidflow.tasks.release.gates import accepted_baseline, gate_tables
 from sidflow.tasks.sids.assign import assign
 from sidflow.tasks.sids.behaviour import fit_behaviour, join_behaviour
+from sidflow.tasks.sids.blend import EncoderBlend, blend_encoder
 from sidflow.tasks.sids.checks import validate_ids
 from sidflow.tasks.sids.codebooks import fit_codebooks
 from sidflow.tasks.sids.drift import figures_at_fit, measure_drift, recent_start
@@ -103,10 +104,15 @@ def refit(run: Run, data: Data, parent: Release | None) -> Proposal:
     if run.config.ids.needs_events:
         behaviour = step(fit_behaviour)(run, features or step(split_events)(run, data), vectors)
     codebooks = step(fit_codebooks)(run, join_behaviour(run, vectors, behaviour), parent)
-    generation = step(record_generation)(run, data, features, encoder, vectors, codebooks, behaviour)
+    blend = (
+        step(blend_encoder)(run, data, features, encoder.folder, vectors) if features and encoder else EncoderBlend()
+    )
+    generation = step(record_generation)(run, data, features, encoder, vectors, codebooks, behaviour, blend.folder)
     draft, findings = _propose(run, data, generation, vectors, parent)
     if features:
         findings = [*findings, _split_note(features)]
+    if blend.summary:
+        findings.append(note(blend.summary))
     if features and parent and parent.generation.encoder:
         from sidflow.tasks.sids.judge import judge_encoder  # it imports torch
 

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.idmap import sorted_positions
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,17 @@ class Ragged:
     @classmethod
     def of_lists(cls, lists: Sequence[Array]) -> Self:
         return cls.of_lengths(np.concatenate([np.empty(0, np.int64), *lists]), np.fromiter(map(len, lists), np.int64))
+
+    @classmethod
+    def of_pairs(cls, rows: Array, values: Array, count: int) -> Self:
+        """`count` lists with the distinct values of each row, in rising order. Values below nought are left out."""
+        pairs = np.sort((rows.astype(np.int64) << 32 | values)[values >= 0])
+        pairs = pairs[np.diff(pairs, prepend=-1) != 0]
+        return cls.of_lengths(pairs & 0xFFFFFFFF, np.bincount(pairs >> 32, minlength=count))
+
+    @classmethod
+    def empty(cls, count: int) -> Self:
+        return cls.of_lengths(np.empty(0, np.int64), np.zeros(count, np.int64))
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -59,3 +71,14 @@ class Ragged:
         matrix, (rows, places) = np.full((len(self), width), -1), self.places()
         matrix[rows, places - self.starts[rows]] = self.values[places]
         return matrix
+
+    def distinct(self) -> Self:
+        """Each list's values once, in rising order, and without those below nought."""
+        rows, values = self.pairs()
+        return self.of_pairs(rows, values, len(self))
+
+    def holds(self, rows: Array, values: Array) -> Array:
+        """Whether each of these lists has the value beside it."""
+        own_rows, own = self.pairs()
+        keys = np.sort((own_rows << 32) + own)
+        return np.asarray(sorted_positions((rows.astype(np.int64) << 32) + values, keys) >= 0)

@@ -14,3 +14,8 @@ def normalize_queries(queries: pa.Array) -> pa.Array:
     """One with no letter or digit becomes null, as where there was no query."""
     texts = normalize(queries)
     return pc.if_else(pc.equal(texts, ""), None, texts)
+
+
+def squashed(normalized: pa.Array) -> pa.Array:
+    """Without the spaces, so that `xr 4410 b` is `xr4410b`."""
+    return pc.replace_substring(normalized, " ", "")

@@ -56,7 +56,7 @@ def parser() -> argparse.ArgumentParser:
         if home or name == "tokenize":
             shared.add_argument("--config", metavar="FILE", help="settings, in YAML")
             shared.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help="one setting")
-        if name in ("run", "tokenize"):
+        if name in ("run", "tokenize", "evaluate"):
             sub.add_argument("--column", metavar="OURS=YOURS", action="append", default=[], help="such as item_id=sku")
         return sub
 
@@ -102,7 +102,14 @@ def parser() -> argparse.ArgumentParser:
     recommend = command("recommend", "asking.recommend", "recommend items to a user")
     recommend.add_argument("user")
     recommend.add_argument("--model", choices=SPECS, help="default: the retriever, or else any that is published")
-    for asking in search, recommend:
+    evaluate = command("evaluate", "evaluation.evaluate", "score the models and the plain baselines on later events")
+    evaluate.add_argument(
+        "--events", metavar="PATH", nargs="+", action="extend", required=True, help="a log, which is not ingested"
+    )
+    evaluate.add_argument("--release", metavar="R", type=int, action="append", help="default: the published one")
+    evaluate.add_argument("--against", metavar="FILE", action="append", default=[], help="your own rankings")
+    evaluate.add_argument("--new-items", action="store_true", help="ask only for items that are new to each user")
+    for asking in search, recommend, evaluate:
         asking.add_argument("-k", "--k", type=int, default=10, help="the number of items (default: 10)")
 
     tokenize = command("tokenize", "standalone.tokenize", "give IDs to vectors that you already have", home=False)

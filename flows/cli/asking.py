@@ -2,7 +2,6 @@
 
 import logging
 from argparse import Namespace
-from contextlib import ExitStack
 from typing import Any
 
 import pyarrow as pa
@@ -15,10 +14,9 @@ from sidflow.lib.errors import InputError
 from sidflow.lib.models import SPECS
 from sidflow.lib.text import normalize
 from sidflow.run import Run
-from sidflow.serving.loading import MODELS
 from sidflow.serving.trained import UserModel
 from sidflow.storage import releases, store
-from sidflow.tasks.models.parts import model_parts
+from sidflow.tasks.models.served import served_model
 
 logger = logging.getLogger(__name__)
 
@@ -33,12 +31,7 @@ def _ask(options: Namespace, able: list[str], request: dict[str, str]) -> Answer
         raise InputError(
             f"Release {release.number} has no {' or '.join(able)} model. Train one with `sidflow run {able[0]}`."
         )
-    with ExitStack() as stack:
-        parts = {
-            part: stack.enter_context(store.fetched(location))
-            for part, location in model_parts(run, release, name).items()
-        }
-        model = MODELS[name](parts, {})
+    with served_model(run, release, name) as model:
         found = model.predict([request], {"k": options.k}).iloc[0]
     if isinstance(model, UserModel) and options.user and model.users.rows([options.user])[0] < 0:
         logger.warning("The model does not know the user %r, and answers as for anyone.", options.user)

@@ -12,6 +12,7 @@ from mlflow.types.schema import Array as ListOf
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.errors import InputError
+from sidflow.lib.models.common.requests import Ranked
 
 MAX_K = 10_000
 MAX_RESULTS = 100_000_000
@@ -33,7 +34,11 @@ class Model(ABC):
 class RankingModel(Model):
     @classmethod
     def parameters(cls) -> list[ParamSpec]:
-        return [ParamSpec("k", DataType.long, 10), ParamSpec("exclude_seen", DataType.boolean, None)]
+        return [
+            ParamSpec("k", DataType.long, 10),
+            ParamSpec("exclude_seen", DataType.boolean, None),
+            ParamSpec("counts", DataType.boolean, True),
+        ]
 
     @classmethod
     def signature(cls) -> ModelSignature:
@@ -50,6 +55,10 @@ class RankingModel(Model):
         return k
 
     @staticmethod
-    def answer(item_ids: Array, rows: list[Array], scores: list[Array], index: pd.Index) -> pd.DataFrame:
-        columns = {"item_ids": [item_ids[row].tolist() for row in rows], "scores": [row.tolist() for row in scores]}
+    def answer(item_ids: Array, ranked: Ranked, index: pd.Index) -> pd.DataFrame:
+        counts = (ranked.items >= 0).sum(1)
+        columns = {
+            "item_ids": [item_ids[row[:count]].tolist() for row, count in zip(ranked.items, counts, strict=True)],
+            "scores": [row[:count].tolist() for row, count in zip(ranked.scores, counts, strict=True)],
+        }
         return pd.DataFrame(columns, index, dtype=object)

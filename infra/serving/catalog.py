@@ -27,12 +27,14 @@ def read_vectors(table: str, item_ids: pa.Array) -> Array:
 
 
 def read_catalog(parts: Mapping[str, str], columns: list[str]) -> Catalog:
-    """A recommender has the part `catalog`; the retriever has `sids`, `vectors`, and perhaps `encoder`."""
+    """A recommender has the part `catalog`; the retriever has `sids`, `vectors`, `texts` and perhaps `encoder`."""
     if "catalog" in parts:
         return Catalog(store.read_table(parts["catalog"]).combine_chunks(), columns)
     sids = store.read_table(parts["sids"], [Columns.ITEM, "tokens"]).sort_by(Columns.ITEM).combine_chunks()
     matrix = read_vectors(parts["vectors"], sids[Columns.ITEM])
     catalog = Catalog(pa.table({Columns.ITEM: sids[Columns.ITEM]}), [], sids["tokens"].combine_chunks(), matrix)
+    if "texts" in parts:
+        catalog.searched = store.read_table(parts["texts"])
     if "encoder" in parts:
         with store.fetched(parts["encoder"]) as folder:
             catalog.encoder = Encoder.load(folder)

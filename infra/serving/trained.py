@@ -1,6 +1,7 @@
 """`sidflow-retriever`, `sidflow-dhe`, `sidflow-ciess` and `sidflow-automlp`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,13 @@ import pandas as pd
 import pyarrow as pa
 from mlflow.types import DataType, ParamSpec
 
+from sidflow.lib.arrays import Array
 from sidflow.lib.columns import Columns
 from sidflow.lib.errors import InputError
 from sidflow.lib.idmap import IdMap
-from sidflow.lib.models.common.log import Log, Requests
+from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.profiles import PROFILES, profile_vectors
+from sidflow.lib.models.common.requests import Requests
 from sidflow.lib.models.retriever.config import MODES
 from sidflow.lib.ragged import Ragged
 from sidflow.lib.text import normalize_queries
@@ -30,7 +33,7 @@ class UserModel(RankingModel):
 
         stored = Stored(parts["model"])
         self.profile_columns = stored.description.profile_columns
-        self.model = stored.on(
+        self.model = stored.published(
             read_catalog({name: str(path) for name, path in parts.items()}, stored.description.columns)
         )
         self.items, self.users = IdMap(self.model.catalog.table[Columns.ITEM]), IdMap(self.model.log.user_ids)
@@ -40,24 +43,30 @@ class UserModel(RankingModel):
     def request(self, frame: Any) -> InputFrame:
         return InputFrame(frame, [*self.inputs, "candidates"], self.inputs)
 
-    def _histories(self, request: InputFrame, users: Any) -> Ragged:
-        completed = self.completed_users.rows(request.ids(Columns.USER))
-        histories = []
-        for user, completed_user, given in zip(users, completed, request.id_lists("history"), strict=True):
-            if given is not None:
-                histories.append(self.items.known_rows(given))
-            elif completed_user >= 0:
-                histories.append(self.completed.histories[completed_user])
-            elif user >= 0:
-                histories.append(self.model.log.histories[user])
-            else:
-                histories.append(np.empty(0, np.int64))
-        return Ragged.of_lists(histories)
+    def _history(self, user: int, completed_user: int, given: list[str | None] | None) -> tuple[Array, Array, Array]:
+        """Items, times and kinds. A history that the request gives has just happened."""
+        if given is not None or max(user, completed_user) < 0:
+            items = self.items.known_rows(given or ())
+            return items, np.full(len(items), np.nan), np.full(len(items), -1, np.int8)
+        log, row = (self.completed, completed_user) if completed_user >= 0 else (self.model.log, user)
+        events = slice(log.histories.starts[row], log.histories.stops[row])
+        return log.items[events], log.times[events], log.kinds[events]
 
     def requests(self, request: InputFrame) -> Requests:
-        users = self.users.rows(request.ids(Columns.USER))
-        nothing = pa.nulls(len(users), pa.string())
-        return Requests(users, self._histories(request, users), nothing, np.empty((len(users), 0)))
+        ids, given = request.ids(Columns.USER), request.id_lists("history")
+        users = self.users.rows(ids)
+        histories = list(map(self._history, users, self.completed_users.rows(ids), given))
+        items, times, kinds = ([history[part] for history in histories] for part in range(3))
+        return Requests(
+            users=users,
+            histories=Ragged.of_lists(items),
+            queries=pa.nulls(len(users), pa.string()),
+            profiles=np.empty((len(users), 0)),
+            times=np.concatenate([np.empty(0), *times]),
+            kinds=np.concatenate([np.empty(0, np.int8), *kinds]),
+            moments=np.full(len(users), np.nan),
+            returning=np.array([own is None or not len(known) for own, known in zip(given, items, strict=True)], bool),
+        )
 
     def options(self, params: Mapping[str, Any]) -> dict[str, Any]:
         return {}
@@ -66,10 +75,9 @@ class UserModel(RankingModel):
         request = self.request(frame)
         candidates = [None if ids is None else self.items.known_rows(ids) for ids in request.id_lists("candidates")]
         k, options = self.k(params, len(request)), self.options(params)
-        items, scores = self.model.rank(self.requests(request), k, params.get("exclude_seen"), candidates, **options)
-        counts = (items >= 0).sum(1)
-        found = ([row[:count] for row, count in zip(each, counts, strict=True)] for each in (items, scores))
-        return self.answer(self.items.ids, next(found), next(found), request.frame.index)
+        requests, counts = self.requests(request), params.get("counts", True)
+        ranked = self.model.rank(requests, k, params.get("exclude_seen"), candidates, counts, **options)
+        return self.answer(self.items.ids, ranked, request.frame.index)
 
 
 class HistoryModel(UserModel):
@@ -101,7 +109,7 @@ class RetrieverModel(UserModel):
             super().requests(request),
             normalize_queries(pa.array(request.texts(Columns.QUERY), pa.string())),
         )
-        return Requests(requests.users, requests.histories, queries, self._profiles(request, requests.users))
+        return replace(requests, queries=queries, profiles=self._profiles(request, requests.users))
 
     def options(self, params: Mapping[str, Any]) -> dict[str, Any]:
         if (mode := params.get("mode", MODES[0])) not in MODES:

@@ -104,6 +104,7 @@ class Generation(BaseModel):
     encoder: str | None  # folders; users who bring vectors have no encoder
     quantizer: str
     behaviour: str | None = None
+    blend: str | None = None  # of the encoder with the log's clicks, where it has searches
     split: str
     trained_until: datetime | None  # the encoder saw no later event
     metrics: dict[str, float]

@@ -15,7 +15,7 @@ class EncoderConfig(Settings):
         None, description="Item columns to read, the title first. By default, every column that holds words."
     )
     width: int | None = Field(
-        None, ge=8, le=4096, description="Dimensions of the DSSM. By default 128 to 768, by the catalog's text."
+        None, ge=8, le=4096, description="Dimensions of the DSSM. By default up to 512, by the catalog's size."
     )
     epochs: int | None = Field(None, ge=0, description="Most passes over the pairs: 4 for the DSSM, 1 otherwise.")
     max_steps: int = Field(1000, ge=1, description="Most training steps, whatever the number of pairs.")

@@ -25,6 +25,7 @@ from sidflow.lib.index.exact import nearest
 from sidflow.lib.training.loop import History, Schedule, best_device, mixed_precision, train
 
 TEMPERATURE = 0.05
+WIDTH_A_NAT, WIDEST = 50, 512  # at the widest, a million items take 2 GB
 POPULARITY = 0.5  # how much of an item's chance of being a negative is given back to it
 
 
@@ -111,10 +112,11 @@ def _validator(
 
 
 def _default_width(documents: Documents, items: int) -> int:
-    """Matching words takes more dimensions the more items there are to tell apart, until memory counts for more."""
+    """Random vectors keep n texts apart in a width that grows as log n. Ids alone have no words to keep apart."""
+    width = min(WIDTH_A_NAT * np.log(max(items, 100)), WIDEST)
     if not documents.has_text()[:items].any():
-        return 128
-    return 256 if items < 5000 else 768 if 20_000 <= items < 100_000 else 512
+        width /= 3
+    return 64 * round(width / 64)
 
 
 def fit_encoder(

@@ -1,85 +1,126 @@
-"""Events that a model is asked to predict."""
+"""Requests, and the items that were really chosen after them."""
 
-from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import torch
 
 from sidflow.lib.arrays import Array
-from sidflow.lib.evaluation.ranking import ndcg, target_ranks
-from sidflow.lib.features.roles import later_in_group
-from sidflow.lib.idmap import positions
-from sidflow.lib.models.common.log import FEWEST_OF_A_KIND, Log, Requests
-from sidflow.lib.models.common.ranker import Ranker, Validate
+from sidflow.lib.evaluation.ranking import figures_of_hits, ndcg, ndcg_of_hits, target_ranks
+from sidflow.lib.models.common.log import FEWEST_OF_A_KIND, Log
+from sidflow.lib.models.common.requests import Ranks, Requests
+from sidflow.lib.ragged import Ragged
 
-CASES_A_USER = 50
+if TYPE_CHECKING:
+    from sidflow.lib.models.common.ranker import Ranker, Validate
+
 REPEATED_SCORES = 150_000_000  # of a case and an item
 
 
-class Cases(NamedTuple):
+@dataclass(frozen=True)
+class Cases:
     requests: Requests
-    targets: Array
+    wanted: Ragged  # for each, a set of items; -1 stands for one that the catalog lacks
+
+    @classmethod
+    def of_targets(cls, requests: Requests, targets: Array) -> Self:
+        return cls(requests, Ragged.of_lengths(targets, np.ones(len(targets), np.int64)))
+
+    @classmethod
+    def of_events(cls, log: Log, events: Array) -> Self:
+        """Each event, after all that came before it."""
+        return cls.of_targets(log.requests(events), log.items[events])
+
+    @classmethod
+    def of_visits(cls, log: Log, events: Array, firsts: Array) -> Self:
+        """The `events` that have the same event in `firsts` are one case, whose history ends before that one."""
+        starts, rows = np.unique(firsts, return_inverse=True)
+        requests = replace(log.requests(starts).without_queries(), returning=np.ones(len(starts), bool))
+        return cls(requests, Ragged.of_pairs(rows, log.items[events], len(starts)))
 
     @classmethod
     def held_out(cls, log: Log, most: int = 3000) -> Self:
-        """A fixed sample of the validation events."""
+        """A fixed sample of the validation events, for a network alone: so without repeats, which it would drop."""
         events = np.flatnonzero(log.held_out)
         of_goal = events[log.kinds[events] == log.goal()]
         events = of_goal if len(of_goal) >= 10 * FEWEST_OF_A_KIND else events
-        return cls.of(log, np.random.default_rng(0).permutation(events)[:most])
+        return cls.of_events(log, np.random.default_rng(0).permutation(events)[:most]).without_repeats()
 
-    @classmethod
-    def of(cls, log: Log, events: Array) -> Self:
-        """These events, less the repeats where seen items would be dropped, since no model could find them."""
-        cases = cls(log.requests(events), log.items[events])
-        rows, seen = cases.requests.histories.pairs()
-        repeats = np.bincount(rows, seen == cases.targets[rows], len(events)) > 0
-        return cases.take(np.flatnonzero(~repeats | cases.requests.searching))
+    def __len__(self) -> int:
+        return len(self.requests)
 
-    @classmethod
-    def sampled(cls, log: Log, chosen: Array, most: int) -> Self:
-        """A fixed sample of the (events,) `chosen`, in which no user has much of a say."""
-        events = np.random.default_rng(0).permutation(np.flatnonzero(chosen))
-        events = events[later_in_group(log.users[events]) < CASES_A_USER]
-        return cls.of(log, events[:most])
+    @property
+    def targets(self) -> Array:
+        """(cases,): one wanted item of each."""
+        return np.asarray(self.wanted.values[self.wanted.starts])
 
-    def for_users_of(self, model: Ranker, log: Log) -> Self:
-        """Cases from `log`, for a model that numbers its users in its own way, and may not know them all."""
-        users = positions(log.user_ids, model.log.user_ids)[self.requests.users]
-        return type(self)(replace(self.requests, users=users), self.targets)
+    def repeats(self) -> Array:
+        """For every wanted item, whether its history has it."""
+        return self.requests.histories.holds(*self.wanted.pairs())
+
+    def without_repeats(self) -> Self:
+        """Only the items that are new to their users, but for searches. Cases left with none are dropped."""
+        rows, items = self.wanted.pairs()
+        kept = ~self.repeats() | self.requests.searching[rows]
+        wanted = Ragged.of_lengths(items[kept], np.bincount(rows[kept], minlength=len(self)))
+        return replace(self, wanted=wanted).take(np.flatnonzero(wanted.lengths))
+
+    def for_users_of(self, own: Log, log: Log) -> Self:
+        """Cases from `log`, for a model whose `own` log numbers users in another way, and may not have them all."""
+        users = np.append(log.users_in(own), -1)
+        return replace(self, requests=replace(self.requests, users=users[self.requests.users]))
 
     def renumbered(self, rows: Array) -> Self:
         """The same cases, where item `i` is `rows[i]`."""
         histories = replace(self.requests.histories, values=rows[self.requests.histories.values])
-        return type(self)(replace(self.requests, histories=histories), rows[self.targets])
+        wanted = replace(self.wanted, values=np.append(rows, -1)[self.wanted.values])
+        return type(self)(replace(self.requests, histories=histories), wanted)
 
     def take(self, rows: Array) -> Self:
-        return type(self)(self.requests.take(rows), self.targets[rows])
+        return type(self)(self.requests.take(rows), self.wanted.take(rows))
 
     def first(self, most: int) -> Self:
-        return self.take(np.arange(min(most, len(self.targets))))
+        return self.take(np.arange(min(most, len(self))))
 
-    def for_repeated_use(self, model: Ranker) -> Self:
+    def shuffled(self) -> Self:
+        return self.take(np.random.default_rng(0).permutation(len(self)))
+
+    def hits(self, offered: Array) -> Array:
+        """Which of the (cases, depth) items were wanted. -1 is no item."""
+        rows = np.repeat(np.arange(len(self)), offered.shape[1])
+        return self.wanted.holds(rows, offered.ravel()).reshape(offered.shape) & (offered >= 0)
+
+    def ndcg(self, offered: Array, k: int = 10) -> Array:
+        """(cases,), for (cases, depth) items."""
+        return ndcg_of_hits(self.hits(offered), self.wanted.lengths, k)
+
+    def figures(self, offered: Array, k: int = 10) -> dict[str, Array]:
+        """`ndcg`, `recall` and `mrr`, likewise."""
+        return figures_of_hits(self.hits(offered), self.wanted.lengths, k)
+
+    def for_repeated_use(self, model: "Ranker") -> Self:
         """Fewer where the catalog is large, since every case scores all of it."""
         return self.first(max(500, REPEATED_SCORES // len(model.catalog)))
 
-    def ranks(self, model: Ranker, k: int = 10, **options: Any) -> Array:
+    def ranks(self, model: Ranks, k: int = 10, **options: Any) -> Array:
+        """Of the `targets`."""
         return target_ranks(model.rank(self.requests, k, **options).items, self.targets)
 
-    @torch.no_grad()
-    def auc(self, model: Ranker) -> Array:
+    def auc(self, model: "Ranker") -> Array:
         """For each case, the share of the items that its user has not seen which score below its target."""
-        shares = np.empty(len(self.targets))
+        import torch
+
+        shares = np.empty(len(self))
         for rows in model.chunks(self.requests):
             requests, targets = self.requests.take(rows), model.tensor(self.targets[rows, None])
-            scores = model.scores(requests)
+            with torch.no_grad():
+                scores = model.scores(requests)
             rivals = ~model.mask(requests, np.ones(len(rows), bool), []).scatter_(1, targets, True)
             signs = (scores.gather(1, targets) - scores).sign_().mul_(rivals)
             shares[rows] = 0.5 + 0.5 * (signs.sum(1) / rivals.sum(1).clamp(min=1)).cpu().numpy()
         return shares
 
-    def validator(self, model: Ranker, **options: Any) -> Validate:
+    def validator(self, model: "Ranker", **options: Any) -> "Validate":
         """NDCG@100, which is less noisy than @10. With too few cases there is none."""
-        enough, some = len(self.targets) >= 2 * FEWEST_OF_A_KIND, self.for_repeated_use(model)
+        enough, some = len(self) >= 2 * FEWEST_OF_A_KIND, self.for_repeated_use(model)
         return (lambda: float(ndcg(some.ranks(model, 100, **options), 100).mean())) if enough else None

@@ -8,6 +8,7 @@ from sidflow.lib.arrays import Array
 
 FEWEST_CASES = 50
 RESAMPLES = 1000
+TWO_SIDED_95 = 1.96
 
 
 class Comparison(NamedTuple):

@@ -34,3 +34,9 @@ def mean_by(values: Array, groups: Array) -> Array:
 
 def mrr(ranks: Array, k: int) -> Array:
     return np.where(ranks <= k, 1 / ranks, 0)
+
+
+def figures_of_hits(hits: Array, targets: Array, k: int) -> dict[str, Array]:
+    """`ndcg`, `recall` and `mrr` at `k`, each (n,). The arguments are those of `ndcg_of_hits`."""
+    first = np.where(hits.any(1), hits.argmax(1) + 1, np.inf) if hits.size else np.full(len(hits), np.inf)
+    return {"ndcg": ndcg_of_hits(hits, targets, k), "recall": hits[:, :k].sum(1) / targets, "mrr": mrr(first, k)}

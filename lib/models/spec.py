@@ -7,6 +7,7 @@ from sidflow.lib.columns import Columns
 
 if TYPE_CHECKING:
     from sidflow.lib.models.common.method import Method
+    from sidflow.lib.models.common.requests import Question
     from sidflow.lib.settings import Settings
 
 
@@ -19,6 +20,13 @@ class ModelSpec(NamedTuple):
     inputs: tuple[str, ...] = (Columns.USER,)  # the columns of a request
     reads_ids: bool = False  # it is then trained for one generation, and published with it
     searched_for: frozenset[str] = frozenset()  # a search's result is of use while these settings stay as they were
+
+    def questions(self) -> "list[Question]":
+        """Those that a request with these inputs can ask."""
+        from sidflow.lib.models.common.requests import Question
+
+        needs = {Question.SEARCH: Columns.QUERY, Question.NEXT_VISIT: Columns.USER, Question.NEXT_ITEM: "history"}
+        return [question for question, column in needs.items() if column in self.inputs]
 
     def config(self) -> "type[Settings]":
         return resolve_name(self.config_class)  # type: ignore[no-any-return]

@@ -13,13 +13,18 @@ from safetensors import numpy as numpy_files
 from safetensors import torch as torch_files
 
 from sidflow.lib.columns import Columns
+from sidflow.lib.counts.evidence import Counts
 from sidflow.lib.features.roles import Role
+from sidflow.lib.idmap import positions
 from sidflow.lib.models import SPECS
+from sidflow.lib.models.blend.files import has_blend, load_combiners, load_counts, save_blend
+from sidflow.lib.models.blend.ranker import Blend, Combiners
 from sidflow.lib.models.common.catalog import Catalog
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.method import Plan
 from sidflow.lib.models.common.ranker import Ranker
 from sidflow.lib.models.migrations import FORMAT, upgraded_weights
+from sidflow.lib.models.published import Published
 
 LEARNED, COMPLETED = "histories.parquet", "completed.parquet"
 
@@ -31,10 +36,11 @@ class Description(BaseModel):
     profile_columns: list[str]
     features: str | None = None  # fingerprints: of the seed and the settings of the events,
     users: str | None = None  # and of the profiles
+    growth: float = 0  # the shares of the log that were new at each warm start since its blend was fitted, summed
     format: int = 2  # the first to store these models did not say
 
 
-def save(folder: Path, description: Description, plan: Plan, model: Ranker, whole: Log) -> None:
+def save(folder: Path, description: Description, plan: Plan, model: Ranker, combiners: Combiners, whole: Log) -> None:
     """`whole` also has the events that were kept from training. Requests need them in their users' histories."""
     item_ids = model.catalog.table[Columns.ITEM].combine_chunks()
     (folder / "model.json").write_text(description.model_copy(update={"format": FORMAT}).model_dump_json())
@@ -42,7 +48,11 @@ def save(folder: Path, description: Description, plan: Plan, model: Ranker, whol
     torch_files.save_file(
         {name: each.contiguous() for name, each in model.state_dict().items()}, folder / "weights.safetensors"
     )
-    pq.write_table(model.log.to_histories(item_ids), folder / LEARNED, compression="zstd")
+    learnable = whole.learnable()
+    save_blend(folder, combiners, Counts.of(learnable, model.catalog.texts))
+    histories = learnable.to_histories(item_ids)
+    histories = histories.filter(positions(histories[Columns.USER], model.log.user_ids) >= 0)
+    pq.write_table(histories, folder / LEARNED, compression="zstd")
     incomplete = np.isin(whole.users, whole.users[whole.roles > Role.VALIDATION])
     pq.write_table(whole.where(incomplete).of_users().to_histories(item_ids), folder / COMPLETED, compression="zstd")
 
@@ -56,13 +66,15 @@ class Stored:
     def suits(self, wanted: Description) -> bool:
         """Whether it can be the start of such a model."""
         own = self.description
+        if not has_blend(self.folder):
+            return False
         return (own.settings, own.columns) == (wanted.settings, wanted.columns) and own.features in (
             None,
             wanted.features,
         )
 
     def completed_histories(self) -> pa.Table:
-        """user_id, profile and history, of the users who have events that the model did not learn from."""
+        """As `Log.to_histories`, of the users who have events that the model did not learn from."""
         if self.description.format < 3:  # it learned from them all
             return pq.read_schema(self.folder / LEARNED).empty_table()
         return pq.ParquetFile(self.folder / COMPLETED).read()
@@ -73,14 +85,30 @@ class Stored:
         known = pa.concat_tables(table.filter(pc.field(Columns.USER).isin(user_ids)) for table in tables)
         return known.take(pc.index_in(user_ids, known[Columns.USER].combine_chunks()))
 
+    def _histories(self, catalog: Catalog) -> Log:
+        return Log.of_histories(pq.ParquetFile(self.folder / LEARNED).read(), catalog.table[Columns.ITEM])
+
+    def combiners(self) -> Combiners:
+        return load_combiners(self.folder)
+
+    def published(self, catalog: Catalog) -> Published:
+        """The whole model for this catalog, whichever it was trained on."""
+        log = self._histories(catalog)
+        network = self.on(catalog, SPECS[self.description.name].method(self.description.settings).learned(log))
+        if not has_blend(self.folder):
+            return Published(network, log, None)
+        counts = load_counts(self.folder, log, catalog.texts)
+        return Published(network, log, Blend(counts, network.opinion, self.combiners()))
+
     def on(self, catalog: Catalog, log: Log | None = None) -> Ranker:
-        """The model for this catalog, whichever it was trained on. By default, its users are those of its training."""
+        """The network alone. By default, its users are those of its training."""
         name = self.description.name
+        method = SPECS[name].method(self.description.settings)
         if log is None:
-            log = Log.of_histories(pq.ParquetFile(self.folder / LEARNED).read(), catalog.table[Columns.ITEM])
+            log = method.learned(self._histories(catalog))
         with torch.random.fork_rng(devices=[]):  # rows that it has not learned are the same in every process
             torch.manual_seed(0)
-            model = SPECS[name].method(self.description.settings).build(catalog, log, self.plan)
+            model = method.build(catalog, log, self.plan)
         weights = torch_files.load_file(self.folder / "weights.safetensors")
         model.load_state_dict(upgraded_weights(name, self.description.format, weights))
         return model.eval()

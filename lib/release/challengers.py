@@ -6,8 +6,10 @@ import numpy as np
 from pydantic import BaseModel
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.evaluation.paired import FEWEST_CASES, Comparison, compare
-from sidflow.lib.evaluation.ranking import ndcg, target_ranks
+from sidflow.lib.models.blend.combiner import Policy
+from sidflow.lib.models.common.requests import Question
 from sidflow.lib.release.config import Gates
 from sidflow.lib.release.findings import Code, Finding, hold, note
 
@@ -26,27 +28,51 @@ class Exposure(NamedTuple):
     champion: float
 
 
+class AgainstBaseline(NamedTuple):
+    """On one question, against the plain baseline that did best there."""
+
+    question: Question
+    baseline: str
+    challenger: Comparison
+    champion: Comparison | None = None
+
+
 class Judgement(BaseModel, frozen=True):
-    against_popularity: Comparison
-    against_champion: Comparison | None = None
-    champion_against_popularity: Comparison | None = None
+    against_baselines: list[AgainstBaseline] = []
+    against_champion: Comparison | None = None  # on all the questions together
     exposure: Exposure | None = None  # of the item that gained most without being much chosen
     log_too_small: bool = False  # to spare any events for judging
 
 
 class Answers(NamedTuple):
-    """What each side offered for the same cases, best first: (cases, depth) rows of `item_ids`, or -1."""
+    """What each side offered for the cases of one question, best first: (cases, depth) items, or -1."""
 
-    item_ids: Array
-    targets: Array  # (cases,)
-    users: Array  # (cases,) numbers, equal for one user's cases
+    question: Question
+    cases: Cases
     challenger: Array
     champion: Array | None
-    popularity: Array
+    baselines: dict[str, Array]
+    network: Array | None = None  # the challenger's, with no counts, for the first of the cases
+    policy: Policy | None = None  # the challenger's
 
-    def scores(self, offered: Array) -> Array:
-        """(cases,) NDCG@10."""
-        return ndcg(target_ranks(offered, self.targets), DEPTH)
+
+def _compared(cases: list[Cases], own: list[Array], rival: list[Array]) -> Comparison:
+    """By NDCG@10, of answers to some sets of cases. A visit counts as all its events."""
+    if not cases:
+        return Comparison(0, 0, 0, 0)
+    scores = (
+        np.concatenate([each.ndcg(offered) for each, offered in zip(cases, side, strict=True)]) for side in (own, rival)
+    )
+    result = compare(next(scores), next(scores), np.concatenate([each.requests.users for each in cases]))
+    return result._replace(cases=sum(int(each.wanted.lengths.sum()) for each in cases))
+
+
+def _against_baseline(answers: Answers) -> AgainstBaseline:
+    name = max(answers.baselines, key=lambda name: answers.cases.ndcg(answers.baselines[name]).mean())
+    plain, champion = [answers.baselines[name]], None
+    if answers.champion is not None:
+        champion = _compared([answers.cases], [answers.champion], plain)
+    return AgainstBaseline(answers.question, name, _compared([answers.cases], [answers.challenger], plain), champion)
 
 
 def _exposures(offered: Array, items: int) -> Array:
@@ -54,28 +80,30 @@ def _exposures(offered: Array, items: int) -> Array:
     return np.asarray(np.bincount(offered[offered >= 0], minlength=items) / len(offered))
 
 
-def judge(answers: Answers, best_sellers: Array, log_too_small: bool) -> Judgement:
-    """`best_sellers` are the rows of the items that many people have lately chosen; these may enter any top ten."""
-    own, popular = answers.scores(answers.challenger), answers.scores(answers.popularity)
-    against_popularity = compare(own, popular, answers.users)
-    if answers.champion is None:
-        return Judgement(against_popularity=against_popularity, log_too_small=log_too_small)
-    exposure = None
+def _exposure(challenger: Array, champion: Array, item_ids: Array, best_sellers: Array) -> Exposure | None:
     # All guests get one answer, and so do all who send one query. It counts once.
-    distinct = np.unique(np.hstack([answers.challenger, answers.champion]), axis=0, return_index=True)[1]
-    if len(distinct) >= FEWEST_CASES:
-        new, old = (
-            _exposures(side[distinct], len(answers.item_ids)) for side in (answers.challenger, answers.champion)
-        )
-        new[best_sellers] = 0
-        item = int(np.argmax(new - old))
-        exposure = Exposure(str(answers.item_ids[item]), float(new[item]), float(old[item]))
-    theirs = answers.scores(answers.champion)
+    distinct = np.unique(np.hstack([challenger, champion]), axis=0, return_index=True)[1]
+    if len(distinct) < FEWEST_CASES:
+        return None
+    new, old = (_exposures(side[distinct], len(item_ids)) for side in (challenger, champion))
+    new[best_sellers] = 0
+    item = int(np.argmax(new - old))
+    return Exposure(str(item_ids[item]), float(new[item]), float(old[item]))
+
+
+def judge(
+    answers: list[Answers], item_ids: Array, best_sellers: Array, has_champion: bool, log_too_small: bool
+) -> Judgement:
+    """`best_sellers` are the rows of the items that many people have lately chosen; these may enter any top ten."""
+    against_baselines = [_against_baseline(each) for each in answers]
+    if not has_champion:
+        return Judgement(against_baselines=against_baselines, log_too_small=log_too_small)
+    own = [each.challenger for each in answers]
+    theirs = [each.champion for each in answers if each.champion is not None]
     return Judgement(
-        against_popularity=against_popularity,
-        against_champion=compare(own, theirs, answers.users),
-        champion_against_popularity=compare(theirs, popular, answers.users),
-        exposure=exposure,
+        against_baselines=against_baselines,
+        against_champion=_compared([each.cases for each in answers], own, theirs),
+        exposure=_exposure(np.vstack(own), np.vstack(theirs), item_ids, best_sellers) if answers else None,
         log_too_small=log_too_small,
     )
 
@@ -105,6 +133,10 @@ def wear(decline: float, result: Comparison, tolerance: float) -> tuple[float, b
     return decline, decline > max(tolerance, SURE * result.error / result.rival)
 
 
+def loses_to_baseline(judgement: Judgement, tolerance: float) -> bool:
+    return any(verdict(each.challenger, tolerance) == "worse" for each in judgement.against_baselines)
+
+
 def _figures(result: Comparison) -> str:
     cases = f"on {result.cases:,} events that neither trained on"
     if result.cases < FEWEST_CASES:
@@ -126,13 +158,14 @@ def challenger_findings(model: str, judgement: Judgement, gates: Gates) -> list[
     findings = []
     if judgement.against_champion:
         findings.append(_against_champion(model, judgement.against_champion, judgement.log_too_small, gates))
-    if verdict(judgement.against_popularity, gates.tolerance) == "worse":
-        text = f"The new {model} loses to popularity ({_figures(judgement.against_popularity)})."
-        champion = judgement.champion_against_popularity
+    for question, baseline, challenger, champion in judgement.against_baselines:
+        if verdict(challenger, gates.tolerance) != "worse":
+            continue
+        text = f"The new {model} loses to the plain baseline `{baseline}` for the {question} ({_figures(challenger)})."
         if champion and verdict(champion, gates.tolerance) == "worse":  # holding would keep a staler loser
             findings.append(note(f"{text} So does the champion."))
         else:
-            findings.append(hold(Code.BELOW_POPULARITY, text))
+            findings.append(hold(Code.BELOW_BASELINE, text))
     if (exposure := judgement.exposure) and exposure.challenger - exposure.champion > gates.max_exposure_rise:
         text = (
             f"The new {model} puts {exposure.item!r:.80} in {exposure.challenger:.0%} of its top tens, where the "

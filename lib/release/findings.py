@@ -15,7 +15,7 @@ class Code(StrEnum):
     EARLIER_AS_OF = "earlier_as_of"
     # Faults of a model
     WORSE = "worse"
-    BELOW_POPULARITY = "below_popularity"
+    BELOW_BASELINE = "below_baseline"
     CONCENTRATED = "concentrated"
     UNTRAINABLE = "untrainable"
     # Changes that the user may have meant
@@ -32,7 +32,7 @@ class Code(StrEnum):
 
 
 BROKEN_PROMISES = {Code.INVALID_IDS, Code.MOVED_IDS, Code.EARLIER_AS_OF}
-MODEL_FAULTS = {Code.WORSE, Code.BELOW_POPULARITY, Code.CONCENTRATED, Code.UNTRAINABLE}
+MODEL_FAULTS = {Code.WORSE, Code.BELOW_BASELINE, Code.CONCENTRATED, Code.UNTRAINABLE}
 
 
 class Finding(BaseModel, frozen=True):

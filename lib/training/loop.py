@@ -66,6 +66,7 @@ def train(
     label: str,
     validate: Callable[[], float] | None = None,
     distributed: bool = False,
+    quiet: bool = False,
 ) -> History:
     """Train a model whose `forward(batch)` is its loss, and leave it at its best validation score.
 
@@ -98,7 +99,8 @@ def train(
         if distributed:  # every process must stop in the same round
             torch.distributed.broadcast(score, 0)
         history.scores.append(score.item())
-        logger.info("%s, round %d: loss %.3f, validation %.4f", label, number, history.losses[-1], score)
+        level = logging.DEBUG if quiet else logging.INFO
+        logger.log(level, "%s, round %d: loss %.3f, validation %.4f", label, number, history.losses[-1], score)
         since_best = history.scores[::-1].index(max(history.scores))
         if since_best == 0:
             best.clear()  # first, since a copy may take gigabytes

@@ -1,4 +1,4 @@
-"""A log read into memory, for a command that has no workspace."""
+"""A log read into memory, for a command that does not ingest it."""
 
 import tempfile
 
@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from sidflow.config import Events, Inputs, Validation
 from sidflow.lib.columns import Columns
 from sidflow.lib.models.common.log import by_user
-from sidflow.readers.events import read_events
+from sidflow.readers.events import FIELDS, read_events
 from sidflow.readers.files import find_files
 from sidflow.storage import store
 from sidflow.tasks.ingest.checks import check_readings
@@ -20,6 +20,6 @@ def read_loose_events(inputs: Inputs, settings: Events) -> pa.Table:
     for source in find_files(inputs.events):
         with tempfile.TemporaryDirectory() as folder:
             check_readings([read_events(source, folder, inputs, settings)], Validation().max_rejected, {})
-            parts.append(store.read_table(f"{folder}/events", [Columns.USER, Columns.ITEM, Columns.TIME, Columns.TYPE]))
+            parts.append(store.read_table(f"{folder}/events", list(FIELDS)))
     events = pa.concat_tables(parts).filter(pc.field(Columns.TYPE) != "impression")
     return by_user(events.append_column("position", pa.arange(0, len(events))))

@@ -2,30 +2,32 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.columns import Columns
+from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.evaluation.paired import standard_error
+from sidflow.lib.evaluation.questions import sampled
 from sidflow.lib.evaluation.ranking import ndcg
 from sidflow.lib.features.roles import microseconds
 from sidflow.lib.models import SPECS
+from sidflow.lib.models.common.log import Log
 from sidflow.lib.release.days import FEWEST_EVENTS, Score
 from sidflow.lib.release.findings import Finding, note
 from sidflow.run import Run
-from sidflow.storage import store
 from sidflow.storage.records import Release
-from sidflow.tasks.models.parts import load_catalog, model_parts
+from sidflow.tasks.models.parts import stored_model
 from sidflow.tasks.sids.retrieval import search_ranks
 
 if TYPE_CHECKING:
-    from sidflow.lib.models.common.ranker import Ranker
+    from sidflow.lib.models.published import Published
     from sidflow.lib.models.stored import Stored
 
 CASES = 1000  # of each day
@@ -47,29 +49,32 @@ def _rank_searches(run: Run, release: Release, sample: pa.Table, wanted: Array) 
     return ranks[known], cases[Columns.OWNER].to_numpy()[known]
 
 
-def _rank_events(stored: "Stored", model: "Ranker", sample: pa.Table, wanted: Array) -> tuple[Array, Array]:
-    """Each event after its user's stored history and earlier events of the sample, as a request would have them."""
-    from sidflow.lib.evaluation.cases import Cases
-    from sidflow.lib.models.common.log import Log
-
-    owners = sample[Columns.OWNER].to_numpy()
+def _rank_events(stored: "Stored", model: "Published", sample: pa.Table, wanted: Array) -> tuple[Array, Array]:
+    """Each event as a request would have it: after its user's stored history, and for a model that takes a history,
+    after the earlier events of the sample too."""
+    inputs, owners = SPECS[stored.description.name].inputs, sample[Columns.OWNER].to_numpy()
     user_ids = sample[Columns.USER].take(np.unique(owners, return_index=True)[1]).combine_chunks()
     users = stored.histories_of(user_ids).drop_columns(Columns.USER).append_column(Columns.USER, user_ids)
-    history = users["history"].combine_chunks()
-    past = pa.table({Columns.ITEM: history.flatten(), Columns.TYPE: pa.repeat("purchase", len(history.flatten()))})
-    read = [Columns.ITEM, Columns.TYPE, *{Columns.QUERY} & set(SPECS[stored.description.name].inputs)]
-    events = pa.concat_tables([past, sample.select(read)], promote_options="default")
-    owners = np.concatenate([pc.list_parent_indices(history), owners])
-    order = np.argsort(owners, kind="stable")
-    log = Log.of(users, owners[order], events.take(order), model.catalog.table[Columns.ITEM])
-    chosen = np.append(np.zeros(len(past), bool), wanted)[order][log.rows]
+    item_ids = model.catalog.table[Columns.ITEM]
+    read = [Columns.ITEM, Columns.TYPE, Columns.TIME, *{Columns.QUERY} & set(inputs)]
+    past, today = Log.of_histories(users, item_ids), Log.of(users, owners, sample.select(read), item_ids)
+    log, is_today = past.followed_by(today)
+    chosen = np.zeros(len(log), bool)
+    chosen[is_today] = wanted[today.rows]
     # Only where it has something to go by, so that a rush of new shoppers is no collapse.
-    knows_user = np.asarray(history.is_valid())[log.users]
-    has_history = np.arange(len(log)) > log.histories.starts[log.users]
-    reads_history = "history" in SPECS[stored.description.name].inputs
-    chosen &= (has_history if reads_history else knows_user) | (log.queries >= 0)
-    cases = Cases.sampled(log, chosen, 2 * CASES).first(CASES)
-    return cases.for_users_of(model, log).ranks(model), cases.requests.users
+    stored_lengths = past.histories.lengths[log.users]
+    if "history" in inputs:
+        chosen &= (np.arange(len(log)) > log.histories.starts[log.users]) | (log.queries >= 0)
+    else:
+        chosen &= stored_lengths > 0
+    events = sampled(log, np.flatnonzero(chosen))[: 2 * CASES]
+    cases = Cases.of_events(log, events)
+    if "history" not in inputs:
+        cases = replace(cases, requests=past.requests_of(log.users[events]))
+    if not model.offers_seen(cases.requests).all():
+        cases = cases.without_repeats()
+    cases = cases.first(CASES)
+    return cases.for_users_of(model.log, log).ranks(model), cases.requests.users
 
 
 @contextmanager
@@ -77,12 +82,8 @@ def _ranker(run: Run, release: Release, name: str) -> Iterator[Rank]:
     if name not in SPECS:
         yield partial(_rank_searches, run, release)
         return
-    from sidflow.lib.models.stored import Stored
-
-    parts = model_parts(run, release, name)
-    with store.fetched(parts["model"]) as folder:
-        stored = Stored(folder)
-        yield partial(_rank_events, stored, stored.on(load_catalog(parts, stored.description.columns)))
+    with stored_model(run, release, name) as (stored, model):
+        yield partial(_rank_events, stored, model)
 
 
 def _score(rank: Rank, sample: pa.Table, trained_until: datetime | None) -> Score | None:

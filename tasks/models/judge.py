@@ -1,7 +1,6 @@
-"""Ask a challenger and its champion the same questions, each loaded from its files as the registry will load it."""
+"""Ask a challenger, its champion and the plain baselines the same questions. Models are loaded as the registry will."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Collection
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,72 +9,66 @@ from pydantic import BaseModel
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.columns import Columns
+from sidflow.lib.counts.evidence import Counts
+from sidflow.lib.counts.texts import Texts
+from sidflow.lib.evaluation import questions
 from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.features.roles import Role
 from sidflow.lib.idmap import positions
 from sidflow.lib.models import SPECS
-from sidflow.lib.models.baselines.popularity import Popularity, best_sellers
-from sidflow.lib.models.common.catalog import Catalog
+from sidflow.lib.models.baselines.popularity import best_sellers
+from sidflow.lib.models.blend.ranker import rank_by_baselines
 from sidflow.lib.models.common.log import Log
-from sidflow.lib.models.common.ranker import Ranker
-from sidflow.lib.models.stored import Stored
-from sidflow.lib.release.challengers import DEPTH, Answers, Judgement, judge, wear
+from sidflow.lib.models.common.requests import Question
+from sidflow.lib.models.published import Published
+from sidflow.lib.release.challengers import DEPTH, Answers, Judgement, judge, loses_to_baseline, wear
 from sidflow.lib.reports.comparison import Section
 from sidflow.lib.reports.scoring import Scored, scored
-from sidflow.lib.training.loop import best_device
 from sidflow.run import Run
-from sidflow.storage import store
 from sidflow.storage.records import Data, Draft, ModelRecord
 from sidflow.tasks.features.histories import read_histories
 from sidflow.tasks.features.seen import Seen, read_seen, unseen
 from sidflow.tasks.features.split import Features
-from sidflow.tasks.models.parts import catalog_ids, load_catalog, model_parts
+from sidflow.tasks.models.parts import catalog_ids, model_parts, stored_model
 
 DESCRIBED_CASES = 1000  # for the sections of a model's own
 
 
 class Bench(NamedTuple):
-    """The cases of one judging. Items are rows of `item_ids`: those that both sides can offer."""
+    """The events of one judging. Items are rows of `item_ids`: those that both sides can offer."""
 
     item_ids: pa.Array
     log: Log
-    cases: Cases
-    log_too_small: bool
+    chosen: Array  # (events,)
+    features: Features
 
     @classmethod
-    def of(
-        cls,
-        run: Run,
-        data: Data,
-        features: Features,
-        item_ids: pa.Array,
-        seen: list[Seen | None],
-        asked: Callable[[Log], Log],
-    ) -> Self:
-        """The judging events that are in none of `seen`. `asked` fits the log to what such a model is asked."""
+    def of(cls, run: Run, data: Data, features: Features, item_ids: pa.Array, seen: list[Seen | None]) -> Self:
+        """The judging events that are in none of `seen`."""
         events, log, _ = read_histories(run, data, features, item_ids)
-        log = asked(log)
-        chosen = (log.roles == Role.JUDGE) & unseen(data, events, *seen)[log.rows]
-        return cls(item_ids, log, Cases.sampled(log, chosen, len(log)), not features.rows["judge"])
+        return cls(item_ids, log, (log.roles == Role.JUDGE) & unseen(data, events, *seen)[log.rows], features)
 
-    def cases_for(self, model: Ranker) -> Cases:
+    def cases(self, asked: Collection[Question]) -> dict[Question, Cases]:
+        """Only a model that takes queries learns from anonymous events, and is asked about them."""
+        chosen = self.chosen
+        if Question.SEARCH not in asked:
+            chosen = chosen & np.asarray(self.log.user_ids.is_valid())[self.log.users]
+        cases_of = questions.in_visits if self.features.split == "time" else questions.one_by_one
+        return cases_of(self.log, chosen, asked)
+
+    def for_model(self, cases: Cases, model: Published) -> Cases:
         """In the model's own numbering of users and items."""
         rows = positions(self.item_ids, model.catalog.table[Columns.ITEM])
-        return self.cases.for_users_of(model, self.log).renumbered(rows)
+        return cases.for_users_of(model.log, self.log).renumbered(rows)
 
-    def ask(self, model: Ranker) -> Array:
+    def ask(self, cases: Cases, model: Published, counts: bool = True) -> Array:
         """(cases, depth) items, best first. One that the other side lacks is -1."""
-        rows = positions(model.catalog.table[Columns.ITEM], self.item_ids)
-        offered = model.rank(self.cases_for(model).requests, DEPTH).items
-        return np.where(offered >= 0, rows[offered], -1)
+        rows = np.append(positions(model.catalog.table[Columns.ITEM], self.item_ids), -1)
+        return np.asarray(rows[model.rank(self.for_model(cases, model).requests, DEPTH, counts=counts).items])
 
-    def answers(self, challenger: Array, champion: Array | None) -> Answers:
-        popular = self.ask(Popularity(Catalog(pa.table({Columns.ITEM: self.item_ids}), []), self.log.learnable()))
-        ids, users = self.item_ids.to_numpy(zero_copy_only=False), self.cases.requests.users
-        return Answers(ids, self.cases.targets, users, challenger, champion, popular)
-
-    def judgement(self, answers: Answers) -> Judgement:
-        return judge(answers, best_sellers(self.log.learnable()), self.log_too_small)
+    def judgement(self, answers: list[Answers], has_champion: bool) -> Judgement:
+        ids = self.item_ids.to_numpy(zero_copy_only=False)
+        return judge(answers, ids, best_sellers(self.log.learnable()), has_champion, not self.features.rows["judge"])
 
 
 class Judged(BaseModel):
@@ -88,47 +81,64 @@ class Judged(BaseModel):
         """The challenger's record, with these figures."""
         figures: dict[str, Any] = {"metrics": record.metrics | self.scored.metrics}
         if champion and self.judgement.against_champion and record.metrics["warm_start"]:
-            figures["decline"], figures["is_worn"] = wear(champion.decline, self.judgement.against_champion, tolerance)
+            figures["decline"], is_worn = wear(champion.decline, self.judgement.against_champion, tolerance)
+            figures["is_worn"] = is_worn or loses_to_baseline(self.judgement, tolerance)
         return record.model_copy(update=figures)
-
-
-def load_ranker(run: Run, draft: Draft, name: str) -> Ranker:
-    parts = model_parts(run, draft, name)
-    with store.fetched(parts["model"]) as folder:
-        stored = Stored(folder)
-        return stored.on(load_catalog(parts, stored.description.columns)).to(best_device())
 
 
 def model_bench(run: Run, sides: list[Draft], features: Features, name: str) -> Bench:
     """For the model of this name in each of the drafts. The first has the data."""
-
-    def asked(log: Log) -> Log:
-        if Columns.QUERY in SPECS[name].inputs:
-            return log
-        log = log.of_users()
-        return replace(log, queries=np.full(len(log), -1))
-
     item_ids = catalog_ids(run, sides[0].data)
     for side in sides[1:]:
         item_ids = item_ids.filter(positions(item_ids, catalog_ids(run, side.data)) >= 0)
     seen = [read_seen(run, side.models[name].folder) for side in sides]
-    return Bench.of(run, sides[0].data, features, item_ids, seen, asked)
+    return Bench.of(run, sides[0].data, features, item_ids, seen)
+
+
+def _answers(
+    bench: Bench, cases: dict[Question, Cases], model: Published, theirs: dict[Question, Array]
+) -> list[Answers]:
+    assert model.blend
+    counts, answers = Counts.of(bench.log.learnable(), Texts.of(bench.item_ids, model.catalog.searched)), []
+    for question, some in cases.items():
+        policy = model.blend.combiner_of(question).policy
+        answers.append(
+            Answers(
+                question=question,
+                cases=some,
+                challenger=bench.ask(some, model),
+                champion=theirs.get(question),
+                baselines=rank_by_baselines(counts, policy.baselines, some.requests, DEPTH, policy.offers_seen),
+                network=bench.ask(some.first(DESCRIBED_CASES), model, counts=False),
+                policy=policy,
+            )
+        )
+    return answers
+
+
+def _ask_champion(
+    run: Run, champion: Draft, name: str, bench: Bench, cases: dict[Question, Cases]
+) -> dict[Question, Array]:
+    with stored_model(run, champion, name) as (_, model):
+        return {question: bench.ask(some, model) for question, some in cases.items()}
 
 
 def judge_model(run: Run, draft: Draft, features: Features, name: str, champion: Draft | None) -> Judged:
     """`draft` has the challenger, and `champion` is the release that has its rival."""
-    sides = [draft, champion] if champion else [draft]
+    sides, spec = [draft, champion] if champion else [draft], SPECS[name]
 
     def build(_: str) -> Judged:
         bench = model_bench(run, sides, features, name)
-        theirs = bench.ask(load_ranker(run, champion, name)) if champion else None
-        model = load_ranker(run, draft, name)
-        answers = bench.answers(bench.ask(model), theirs)
-        method = SPECS[name].method(run.config.model_settings(name))
-        remark, sections = method.describe(model, bench.cases_for(model).first(DESCRIBED_CASES))
-        judgement = bench.judgement(answers)
+        cases = bench.cases(spec.questions())
+        theirs = _ask_champion(run, champion, name, bench, cases) if champion else {}
+        with stored_model(run, draft, name) as (_stored, model):
+            answers = _answers(bench, cases, model, theirs)
+        single = Cases.of_events(bench.log, np.flatnonzero(bench.chosen)).shuffled().first(DESCRIBED_CASES)
+        method = spec.method(run.config.model_settings(name))
+        remark, sections = method.describe(model.network, bench.for_model(single.without_repeats(), model))
+        judgement = bench.judgement(answers, bool(champion))
         return Judged(
-            judgement=judgement, scored=scored(SPECS[name].title, answers, judgement), remark=remark, sections=sections
+            judgement=judgement, scored=scored(spec.title, answers, judgement), remark=remark, sections=sections
         )
 
     inputs = features.folder, [model_parts(run, side, name) for side in sides]

@@ -1,8 +1,13 @@
 """The files of each model. They include the release's catalog, so no version offers an item that its release lacks."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
 import pyarrow as pa
 
 from sidflow.lib.columns import Columns
+from sidflow.lib.counts.texts import searched_columns
 from sidflow.lib.encoder.documents import text_columns
 from sidflow.lib.models import SPECS
 from sidflow.lib.models.common.catalog import Catalog
@@ -11,6 +16,10 @@ from sidflow.serving.catalog import read_catalog
 from sidflow.storage import store
 from sidflow.storage.records import Data, Draft, Folder
 from sidflow.tasks.sids import behaviour, codebooks
+
+if TYPE_CHECKING:
+    from sidflow.lib.models.published import Published
+    from sidflow.lib.models.stored import Stored
 
 
 def described_catalog(run: Run, catalog: str) -> str:
@@ -24,6 +33,25 @@ def described_catalog(run: Run, catalog: str) -> str:
         return Folder(folder=folder)
 
     return run.at(run.workspace.step("described-items", catalog, Folder, build).folder, "rows")
+
+
+def searched_catalog(run: Run, catalog: str, columns: list[str] | None) -> str:
+    """The table that `Texts` takes. `columns` are `encoder.text_columns`."""
+
+    def build(folder: str) -> Folder:
+        pieces = store.pieces(run.at(catalog, "rows"))
+        first = pieces[0].read()
+        names = searched_columns(first.column_names, text_columns(first) if columns is None else columns)
+        for number, piece in enumerate(pieces):
+            table = piece.read(list(dict.fromkeys(names.values())))
+            store.write_table(run.at(folder, "rows"), pa.table({new: table[old] for new, old in names.items()}), number)
+        return Folder(folder=folder)
+
+    return run.at(run.workspace.step("searched-items", (catalog, columns), Folder, build).folder, "rows")
+
+
+def release_texts(run: Run, release: Draft) -> str:
+    return searched_catalog(run, release.data.catalog.folder, release.generation.recipe.get("encoder.text_columns"))
 
 
 def catalog_ids(run: Run, data: Data) -> pa.Array:
@@ -45,6 +73,10 @@ def model_parts(run: Run, release: Draft, model: str) -> dict[str, str]:
     parts["vectors"] = run.at(release.vectors, "rows")
     if generation.encoder:
         parts["encoder"] = run.at(generation.encoder, "model")
+    if model != "tokenizer":
+        parts["texts"] = release_texts(run, release)
+    if model == "encoder" and generation.blend:
+        parts["blend"] = run.at(generation.blend, "model")
     if model != "encoder":
         parts["sids"] = run.at(release.ids.folder, "sids")
     if model == "tokenizer":
@@ -52,3 +84,17 @@ def model_parts(run: Run, release: Draft, model: str) -> dict[str, str]:
         if generation.behaviour:
             parts["behaviour"] = run.at(generation.behaviour, behaviour.FILE)
     return parts
+
+
+@contextmanager
+def stored_model(run: Run, release: Draft, name: str) -> Iterator[tuple["Stored", "Published"]]:
+    """A trained model's files, and the model that they give on the release's catalog."""
+    from sidflow.lib.models.stored import Stored  # these import torch
+    from sidflow.lib.training.loop import best_device
+
+    parts = model_parts(run, release, name)
+    with store.fetched(parts["model"]) as folder:
+        stored = Stored(folder)
+        model = stored.published(load_catalog(parts, stored.description.columns))
+        model.network.to(best_device())
+        yield stored, model

@@ -3,7 +3,7 @@
 import logging
 import time
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
@@ -12,10 +12,14 @@ from sidflow.lib.arrays import Array
 from sidflow.lib.columns import Columns
 from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.models import SPECS
+from sidflow.lib.models.blend.fit import fit_combiners
+from sidflow.lib.models.blend.ranker import Combiners
 from sidflow.lib.models.common.catalog import Catalog
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.method import Method, Plan
 from sidflow.lib.models.common.ranker import Ranker
+from sidflow.lib.models.published import asked_from
+from sidflow.lib.models.spec import ModelSpec
 from sidflow.lib.models.stored import Description, Stored, save
 from sidflow.lib.reports.comparison import Section
 from sidflow.lib.training.loop import best_device, seeded
@@ -30,24 +34,32 @@ from sidflow.tasks.models.search import model_inputs, read_plan, read_sections, 
 
 logger = logging.getLogger(__name__)
 MOST_NEW = 1 / 3  # of the events, for a warm start
+MOST_GROWTH = 0.6  # summed over warm starts, which keep the combiners; then those are fitted again
 
 
 class Trained(BaseModel):
     record: ModelRecord | None  # None where the log has no events that the model can learn from
 
 
+class _Fitted(NamedTuple):
+    network: Ranker
+    combiners: Combiners
+    comparisons: list[Section]
+
+
 def _from_nothing(
-    method: Method[Any],
-    catalog: Catalog,
-    log: Log,
-    plan: Plan,
-    rng: np.random.Generator,
-) -> tuple[Ranker, list[Section]]:
-    """Stop early on the validation events, compare with the baselines there, and then learn from those too."""
+    spec: ModelSpec, method: Method[Any], catalog: Catalog, log: Log, everyone: Log, plan: Plan, seed: int
+) -> _Fitted:
+    """Stop early on the validation events, fit the blend and compare there, and then learn from those too.
+
+    `log` is the part of `everyone` that the network learns from.
+    """
+    rng = seeded(seed)
     model, cases = method.build(catalog, log.training(), plan).to(best_device()), Cases.held_out(log)
     model.fit(rng, cases.validator(model))
-    baselines = method.compare(model, cases, rng)
-    return method.brought_up_to_date(model, log, plan, rng), baselines
+    comparisons = method.compare(model, cases, rng)
+    combiners = fit_combiners(everyone, catalog.texts, asked_from(everyone, model.eval()), spec.questions(), rng)
+    return _Fitted(method.brought_up_to_date(model, log, plan, rng), combiners, comparisons)
 
 
 def _from_champion(start: Stored, catalog: Catalog, log: Log, is_new: Array, seed: int) -> Ranker:
@@ -71,7 +83,7 @@ def train_model(
     seen = read_seen(run, last)
 
     def train(folder: str, start: Stored | None) -> Trained:
-        began, rng = time.monotonic(), seeded(run.config.seed)
+        began = time.monotonic()
         catalog = load_catalog(model_parts(run, draft, name))
         events, whole, profile_columns = read_histories(run, data, features, catalog.table[Columns.ITEM])
         log = method.usable(whole.learnable())
@@ -91,22 +103,25 @@ def train_model(
         if spec.reads_ids:
             sources.append(read_seen(run, draft.generation.encoder))
         is_new = seen.may_lack(data, events)[log.rows] if seen else np.ones(len(log), bool)
-        is_warm = bool(start and start.suits(description) and is_new.mean() <= MOST_NEW)
+        growth = float(is_new.mean()) + (start.description.growth if start else 0)
+        is_warm = bool(start and start.suits(description) and is_new.mean() <= MOST_NEW and growth <= MOST_GROWTH)
         origin = "the champion" if is_warm else "nothing"
         logger.info("%s: training on %s events, from %s", spec.title, f"{len(log):,}", origin)
         if start and champion and is_warm:
             is_same = (champion.metrics.get("events"), start.description.users) == (len(log), description.users)
             if is_same and not is_new.any():
                 return Trained(record=champion)
-            plan, sources = start.plan, [*sources, seen]
+            plan, sources, combiners = start.plan, [*sources, seen], start.combiners()
+            description.growth = growth
             model = _from_champion(start, catalog, log, is_new, run.config.seed)
             baselines = read_sections(run, last)  # they are costly, so what was found from nothing is repeated
         else:
             plan = read_plan(run, search) or method.default_plan(catalog, log)
-            model, baselines = _from_nothing(method, catalog, log, plan, rng)
+            everyone = whole.learnable()
+            model, combiners, baselines = _from_nothing(spec, method, catalog, log, everyone, plan, run.config.seed)
         write_sections(run, folder, baselines, dated=not is_warm)
         with store.staged(run.at(folder, "model")) as target:
-            save(target, description, plan, model, whole)
+            save(target, description, plan, model, combiners, whole)
         until = record_seen(run, folder, data, features, *sources).until
         metrics = {"seconds": time.monotonic() - began, "warm_start": is_warm, "events": len(log)}
         return Trained(

@@ -22,6 +22,7 @@ def record_generation(
     vectors: str,
     codebooks: Codebooks,
     behaviour: str | None,
+    blend: str | None,
 ) -> Generation:
     def build(_: str) -> Generation:
         metrics = {"codebook_seconds": codebooks.seconds} | (encoder.metrics if encoder else {})
@@ -40,6 +41,7 @@ def record_generation(
                 encoder=encoder.folder if encoder else None,
                 quantizer=codebooks.folder,
                 behaviour=behaviour,
+                blend=blend,
                 split=features.split if features else "none",
                 trained_until=encoder.trained_until if encoder else None,
                 metrics=metrics,
@@ -47,5 +49,5 @@ def record_generation(
         )
 
     return run.workspace.step(
-        "generation", (data.fingerprint, codebooks.folder, behaviour, run.config.recipe()), Generation, build
+        "generation", (data.fingerprint, codebooks.folder, behaviour, blend, run.config.recipe()), Generation, build
     )

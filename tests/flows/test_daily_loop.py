@@ -161,7 +161,7 @@ def test_events_that_judge_are_used_for_nothing_else_by_either_model(shop, monke
         seen = [read_seen(run, folder) for folder in (release.generation.encoder, release.models["automlp"].folder)]
         assert [0 < unseen(release.data, now_judging, each).mean() < 0.3 for each in seen] == [True, True]
         monkeypatch.undo()
-        assert len(judge.model_bench(run, [release], features, "automlp").cases.targets) < 0.2 * len(now_judging)
+        assert judge.model_bench(run, [release], features, "automlp").chosen.sum() < 0.2 * len(now_judging)
 
 
 def test_a_user_whose_latest_events_judge_still_has_them_in_the_stored_history(shop):

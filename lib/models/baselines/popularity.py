@@ -4,8 +4,9 @@ import numpy as np
 from torch import Tensor
 
 from sidflow.lib.arrays import Array
-from sidflow.lib.models.common.log import Log, Requests
+from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.ranker import Ranker, Validate
+from sidflow.lib.models.common.requests import Requests
 from sidflow.lib.training.loop import History
 
 BEST_SELLERS = 50

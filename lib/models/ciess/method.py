@@ -89,8 +89,8 @@ class Selection:
 
 
 class CiessMethod(Method[CiessConfig]):
-    def usable(self, log: Log) -> Log:
-        return log.of_users().distinct()
+    def learned(self, log: Log) -> Log:
+        return log.distinct()
 
     def default_plan(self, catalog: Catalog, log: Log) -> Plan:
         return {}

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from sidflow.lib.arrays import Array, unit_rows
 from sidflow.lib.columns import Columns
-from sidflow.lib.digests import digests
+from sidflow.lib.counts.texts import Texts
 from sidflow.lib.encoder.documents import Documents
 from sidflow.lib.encoder.dssm import sketch
 from sidflow.lib.encoder.encoder import Encoder
@@ -18,20 +18,25 @@ SKETCH_WIDTH = 256
 
 @dataclass
 class Catalog:
-    """Row numbers in `table` stand for items everywhere in a model. The last three fields are the retriever's."""
+    """Row numbers in `table` stand for items everywhere in a model. The last four fields are the retriever's."""
 
     table: pa.Table  # item_id and attributes
     columns: list[str]  # the attributes that hold words
     tokens: pa.Array | None = None  # each item's semantic ID, as a list
     vectors: Array | None = None
     encoder: Encoder | None = None  # of queries, into the space of `vectors`
+    searched: pa.Table | None = None  # as `Texts` takes it
 
     def __len__(self) -> int:
         return len(self.table)
 
     @cached_property
     def keys(self) -> Array:
-        return digests(self.table[Columns.ITEM])
+        return self.texts.keys
+
+    @cached_property
+    def texts(self) -> Texts:
+        return Texts.of(self.table[Columns.ITEM], self.searched)
 
     @cached_property
     def directions(self) -> Array:

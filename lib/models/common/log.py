@@ -1,4 +1,4 @@
-"""The events that a model learns from, and the questions that it is asked."""
+"""The events that a model learns from."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,13 +11,17 @@ import pyarrow.compute as pc
 from sidflow.lib.arrays import Array
 from sidflow.lib.columns import Columns
 from sidflow.lib.digests import digests
-from sidflow.lib.features.roles import Role, microseconds
+from sidflow.lib.features.roles import DAY, Role, microseconds
 from sidflow.lib.idmap import positions
 from sidflow.lib.models.common.profiles import PROFILES, entries, profile_vectors
+from sidflow.lib.models.common.requests import Requests
 from sidflow.lib.ragged import Ragged
 
 KINDS = ("click", "cart", "purchase")
 FEWEST_OF_A_KIND = 50
+VISIT_GAP = 30 / (24 * 60)  # days; a longer pause ends a visit
+_OF_EVENTS = "users", "items", "queries", "kinds", "weights", "roles", "times", "rows"
+UNTIMED_DAYS = 100  # over which a log with no times is spread, in the order of its files
 
 
 def by_user(events: pa.Table) -> pa.Table:
@@ -31,22 +35,16 @@ def by_user(events: pa.Table) -> pa.Table:
     return events.take(order).append_column(Columns.OWNER, pa.array(begins.cumsum() - 1))
 
 
-@dataclass(frozen=True)
-class Requests:
-    users: Array  # rows of the log's users, or -1
-    histories: Ragged  # rows of the catalog, oldest first
-    queries: pa.Array  # normalised; null where there is none
-    profiles: Array  # (n, width)
-
-    def __len__(self) -> int:
-        return len(self.users)
-
-    def take(self, rows: Array) -> Self:
-        return type(self)(self.users[rows], self.histories.take(rows), self.queries.take(rows), self.profiles[rows])
-
-    @property
-    def searching(self) -> Array:
-        return np.asarray(self.queries.is_valid())
+def _days(events: pa.Table) -> Array:
+    """(events,) times in days. Events with none are the oldest; where they are most, the files' order is the clock."""
+    names = events.column_names
+    if Columns.TIME in names and 2 * events[Columns.TIME].null_count < len(events):
+        times = events[Columns.TIME].cast(pa.int64())
+        return np.asarray(times.fill_null(pc.min(times)).to_numpy() / DAY)
+    if Columns.POSITION in names:
+        ranks = np.asarray(pc.rank(events[Columns.POSITION]), float)
+        return np.asarray(UNTIMED_DAYS * ((ranks - 1) / max(1, len(events)) - 1))
+    return np.full(len(events), -1.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +60,7 @@ class Log:
     kinds: Array  # places in KINDS
     weights: Array
     roles: Array
+    times: Array  # days since 1970; negative in a log that has none
     rows: Array  # of the table that it was made from
 
     @classmethod
@@ -98,22 +97,32 @@ class Log:
             kinds[last],
             weights[last],
             roles[first],
+            _days(events)[first],
             first,
         )
         return log.where(log.items >= 0)
 
     @classmethod
+    def empty(cls) -> Self:
+        nothing = pa.array([], pa.string())
+        return cls.of(pa.table({Columns.USER: nothing}), np.empty(0, int), pa.table({Columns.ITEM: nothing}), nothing)
+
+    @classmethod
     def of_histories(cls, table: pa.Table, item_ids: pa.Array) -> Self:
-        """The inverse of `to_histories`."""
+        """The inverse of `to_histories`. Tables from before format 3 have no times and no kinds."""
         lists = table["history"].combine_chunks()
-        return cls.of(
+        log = cls.of(
             table, np.asarray(pc.list_parent_indices(lists)), pa.table({Columns.ITEM: lists.flatten()}), item_ids
         )
+        stored = {"times", "kinds"} & set(table.column_names)
+        return replace(log, **{name: np.asarray(pc.list_flatten(table[name]))[log.rows] for name in stored})
 
     def to_histories(self, item_ids: pa.Array) -> pa.Table:
-        """What a registered model keeps of the log: user_id, profile and history."""
-        history = pa.LargeListArray.from_arrays(np.append(0, self.histories.stops), item_ids.take(self.items))
-        table = pa.table({Columns.USER: self.user_ids, "profile": self.profiles, "history": history})
+        """What a registered model keeps of the log: user_id, profile, and the lists history, times and kinds."""
+        edges = np.append(0, self.histories.stops)
+        values = {"history": item_ids.take(self.items), "times": self.times, "kinds": self.kinds}
+        lists = {name: pa.LargeListArray.from_arrays(edges, each) for name, each in values.items()}
+        table = pa.table({Columns.USER: self.user_ids, "profile": self.profiles} | lists)
         return table.filter(self.user_ids.is_valid())
 
     def __len__(self) -> int:
@@ -121,8 +130,17 @@ class Log:
 
     def where(self, kept: Array) -> Self:
         """Some of the events. Users keep their rows."""
-        names = "users", "items", "queries", "kinds", "weights", "roles", "rows"
-        return replace(self, **{name: getattr(self, name)[kept] for name in names})
+        return replace(self, **{name: getattr(self, name)[kept] for name in _OF_EVENTS})
+
+    def followed_by(self, later: Self) -> tuple[Self, Array]:
+        """With the events of a log of the same users after its own, and which (events,) those are.
+
+        Only the later events keep their queries.
+        """
+        earlier = replace(self, queries=np.full(len(self), -1))
+        both = replace(later, **{name: np.append(getattr(earlier, name), getattr(later, name)) for name in _OF_EVENTS})
+        order = np.argsort(both.users, kind="stable")
+        return both.where(order), order >= len(self)
 
     @property
     def held_out(self) -> Array:
@@ -147,10 +165,25 @@ class Log:
         users = (named.cumsum() - 1)[log.users]
         return replace(log, user_ids=self.user_ids.filter(named), profiles=self.profiles.filter(named), users=users)
 
+    def anonymous(self) -> Self:
+        """Every event as a history of its own."""
+        nobody = {"user_ids": pa.nulls(len(self), pa.string()), "profiles": pa.nulls(len(self), PROFILES)}
+        return replace(self, users=np.arange(len(self)), **nobody)
+
     def distinct(self) -> Self:
-        """Each user's first event with each item, so that no held-out pair has been trained on."""
+        """Each user's first event with each item, so that no held-out pair has been trained on.
+
+        It has the highest weight of that pair's events of its role.
+        """
         pairs = self.users.astype(np.int64) << 32 | self.items
-        return self.where(np.sort(np.unique(pairs, return_index=True)[1]))
+        _, first, groups = np.unique(pairs, return_index=True, return_inverse=True)
+        weights = np.zeros(len(first), np.float32)
+        np.maximum.at(weights, groups, self.weights * (self.roles == self.roles[first][groups]))
+        return replace(self, weights=weights[groups]).where(np.sort(first))
+
+    def users_in(self, other: "Log") -> Array:
+        """(users,): each one's row in the other log, or -1."""
+        return np.where(self.user_ids.is_valid(), positions(self.user_ids, other.user_ids), -1)
 
     @cached_property
     def histories(self) -> Ragged:
@@ -172,16 +205,48 @@ class Log:
         """The kind of event to predict: purchases, or else clicks where the log has next to none."""
         return 2 if (self.kinds == 2).sum() >= FEWEST_OF_A_KIND else int(np.bincount(self.kinds, minlength=1).argmax())
 
-    def requests(self, events: Array) -> Requests:
-        """What was known just before each of these events."""
-        users, queries = self.users[events], self.queries[events]
-        histories = Ragged(self.items, self.histories.starts[users], events)
+    def new_item_share(self) -> float:
+        """The share of the newest tenth of the events whose items had none before."""
+        newest = self.times > np.quantile(self.times, 0.9)
+        earlier = np.bincount(self.items[~newest], minlength=self.items.max() + 1)
+        return float(((earlier[self.items[newest]] == 0).sum() + 1) / (newest.sum() + 2))
+
+    @property
+    def is_timed(self) -> bool:
+        return bool(self.times.max(initial=0) > 0)
+
+    @property
+    def end(self) -> float:
+        """The time of the newest event."""
+        return float(self.times.max()) if len(self) else 0.0
+
+    @cached_property
+    def visit_starts(self) -> Array:
+        """(events,): the first event of each one's visit. With no times, a history is one visit."""
+        begins = np.diff(self.users, prepend=-1) != 0
+        if self.is_timed:
+            begins |= np.diff(self.times, prepend=0) > VISIT_GAP
+        return np.asarray(np.flatnonzero(begins)[begins.cumsum() - 1])
+
+    def _requests(self, users: Array, histories: Ragged, queries: pa.Array, returning: bool) -> Requests:
+        count = len(users)
         return Requests(
-            users, histories, self.texts.take(pa.array(queries, mask=queries < 0)), self.profile_vectors[users]
+            users=users,
+            histories=histories,
+            queries=queries,
+            profiles=profile_vectors(self.profiles.take(users)),
+            times=self.times,
+            kinds=self.kinds,
+            moments=np.full(count, np.nan),
+            returning=np.full(count, returning),
         )
 
+    def requests(self, events: Array) -> Requests:
+        """For the next item, with what was known just before each of these events."""
+        users, queries = self.users[events], self.queries[events]
+        histories = Ragged(self.items, self.histories.starts[users], events)
+        return self._requests(users, histories, self.texts.take(pa.array(queries, mask=queries < 0)), False)
+
     def requests_of(self, users: Array) -> Requests:
-        """What is known of these users now."""
-        return Requests(
-            users, self.histories.take(users), pa.nulls(len(users), pa.string()), self.profile_vectors[users]
-        )
+        """For the next visit, with what is known of these users now."""
+        return self._requests(users, self.histories.take(users), pa.nulls(len(users), pa.string()), True)

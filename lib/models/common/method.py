@@ -29,7 +29,11 @@ class Method(ABC, Generic[Config]):
 
     def usable(self, log: Log) -> Log:
         """The events that it learns from."""
-        return log.of_users()
+        return self.learned(log.of_users())
+
+    def learned(self, log: Log) -> Log:
+        """The same, of a log that has only such users. They keep their rows."""
+        return log
 
     @abstractmethod
     def default_plan(self, catalog: Catalog, log: Log) -> Plan:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -10,21 +10,17 @@ from torch import Tensor, nn
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.models.common.catalog import Catalog
-from sidflow.lib.models.common.log import Log, Requests
+from sidflow.lib.models.common.log import Log
+from sidflow.lib.models.common.requests import NEVER, Opinion, Ranked, Requests
 from sidflow.lib.ragged import Ragged
 from sidflow.lib.training.loop import History
 
 SCORES_AT_ONCE, CLOSER_LOOKS = 1 << 25, 1 << 15
 BLOCK = 64
+SUMMED_ITEMS, SUMMED_BEST = 50_000, 100
 LEAST_EFFORT = 0.1  # of a warm start
-NEVER = float("-inf")
 UNKNOWN = -1e4  # the score of an item that a model has nothing to go by for
 Validate = Callable[[], float] | None
-
-
-class Ranked(NamedTuple):
-    items: Array  # (n, k) rows of the catalog, best first; -1 once there are no more
-    scores: Array
 
 
 def top(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -40,6 +36,17 @@ def top(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     columns = torch.cat([(blocks[..., None] * BLOCK + numbers).flatten(1), rest], 1)
     values, places = scores.gather(1, columns).topk(k)
     return values, columns.gather(1, places)
+
+
+def log_total(logits: Tensor) -> Tensor:
+    """(n, 1): the softmax's denominator. In a large catalog, the best items count exactly, and the rest by a sample."""
+    stride = -(-logits.shape[1] // SUMMED_ITEMS)
+    if stride == 1:
+        return logits.logsumexp(1, keepdim=True)
+    best = top(logits, SUMMED_BEST)[0]
+    highest, bar = best[:, :1], best[:, -1:]
+    rest = (logits[:, ::stride].clamp(max=bar) - highest).exp_().mean(1, keepdim=True) * logits.shape[1]
+    return highest + (rest + ((best - highest).exp() - (bar - highest).exp()).sum(1, keepdim=True)).log()
 
 
 def warm_effort(new: Array) -> float:
@@ -112,18 +119,38 @@ class Ranker(nn.Module, ABC):
         """(requests, k) scores and items."""
         return top(self.scores(requests).masked_fill(mask, NEVER), k)
 
+    def proposals(self, scores: Tensor, barred: Ragged, count: int) -> Array:
+        """(requests, count): the best items by (requests, items) `scores`, or -1, without each row's `barred`."""
+        pairs = seen_pairs(barred, scores.device)
+        kept = scores[pairs]
+        scores[pairs] = NEVER
+        best, items = top(scores, min(count, len(self.catalog)))
+        scores[pairs] = kept
+        return items.masked_fill(best == NEVER, -1).cpu().numpy()
+
+    @torch.no_grad()
+    def opinion(self, requests: Requests, count: int, barred: Ragged) -> Opinion:
+        """What a blend needs of it: `count` proposals for each request, and its figures for any items."""
+        scores = self.scores(requests).float()
+        totals = log_total(scores)[:, 0]
+
+        def figures(rows: Array, items: Array) -> dict[str, Array]:
+            return {"network": (scores[rows, items] - totals[rows]).cpu().numpy()}
+
+        return Opinion(self.proposals(scores, barred, count), figures)
+
     @torch.no_grad()
     def rank(
         self,
         requests: Requests,
         k: int,
-        exclude_seen: bool | None = None,
+        exclude_seen: bool | Array | None = None,
         candidates: list[Array | None] | None = None,
         **options: Any,
     ) -> Ranked:
         """Unless told, seen items are dropped when recommending and kept when searching."""
         k = min(k, len(self.catalog))
-        ranked = Ranked(np.full((len(requests), k), -1), np.full((len(requests), k), NEVER, np.float32))
+        ranked = Ranked.nothing(len(requests), k)
         drop_seen = ~requests.searching if exclude_seen is None else np.full(len(requests), exclude_seen)
         breadth = max(2 * k, options.get("beam") or 0, *(len(each) for each in candidates or () if each is not None), 1)
         for rows in self.chunks(requests, min(breadth, len(self.catalog))):

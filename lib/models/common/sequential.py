@@ -12,8 +12,9 @@ from sidflow.lib.arrays import Array
 from sidflow.lib.models.common.catalog import Catalog
 from sidflow.lib.models.common.config import SequenceConfig
 from sidflow.lib.models.common.layers import Dropout, Table, adam, gather, products
-from sidflow.lib.models.common.log import Log, Requests
+from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.ranker import Ranker, Validate, seen_pairs
+from sidflow.lib.models.common.requests import Requests
 from sidflow.lib.models.common.windows import Windows, pass_windows, window_batches
 from sidflow.lib.training.loop import History, Schedule, train
 

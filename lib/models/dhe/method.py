@@ -38,8 +38,8 @@ def baselines(model: Dhe, config: DheConfig) -> Iterator[tuple[str, Factors]]:
 
 
 class DheMethod(Method[DheConfig]):
-    def usable(self, log: Log) -> Log:
-        return log.of_users().distinct()
+    def learned(self, log: Log) -> Log:
+        return log.distinct()
 
     def default_plan(self, catalog: Catalog, log: Log) -> Plan:
         """The budget is fixed here, so the networks keep their size as users and items are added."""

@@ -11,8 +11,9 @@ from torch.nn import functional
 from sidflow.lib.arrays import Array
 from sidflow.lib.models.common.catalog import Catalog
 from sidflow.lib.models.common.layers import Keyed, Table, adam, gather
-from sidflow.lib.models.common.log import Log, Requests
+from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.ranker import UNKNOWN, Ranker, Validate, warm_effort
+from sidflow.lib.models.common.requests import Requests
 from sidflow.lib.models.common.windows import HELD_OUT_WEIGHT
 from sidflow.lib.models.factors.backbones import GMF, MF, MLP, NCF
 from sidflow.lib.models.factors.config import FactorConfig
@@ -20,7 +21,7 @@ from sidflow.lib.models.factors.graphs import NGCF, LightGCN
 from sidflow.lib.training.loop import History, Schedule, train
 
 BACKBONES = {"mf": MF, "gmf": GMF, "mlp": MLP, "ncf": NCF, "lightgcn": LightGCN, "ngcf": NGCF}
-WHOLE_UP_TO = 1 << 25  # pairs of a user and an item. Up to here, a step scores them all.
+MOST_LOGITS = 1 << 26  # that a step holds, in 256 MB
 BATCH, NEGATIVES, SPREAD = 8192, 512, 0.1
 FEWEST_STEPS = 3  # of an epoch
 
@@ -35,6 +36,11 @@ def frequencies(catalog: Catalog, log: Log) -> Array:
     return np.concatenate([log.histories.lengths, np.bincount(log.items, minlength=len(catalog))])
 
 
+def _exact_softmax_is_cheaper(users: int, items: int, events: int) -> bool:
+    """Whether an epoch that scores every pair in each step takes fewer products than one with sampled negatives."""
+    return FEWEST_STEPS * users * items <= NEGATIVES * events and users * items <= MOST_LOGITS
+
+
 class Factors(Ranker):
     """`users` and `items` turn row numbers into vectors. `log` must hold each pair once."""
 
@@ -43,7 +49,7 @@ class Factors(Ranker):
         self.config, self.users, self.items = config, users, items
         self.backbone = BACKBONES[config.backbone](config.width, log, len(catalog))
         products = config.loss == "softmax" and self.backbone.is_product
-        self.whole = products and len(log.keys) * len(catalog) <= WHOLE_UP_TO
+        self.whole = products and _exact_softmax_is_cheaper(len(log.keys), len(catalog), len(log))
         self.l2 = (0.1 if products else 0.002) if config.l2 is None else config.l2
 
     @classmethod
@@ -76,7 +82,7 @@ class Factors(Ranker):
             logits.view(-1)[self.tensor(np.delete(pairs, events))] = UNKNOWN
         chances = logits.log_softmax(1).flatten().index_select(0, self.tensor(pairs[events]))
         # Users with few events count for more than those events, and are held closer to their neighbours.
-        weights = self.tensor(log.histories.lengths[log.users[events]] ** -0.25).float()
+        weights = self.tensor(log.weights[events] * log.histories.lengths[log.users[events]] ** -0.25).float()
         closer = 3 * min(1, 0.2 / self.fullness()) * len(log) / len(log.keys)
         penalties = frequencies(self.catalog, log) + closer * (np.arange(len(own)) < len(log.keys))
         lengths = (own.square().sum(1) * self.tensor(penalties).float()).sum() / len(log)
@@ -96,13 +102,15 @@ class Factors(Ranker):
         items, others = items.tensor_split([len(events)])
         right = self.backbone.pairs(users, items).float()
         if self.config.loss == "softmax":
-            return functional.softplus(
-                self.backbone.matrix(users, others).logsumexp(1).float() - right
-            ).mean(), lengths.mean()
-        wrong = self.backbone.pairs(users[:, None], others.view(len(events), -1, users.shape[1])).float()
-        if self.config.loss == "bpr":
-            return functional.softplus(wrong[:, 0] - right).mean(), lengths.mean()
-        return (functional.softplus(-right) + functional.softplus(wrong).sum(1)).mean(), lengths.mean()
+            losses = functional.softplus(self.backbone.matrix(users, others).logsumexp(1).float() - right)
+        else:
+            wrong = self.backbone.pairs(users[:, None], others.view(len(events), -1, users.shape[1])).float()
+            if self.config.loss == "bpr":
+                losses = functional.softplus(wrong[:, 0] - right)
+            else:
+                losses = functional.softplus(-right) + functional.softplus(wrong).sum(1)
+        weights = self.tensor(self.log.weights[events])
+        return (losses * weights).sum() / weights.sum(), lengths.mean()
 
     def forward(self, batch: Batch) -> Tensor:
         loss, lengths = self._whole_loss(batch.events) if batch.negatives is None else self._sampled_loss(*batch)  # type: ignore[arg-type]
@@ -198,6 +206,8 @@ class Factors(Ranker):
     def scores(self, requests: Requests) -> Tensor:
         """Users whom it has not learned get popular items."""
         rows = self.tensor(requests.users)
+        if not len(self.users.keys):  # all of them have been erased
+            return self.popularity.repeat(len(rows), 1)
         if isinstance(self.backbone, LightGCN):
             users, items = self.kept(self.all_vectors)
             users = users[rows]

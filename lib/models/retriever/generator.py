@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.models.common.layers import Dropout, Table, gather
-from sidflow.lib.models.common.ranker import NEVER
+from sidflow.lib.models.common.requests import NEVER
 from sidflow.lib.models.retriever.config import RetrieverConfig
 from sidflow.lib.models.retriever.trie import Trie
 

@@ -11,36 +11,26 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.counts.likeness import likeness, pair_products
 from sidflow.lib.encoder.documents import Documents
 from sidflow.lib.encoder.dssm import sketch
 from sidflow.lib.models.common import profiles
 from sidflow.lib.models.common.catalog import SKETCH_WIDTH, Catalog
 from sidflow.lib.models.common.layers import FeedForward, Table, products, transformer
-from sidflow.lib.models.common.log import KINDS, Log, Requests
-from sidflow.lib.models.common.ranker import NEVER, UNKNOWN, seen_pairs, top
+from sidflow.lib.models.common.log import KINDS, Log
+from sidflow.lib.models.common.ranker import UNKNOWN, log_total, seen_pairs, top
+from sidflow.lib.models.common.requests import NEVER, Opinion, Requests
 from sidflow.lib.models.common.sequential import Sequential
 from sidflow.lib.models.common.windows import Windows
 from sidflow.lib.models.retriever.config import Mode, RetrieverConfig
 from sidflow.lib.models.retriever.generator import Generator
 from sidflow.lib.models.retriever.trie import Trie
+from sidflow.lib.ragged import Ragged
 
 HIDDEN_IDS = 0.5  # share of items that a step treats as new, so that new items are scored well
 HIDDEN_INPUTS = 0.15  # share of queries, and of profiles, that a step leaves out
 GENERATOR_SHARE = 0.3  # of a hybrid score
-NEW_SHARE, NEW_BONUS = 0.05, 1.0
 CACHED_QUERIES = 100_000
-SUMMED_ITEMS, SUMMED_BEST = 50_000, 100
-
-
-def _log_total(logits: Tensor) -> Tensor:
-    """(n, 1): the softmax's denominator. In a large catalog, the best items count exactly, and the rest by a sample."""
-    stride = -(-logits.shape[1] // SUMMED_ITEMS)
-    if stride == 1:
-        return logits.logsumexp(1, keepdim=True)
-    best = top(logits, SUMMED_BEST)[0]
-    highest, bar = best[:, :1], best[:, -1:]
-    rest = (logits[:, ::stride].clamp(max=bar) - highest).exp_().mean(1, keepdim=True) * logits.shape[1]
-    return highest + (rest + ((best - highest).exp() - (bar - highest).exp()).sum(1, keepdim=True)).log()
 
 
 class Retriever(Sequential):
@@ -62,8 +52,8 @@ class Retriever(Sequential):
         self.register_buffer("repeat_odds", torch.zeros(()))  # the generator's correction for items already seen
         # Stored with the weights, so that a later change of these constants moves no stored model's scores.
         self.register_buffer("generator_share", torch.tensor(GENERATOR_SHARE))
-        self.register_buffer("new_share", torch.tensor(NEW_SHARE))
-        self.register_buffer("new_bonus", torch.tensor(NEW_BONUS))
+        self.register_buffer("new_share", torch.ones(()))
+        self.register_buffer("new_bonus", torch.zeros(()))  # only models from before format 3 have one
         self.project, self.tokens = nn.Linear(dimensions, width), Table(self.trie.keys, width)
         self.reader = transformer(width, config.layers, config.history, self.rate)
         self.query = nn.Linear(SKETCH_WIDTH + dimensions * bool(catalog.encoder), width)
@@ -140,6 +130,8 @@ class Retriever(Sequential):
         The generator needs that shift because no token can express "an item from this history".
         """
         self.goal.fill_(self.log.goal())
+        self.new_share.fill_(self.log.new_item_share())
+        self.new_bonus.zero_()
         events = rng.permutation(len(self.log))[:2000]
         requests = self.log.requests(events)
         rows, seen = requests.histories.last(self.config.history).pairs()
@@ -156,7 +148,7 @@ class Retriever(Sequential):
         return self._fused(self.last_states(requests), queries, self.tensor(requests.profiles), self.goal), queries
 
     def _new_item_prior(self) -> Tensor:
-        """Items with no events get a head start when they are few, and share one when they are many."""
+        """Where items with no events are many, they share the part of the events that such items have had."""
         new = ~self.ids.learned
         return new * (self.new_bonus + (self.new_share / new.float().mean()).clamp(max=1).log())
 
@@ -166,10 +158,31 @@ class Retriever(Sequential):
         if queries is not None and self.catalog.encoder:
             logits += products(self._wanted_content(queries), self.content)
         logits = self.with_repeats(logits, requests)
-        return logits.sub_(_log_total(logits))
+        return logits.sub_(log_total(logits))
 
     def scores(self, requests: Requests) -> Tensor:
         return self._dense(requests, *self.read(requests))
+
+    @torch.no_grad()
+    def opinion(self, requests: Requests, count: int, barred: Ragged) -> Opinion:
+        states, queries = self.read(requests)
+        dense, directions = self._dense(requests, states, queries), self.catalog.directions
+        generated = self.generator.search(states, min(len(self.catalog), self.config.beam))[1]
+        proposals, asked = [self.proposals(dense, barred, count), generated], None
+        if queries is not None and self.catalog.encoder:
+            asked = queries[:, SKETCH_WIDTH:].contiguous()
+            proposals.append(self.proposals(products(asked, self.content), barred, count))
+
+        @torch.no_grad()
+        def figures(rows: Array, items: Array) -> dict[str, Array]:
+            own = dense[rows, items]
+            spelt = torch.where(self.ids.learned[items], self.generator.score(states, rows, items), own)
+            found = {"network": own.cpu().numpy(), "generator": spelt.cpu().numpy()}
+            if asked is not None:
+                found["encoder"] = pair_products(asked.cpu().numpy(), directions, rows, items)
+            return found | likeness(directions, requests.histories, rows, items)
+
+        return Opinion(np.hstack(proposals), figures)
 
     def best(
         self,

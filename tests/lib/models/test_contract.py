@@ -11,6 +11,7 @@ from sidflow.lib.evaluation.ranking import recall
 from sidflow.lib.models import SPECS
 from sidflow.lib.models import stored as methods
 from sidflow.lib.models.baselines.popularity import Popularity
+from sidflow.lib.models.blend.fit import fit_combiners
 from sidflow.lib.training.loop import seeded
 
 
@@ -29,7 +30,8 @@ def made(request, tmp_path_factory):
     log = log_of(topical_histories(np.random.default_rng(0)), catalog)
     method, plan, model = trained(name, catalog, log)
     description = methods.Description(name=name, settings=QUICK[name], columns=catalog.columns, profile_columns=[])
-    methods.save(folder, description, plan, model, log)
+    combiners = fit_combiners(log, catalog.texts, model.opinion, SPECS[name].questions(), seeded(0))
+    methods.save(folder, description, plan, model, combiners, log.training())
     requests = model.log.requests_of(np.arange(40))
     return SimpleNamespace(
         name=name,
@@ -104,6 +106,27 @@ def test_many_daily_refreshes_do_not_wear_a_model_out(made):
     for day in range(8):
         model.refresh(log.users % 50 == day, rng)
     assert recall(cases.ranks(model), 10).mean() > 0.9 * recall(cases.ranks(made.model), 10).mean()
+
+
+def test_the_blend_keeps_what_the_network_learned_and_the_bounds_of_an_answer(made):
+    model, cases = made.stored.published(made.catalog), Cases.held_out(made.log)
+    requests = model.log.requests_of(np.arange(240))
+    ranked = model.rank(requests, 10)
+    assert (ranked.items == made.log.items[made.log.held_out, None]).any(1).mean() > 0.9 * recall(
+        cases.ranks(made.model), 10
+    ).mean()
+    for row in range(3):
+        one = requests.take(np.array([row]))
+        np.testing.assert_allclose(model.rank(one, 10).scores[0], ranked.scores[row], atol=1e-3)
+        assert set(model.rank(one, 999).items[0]) - {-1} == set(range(120)) - set(one.histories[0])
+    found = model.rank(requests.take(np.arange(3)), 4, False, [requests.histories[0][:2], np.empty(0, int), None]).items
+    assert (set(found[0]), set(found[1]), (found[2] >= 0).all()) == ({*requests.histories[0][:2], -1}, {-1}, True)
+
+
+def test_on_a_later_catalog_the_blend_counts_the_same_items(made):
+    later = catalog_of(list(range(130, 11, -1)))
+    before, after = (made.stored.published(catalog).blend.counts.trends.values for catalog in (made.catalog, later))
+    assert (after[::-1][:108] == before[12:]).all() and before[12:].any() and not after[:11].any()
 
 
 @pytest.mark.parametrize("name", list(SPECS))

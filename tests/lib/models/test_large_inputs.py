@@ -10,7 +10,8 @@ from sidflow.lib.models import SPECS
 from sidflow.lib.models.ciess import method as ciess_method
 from sidflow.lib.models.ciess.model import Ciess
 from sidflow.lib.models.common.layers import products
-from sidflow.lib.models.common.ranker import NEVER, top
+from sidflow.lib.models.common.ranker import top
+from sidflow.lib.models.common.requests import NEVER
 from sidflow.lib.models.factors.model import Factors
 from sidflow.lib.models.retriever.model import _log_total
 from sidflow.lib.selection import first_rows

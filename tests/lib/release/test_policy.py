@@ -2,13 +2,26 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from datetime import date, datetime, timedelta
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
+from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.evaluation.paired import Comparison, compare
-from sidflow.lib.release.challengers import Answers, Exposure, Judgement, challenger_findings, judge, verdict, wear
+from sidflow.lib.models.common.requests import Question, Requests
+from sidflow.lib.release.challengers import (
+    AgainstBaseline,
+    Answers,
+    Exposure,
+    Judgement,
+    challenger_findings,
+    judge,
+    verdict,
+    wear,
+)
 from sidflow.lib.release.config import Gates
 from sidflow.lib.release.days import DAYS_RECORDED, Day, Score, Span, TopItem, day_findings, latest_days, usual_traffic
 from sidflow.lib.release.findings import Code, decide, hold, note, overruled
@@ -35,7 +48,7 @@ def test_the_policy_imports_no_service_and_no_torch():
         (["day_item", "day_score"], False, True, True),
         (["worse"], False, True, False),
         (["new_generation", "concentrated"], False, True, False),
-        (["new_generation", "below_popularity"], False, True, False),
+        (["new_generation", "below_baseline"], False, True, False),
         (["moved_ids"], False, False, False),
         (["rolled_back", "invalid_ids"], False, False, False),
         (["earlier_as_of"], False, False, False),
@@ -76,6 +89,20 @@ def versus(own, rival=0.2, error=0.002, cases=3000):
     return Comparison(cases, own, rival, error)
 
 
+def against(challenger, champion=None):
+    """A clear win on one question hides no loss on another."""
+    won = AgainstBaseline(Question.SEARCH, "bm25", versus(0.9))
+    return {"against_baselines": [won, AgainstBaseline(Question.NEXT_VISIT, "buy again", challenger, champion)]}
+
+
+def judged(challenger, champion, best_seller):
+    """Each of the cases is another user's, and wants the champion's first item."""
+    requests = replace(Requests.of_queries(pa.repeat("x", len(champion))), users=np.arange(len(champion)))
+    cases = Cases.of_targets(requests, champion[:, 0])
+    answers = Answers(Question.SEARCH, cases, challenger, champion, {"bm25": np.full((len(champion), 1), 1)})
+    return judge([answers], np.arange(100), np.array([best_seller]), True, False)
+
+
 @pytest.mark.parametrize(
     ("figures", "gates", "expected"),
     [
@@ -88,15 +115,15 @@ def versus(own, rival=0.2, error=0.002, cases=3000):
         ({"against_champion": versus(0.3, cases=49)}, {}, ["not_judged"]),
         ({"against_champion": versus(0, cases=0), "log_too_small": True}, {}, []),
         ({"against_champion": versus(0, cases=0), "log_too_small": True}, {"unjudged": "hold"}, ["not_judged"]),
-        ({"against_popularity": versus(0.1)}, {}, ["below_popularity"]),
-        ({"against_popularity": versus(0.19, error=0.01)}, {}, []),
-        ({"against_popularity": versus(0.1), "champion_against_popularity": versus(0.1)}, {}, []),
+        (against(versus(0.1)), {}, ["below_baseline"]),
+        (against(versus(0.19, error=0.01)), {}, []),
+        (against(versus(0.1), versus(0.1)), {}, []),
         ({"exposure": Exposure("x", 0.65, 0.03)}, {}, ["concentrated"]),
         ({"exposure": Exposure("x", 0.65, 0.5)}, {}, []),
     ],
 )
 def test_a_challenger_is_held_for(figures, gates, expected):
-    judgement = Judgement(**{"against_popularity": versus(0.2, 0.05)} | figures)
+    judgement = Judgement(**against(versus(0.2, 0.05)) | figures)
     assert reasons(challenger_findings("retriever", judgement, Gates(**gates))) == expected
 
 
@@ -135,9 +162,8 @@ def test_an_item_may_enter_every_top_ten_only_as_a_best_seller(rng):
     champion = np.array([rng.permutation(np.arange(1, 100))[:10] for _ in range(200)])
     challenger = champion.copy()
     challenger[:, 9] = 0
-    answers = Answers(np.arange(100), champion[:, 0], np.arange(200), challenger, champion, np.full((200, 10), 1))
-    assert reasons(challenger_findings("encoder", judge(answers, np.array([5]), False), Gates())) == ["concentrated"]
-    assert not reasons(challenger_findings("encoder", judge(answers, np.array([0]), False), Gates()))
+    assert reasons(challenger_findings("encoder", judged(challenger, champion, 5), Gates())) == ["concentrated"]
+    assert not reasons(challenger_findings("encoder", judged(challenger, champion, 0), Gates()))
 
 
 def test_the_one_answer_that_all_guests_get_may_change(rng):
@@ -145,8 +171,7 @@ def test_the_one_answer_that_all_guests_get_may_change(rng):
     champion[:100] = champion[0]
     challenger = champion.copy()
     challenger[:100, 9] = 0
-    answers = Answers(np.arange(100), champion[:, 0], np.arange(200), challenger, champion, np.full((200, 10), 1))
-    assert judge(answers, np.array([5]), False).exposure.challenger < 0.02
+    assert judged(challenger, champion, 5).exposure.challenger < 0.02
 
 
 def day(number, events=1000, share=0.03, named=0.0, score=0.3, cases=800, **more):

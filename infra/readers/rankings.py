@@ -1,0 +1,45 @@
+"""A user's own rankings, to be scored beside our models."""
+
+from collections import defaultdict
+
+import pyarrow as pa
+
+from sidflow.config import Inputs
+from sidflow.lib.columns import Columns
+from sidflow.lib.errors import InputError
+from sidflow.lib.text import normalize_queries
+from sidflow.readers.files import find_files
+from sidflow.readers.tables import Records, open_records, trimmed
+
+Rankings = dict[tuple[str | None, str | None], list[str]]  # by user and normalised query, best first
+
+
+def _select(records: Records, mapping: dict[str, str]) -> str:
+    user, query = records.identifier(Columns.USER, mapping), records.mapped(Columns.QUERY, mapping)
+    if not (user or query):
+        raise InputError(f"{records.source} needs the column user_id or query, to say whom each ranking is for.")
+    user, query = (f"({sql or 'NULL'})::VARCHAR" for sql in (user, query))
+    keys = f"{trimmed(user)} AS user_id, {query} AS query"
+    if "item_ids" in records.lists:
+        return f"""SELECT {keys}, from_json({records.lists["item_ids"]}, '["VARCHAR"]') FROM records ORDER BY row"""
+    order = "row"
+    if rank := records.find("rank"):
+        order = f"({rank})::DOUBLE, row"
+    elif score := records.find("score"):
+        order = f"({score})::DOUBLE DESC, row"
+    item = trimmed(f"({records.required(Columns.ITEM, mapping)})::VARCHAR")
+    return f"SELECT {keys}, [{item}] FROM records ORDER BY {order}"
+
+
+def read_rankings(location: str, inputs: Inputs) -> Rankings:
+    """A row has `user_id` or `query`, and either the list `item_ids`, or one `item_id` with its `rank` or `score`."""
+    rankings: Rankings = defaultdict(list)
+    for source in find_files([location]):
+        with open_records(source, {Columns.USER, Columns.QUERY, *inputs.columns.values()}, inputs) as records:
+            for table in records.stream(_select(records, inputs.columns)):
+                queries = normalize_queries(table[1].combine_chunks().cast(pa.string())).to_pylist()
+                for user, query, items in zip(table[0].to_pylist(), queries, table[2].to_pylist(), strict=True):
+                    rankings[user, query] += items or ()
+            if lines := records.malformed():
+                raise InputError(f"Line {lines[0][0]} of {source} cannot be read: {lines[0][1]}.")
+    return {key: list(dict.fromkeys(items)) for key, items in rankings.items()}

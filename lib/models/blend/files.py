@@ -1,0 +1,66 @@
+"""A blend's files: its combiners, and the counts that are sums over all users. They hold nothing of one user."""
+
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+from safetensors.numpy import load_file, save_file
+
+from sidflow.lib.arrays import Array
+from sidflow.lib.counts import trends
+from sidflow.lib.counts.clicks import Clicks
+from sidflow.lib.counts.evidence import Counts
+from sidflow.lib.counts.texts import Texts
+from sidflow.lib.models.blend.combiner import Combiner, Policy
+from sidflow.lib.models.blend.ranker import Combiners
+from sidflow.lib.models.common.log import Log
+from sidflow.lib.models.common.requests import Question
+
+POLICIES, COMBINERS, COUNTS = "blend.json", "combiners.safetensors", "counts.safetensors"
+
+
+class _Policies(BaseModel):
+    now: float
+    questions: dict[Question, Policy]
+
+
+def has_blend(folder: Path) -> bool:
+    return (folder / POLICIES).exists()
+
+
+def save_blend(folder: Path, combiners: Combiners, counts: Counts) -> None:
+    policies = _Policies(now=counts.now, questions={question: each.policy for question, each in combiners.items()})
+    (folder / POLICIES).write_text(policies.model_dump_json())
+    keys, clicks = counts.texts.keys, counts.clicks
+    active = counts.trends.values.any(1)
+    arrays = {"trend_items": keys[active], "trends": counts.trends.values[active]}
+    arrays |= {"click_queries": clicks.keys, "click_items": keys[clicks.items], "clicks": clicks.values}
+    save_file(arrays, folder / COUNTS)
+    weights: dict[str, Array] = {}
+    for question, combiner in combiners.items():
+        for stage, own in enumerate(combiner.weights):
+            weights |= {f"{question}/{stage}/{name}": each for name, each in own.items()}
+    save_file(weights, folder / COMBINERS)
+
+
+def _policies(folder: Path) -> _Policies:
+    return _Policies.model_validate_json((folder / POLICIES).read_text())
+
+
+def load_combiners(folder: Path) -> Combiners:
+    policies = _policies(folder).questions
+    combiners = {question: Combiner(policy, [{} for _ in policy.stages]) for question, policy in policies.items()}
+    for path, array in load_file(folder / COMBINERS).items():
+        question, stage, name = path.split("/")
+        combiners[Question(question)].weights[int(stage)][name] = array
+    return combiners
+
+
+def load_counts(folder: Path, log: Log, texts: Texts) -> Counts:
+    """For the catalog of `texts`, whichever they were counted on. `log` has the histories stored with them."""
+    arrays = load_file(folder / COUNTS)
+    values, rows = np.zeros((len(texts.items), len(trends.NAMES)), np.float32), texts.rows_of(arrays["trend_items"])
+    values[rows[rows >= 0]] = arrays["trends"][rows >= 0]
+    items = texts.rows_of(arrays["click_items"])
+    clicks = Clicks(arrays["click_queries"][items >= 0], items[items >= 0], arrays["clicks"][items >= 0])
+    return Counts(log, texts, trends.Trends(values), clicks, _policies(folder).now)

@@ -1,0 +1,115 @@
+"""The rankers that answer from evidence: a blend, and a plain baseline."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sidflow.lib.arrays import Array
+from sidflow.lib.counts.evidence import Counts, Evidence
+from sidflow.lib.models.baselines.plain import TIER, Baseline
+from sidflow.lib.models.blend.combiner import Combiner
+from sidflow.lib.models.blend.shortlists import Network, barred_items, best_of, chunks, shortlisted
+from sidflow.lib.models.common.requests import Question, Ranked, Requests
+
+WEAKEST_MATCH = 1e-3
+Combiners = dict[Question, Combiner]
+
+
+def _row_maxima(evidence: Evidence, values: Array) -> Array:
+    """(pairs,): the highest of the (pairs,) values in each one's shortlist."""
+    highest, rows = np.full(len(evidence.shortlists), -np.inf, np.float32), evidence.rows
+    np.maximum.at(highest, rows, values.astype(np.float32))
+    return np.asarray(highest[rows])
+
+
+def _log_chances(evidence: Evidence, scores: Array) -> Array:
+    scores, rows = scores - _row_maxima(evidence, scores), evidence.rows
+    return np.asarray(scores - np.log(np.bincount(rows, np.exp(scores))[rows]))
+
+
+def _search_scores(evidence: Evidence, scores: Array) -> Array:
+    """Items that the query names come first. The best score is the log of how well anything matches, from 0 to 1."""
+    columns = evidence.columns
+    scores = scores - _row_maxima(evidence, scores)
+    named = columns["named"]
+    if named.any():
+        scores = scores + named * (1 + _row_maxima(evidence, np.where(named > 0, -scores, 0)))
+        scores -= _row_maxima(evidence, scores)
+    chosen = columns["clicks inf"] / (columns["clicks inf"] + 1)
+    match = np.maximum.reduce([columns["query covered"], chosen, named]).clip(WEAKEST_MATCH, 1)
+    return np.asarray(scores + np.log(_row_maxima(evidence, match)))
+
+
+def _breadth(k: int, candidates: list[Array | None] | None) -> int:
+    return max(4 * k, 128, *(len(each) for each in candidates or () if each is not None))
+
+
+@dataclass
+class Blend:
+    counts: Counts
+    network: Network
+    combiners: Combiners
+
+    def combiner_of(self, question: Question) -> Combiner:
+        """In a log with no times, the next visit is the next item."""
+        return self.combiners[question if question in self.combiners else Question.NEXT_ITEM]
+
+    def _parts(self, requests: Requests) -> Iterator[tuple[Combiner, Array, Requests]]:
+        """Each combiner, with its rows and their requests."""
+        for question, rows in requests.rows_by_question().items():
+            some = requests.take(rows)
+            if question not in self.combiners:
+                some = replace(some, returning=np.zeros(len(rows), bool))
+            combiner = self.combiner_of(question)
+            strangers = (some.histories.lengths == 0) & (not combiner.policy.knows_guests)
+            plain = Combiner.unfitted(question, combiner.policy.offers_seen) if strangers.any() else combiner
+            for each, chosen in (combiner, ~strangers), (plain, strangers):
+                if chosen.any():
+                    yield each, rows[chosen], some.take(np.flatnonzero(chosen))
+
+    def offers_seen(self, requests: Requests) -> Array:
+        """(requests,), by default."""
+        offers = np.zeros(len(requests), bool)
+        for combiner, rows, _ in self._parts(requests):
+            offers[rows] = combiner.policy.offers_seen
+        return offers
+
+    def rank(
+        self,
+        requests: Requests,
+        k: int,
+        exclude_seen: bool | None = None,
+        candidates: list[Array | None] | None = None,
+        **_: Any,
+    ) -> Ranked:
+        """Unless told, seen items are offered to a search, and elsewhere if the log's users come back for them."""
+        k = min(k, self.counts.item_count)
+        ranked = Ranked.nothing(len(requests), k)
+        for combiner, rows, part in self._parts(requests):
+            offers_seen = combiner.policy.offers_seen if exclude_seen is None else not exclude_seen
+            for chunk in chunks(part, self.counts.item_count, _breadth(k, candidates)):
+                some, own = part.take(chunk), rows[chunk]
+                given = [candidates[row] for row in own] if candidates else None
+                evidence = shortlisted(self.counts, self.network, some, k, offers_seen, given)
+                finish = _search_scores if some.searching.any() else _log_chances
+                scores = finish(evidence, combiner.scores(evidence.columns))
+                ranked.items[own], ranked.scores[own] = best_of(evidence.shortlists, scores, k)
+        return ranked
+
+
+def rank_by_baselines(
+    counts: Counts, baselines: list[Baseline], requests: Requests, k: int, offers_seen: bool
+) -> dict[str, Array]:
+    """(requests, k) items for each baseline's name. The requests all ask one question."""
+    found = {baseline.name: np.full((len(requests), k), -1) for baseline in baselines}
+    # A sum's best items may be best by neither of its counts, so each count is read well past k.
+    sources = {name: max(100, 2 * k) for baseline in baselines for name in baseline.columns}
+    for rows in chunks(requests, counts.item_count, _breadth(k, None)):
+        some = requests.take(rows)
+        evidence = counts.evidence(some, sources, barred_items(some, offers_seen))
+        for baseline in baselines:
+            best = best_of(evidence.shortlists, baseline.log_scores(evidence.columns), k)
+            found[baseline.name][rows] = np.where(best.scores > -TIER * len(baseline.tiers), best.items, -1)
+    return found

@@ -1,0 +1,134 @@
+"""Cases whose answers the counts have not seen, with their evidence. They tune the baselines and fit the combiners.
+
+The validation events come first. Where those are few, earlier stretches of the log follow, each with the counts as
+they stood before it. The network has learned from those stretches, so it has no say in them.
+"""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sidflow.lib.arrays import Array
+from sidflow.lib.counts.evidence import Counts, Evidence
+from sidflow.lib.counts.texts import Texts
+from sidflow.lib.evaluation import questions
+from sidflow.lib.evaluation.cases import Cases
+from sidflow.lib.evaluation.paired import FEWEST_CASES
+from sidflow.lib.models.baselines import plain
+from sidflow.lib.models.blend.shortlists import Network, best_of, chunks, shortlisted
+from sidflow.lib.models.common.log import Log
+from sidflow.lib.models.common.requests import Question
+from sidflow.lib.ragged import Ragged
+
+DEPTH = 10
+ENOUGH_CASES = 6000  # whose shortlists hold a wanted item
+MOST_ASKED, MOST_SCORES = 25_000, 2_000_000_000  # cases; and pairs of a case and an item
+AT_ONCE = 2000
+STRETCHES = 10
+GUESTS = 0.15  # of the cases, at most, where there are enough others
+LEAST_REPEATS = 0.01  # of the wanted items, for seen ones to be offered
+
+
+@dataclass
+class Rehearsal:
+    """Of one question. It keeps only the cases whose shortlists hold a wanted item; in the rest, all score nought."""
+
+    question: Question
+    offers_seen: bool
+    parts: list[tuple[Cases, Evidence]] = field(default_factory=list)
+    asked: int = 0
+    kept: int = 0
+
+    @property
+    def is_enough(self) -> bool:
+        return self.kept >= ENOUGH_CASES or self.asked >= MOST_ASKED
+
+    def add(self, cases: Cases, counts: Counts, network: Network | None) -> None:
+        if network:
+            cases = cases.first(max(AT_ONCE, MOST_SCORES // counts.item_count))
+        for start in range(0, len(cases), AT_ONCE):
+            if self.is_enough:
+                return
+            block = cases.take(np.arange(start, min(len(cases), start + AT_ONCE)))
+            for rows in chunks(block.requests, counts.item_count, 128):
+                some = block.take(rows)
+                self._keep(some, shortlisted(counts, network, some.requests, DEPTH, self.offers_seen))
+
+    def _keep(self, cases: Cases, evidence: Evidence) -> None:
+        rows, items = evidence.shortlists.pairs()
+        found = np.bincount(rows, cases.wanted.holds(rows, items), len(cases)) > 0
+        self.asked += len(cases)
+        self.kept += int(found.sum())
+        if found.any():
+            pairs = found[rows]
+            shortlists = Ragged.of_lengths(items[pairs], evidence.shortlists.lengths[found])
+            columns = {name: values[pairs] for name, values in evidence.columns.items()}
+            self.parts.append((cases.take(np.flatnonzero(found)), Evidence(shortlists, columns, evidence.from_network)))
+
+    def baselines(self) -> list[plain.Baseline]:
+        """The best setting of each, the strongest first."""
+        choices = list(plain.settings(self.question))
+        totals, cases_seen = np.zeros(len(choices)), 0
+        for cases, evidence in self.parts if self.kept >= FEWEST_CASES else ():
+            for row, baseline in enumerate(choices):
+                offered = best_of(evidence.shortlists, baseline.log_scores(evidence.columns), DEPTH).items
+                totals[row] += cases.ndcg(offered).sum()
+            cases_seen += len(cases)
+            if cases_seen >= AT_ONCE:
+                break
+        return plain.best_settings(self.question, totals)
+
+
+def _is_split_by_time(log: Log) -> bool:
+    later, earlier = log.times[log.held_out], log.times[~log.held_out]
+    return log.is_timed and len(later) > 0 and len(earlier) > 0 and later.min() >= earlier.max()
+
+
+def _stretches(log: Log) -> Iterator[tuple[Log, Array]]:
+    """Logs that end with a stretch, and its (events,). The newest is first; the last still has half the log before."""
+    yield log, log.held_out
+    if not _is_split_by_time(log):
+        return
+    times = np.sort(log.times[~log.held_out])
+    cuts = times[np.linspace(len(times) - 1, len(times) // 2, STRETCHES + 1).astype(int)[1:]]
+    log = log.training()
+    for cut in np.unique(cuts)[::-1]:
+        future = log.times >= cut
+        if future.any() and not future.all():
+            yield log, future
+            log = log.where(~future)
+
+
+def _mostly_known(cases: Cases) -> Cases:
+    """All guests get much the same answer, so a few teach as much as many."""
+    guests = (cases.requests.histories.lengths == 0) & ~cases.requests.searching
+    allowed = max(FEWEST_CASES, GUESTS * (~guests).sum())
+    return cases.take(np.flatnonzero(~guests | (guests.cumsum() <= allowed)))
+
+
+def comes_back_for_items(log: Log, question: Question) -> bool:
+    """Whether seen items should be offered. For the next visit, a repeat within one visit does not count."""
+    if question == Question.SEARCH:
+        return True
+    _, first, pairs = np.unique(log.users.astype(np.int64) << 32 | log.items, return_index=True, return_inverse=True)
+    starts = np.arange(len(log))
+    if question == Question.NEXT_VISIT and log.is_timed:
+        starts = log.visit_starts
+    has_history = starts > log.histories.starts[log.users]
+    return bool((first[pairs] < starts).sum() > LEAST_REPEATS * has_history.sum())
+
+
+def rehearse(log: Log, texts: Texts, network: Network | None, asked: Collection[Question]) -> dict[Question, Rehearsal]:
+    """`log` has its validation events, which `network` has not learned from."""
+    rehearsals = {question: Rehearsal(question, comes_back_for_items(log, question)) for question in asked}
+    cases_of = questions.after_cut if _is_split_by_time(log) else questions.one_by_one
+    for stretch, future in _stretches(log):
+        cases = cases_of(stretch, future, [question for question in asked if not rehearsals[question].is_enough])
+        if not cases:
+            break
+        counts = Counts.of(stretch.where(~future), texts)
+        for question, each in cases.items():
+            rehearsals[question].add(_mostly_known(each), counts, network)
+        network = None
+    return rehearsals

@@ -1,0 +1,59 @@
+"""From requests to shortlists with their evidence, and from scored shortlists to answers."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from sidflow.lib.arrays import Array
+from sidflow.lib.counts.evidence import TO_RECOMMEND, TO_SEARCH, Counts, Evidence
+from sidflow.lib.kernels import kernel
+from sidflow.lib.models.common.requests import NEVER, Opinion, Ranked, Requests
+from sidflow.lib.ragged import Ragged
+
+PROPOSALS = 50  # of a network, at least
+DEEPEST_COUNT = 200  # of the items that one count shortlists, for a large k
+PAIRS_AT_ONCE, SCORES_AT_ONCE = 1 << 15, 1 << 23
+Network = Callable[[Requests, int, Ragged], Opinion]  # as `Ranker.opinion`
+
+
+def chunks(requests: Requests, item_count: int, breadth: int) -> Iterator[Array]:
+    """Rows with histories of like length, few enough to hold `breadth` items' evidence for each."""
+    order = np.argsort(requests.histories.lengths, kind="stable")
+    size = max(1, min(256, SCORES_AT_ONCE // item_count, PAIRS_AT_ONCE // max(1, min(breadth, item_count))))
+    return (order[start : start + size] for start in range(0, len(requests), size))
+
+
+def barred_items(requests: Requests, offers_seen: bool) -> Ragged:
+    return Ragged.empty(len(requests)) if offers_seen else requests.histories.distinct()
+
+
+def shortlisted(
+    counts: Counts,
+    network: Network | None,
+    requests: Requests,
+    k: int,
+    offers_seen: bool,
+    candidates: list[Array | None] | None = None,
+) -> Evidence:
+    """For requests that all ask one question."""
+    barred = barred_items(requests, offers_seen)
+    sources = TO_SEARCH if requests.searching.any() else TO_RECOMMEND
+    if k > PROPOSALS:
+        sources = {name: min(DEEPEST_COUNT, most * k // PROPOSALS) for name, most in sources.items()}
+    opinion = network(requests, max(PROPOSALS, k), barred) if network else None
+    return counts.evidence(requests, sources, barred, candidates, opinion)
+
+
+@kernel
+def _best_pairs(starts: Array, stops: Array, scores: Array, k: int) -> Array:
+    best = np.full((len(starts), k), -1)
+    for row in range(len(starts)):
+        order = np.argsort(-scores[starts[row] : stops[row]], kind="mergesort")[:k]
+        best[row, : len(order)] = starts[row] + order
+    return best
+
+
+def best_of(shortlists: Ragged, scores: Array, k: int) -> Ranked:
+    """By (pairs,) scores. Ties go to the item that comes first in the catalog."""
+    pairs = _best_pairs(shortlists.starts, shortlists.stops, scores.astype(np.float32), k)
+    return Ranked(np.append(shortlists.values, -1)[pairs], np.append(scores, NEVER)[pairs].astype(np.float32))

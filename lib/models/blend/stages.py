@@ -1,0 +1,118 @@
+"""Train one stage of a combiner, with a softmax over each shortlist."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sidflow.lib.arrays import Array
+from sidflow.lib.counts.evidence import Evidence
+from sidflow.lib.evaluation.cases import Cases
+from sidflow.lib.evaluation.ranking import ndcg
+from sidflow.lib.models.blend.combiner import Stage, Weights, gathered, inputs_of, layers, standardised
+from sidflow.lib.models.blend.rehearsal import DEPTH
+from sidflow.lib.ragged import Ragged
+from sidflow.lib.training.loop import Schedule, train
+
+WIDTHS = 64, 32
+BATCH = 32  # cases
+EPOCHS, FEWEST_STEPS = 6, 100
+RATE = 0.006
+DECAY_CASES = 1500  # weight decay is this over the number of cases
+Parts = list[tuple[Cases, Evidence]]
+
+
+class _Batch(NamedTuple):
+    pairs: Tensor
+    rows: Tensor  # each pair's case, within the batch
+
+
+class _Learner(nn.Module):
+    def __init__(self, inputs: Array, linear_inputs: Array, linear: list[float], labels: Array) -> None:
+        """(pairs, columns) inputs of the layers and of the linear part; that part's weights; and (pairs,) gains."""
+        super().__init__()
+        self.inputs, self.linear_inputs, self.labels = map(torch.from_numpy, (inputs, linear_inputs, labels))
+        columns, (first, second) = inputs.shape[1], WIDTHS
+        self.linear = nn.Parameter(torch.tensor(linear))
+        self.weights = nn.ParameterDict(
+            {
+                "first": torch.randn(columns, first) / max(1, columns) ** 0.5,
+                "first_bias": torch.zeros(first),
+                "second": torch.randn(first, second) / first**0.5,
+                "second_bias": torch.zeros(second),
+                "output": torch.zeros(second),
+                "direct": torch.zeros(columns),
+            }
+        )
+
+    def forward(self, batch: _Batch) -> Tensor:
+        pairs, rows = batch
+        scores = layers(dict(self.weights), self.inputs.index_select(0, pairs)).float()
+        scores = scores + (self.linear_inputs.index_select(0, pairs) * self.linear).sum(1)
+        nothing = scores.new_zeros(int(rows[-1]) + 1)
+        scores = scores - nothing.scatter_reduce(0, rows, scores.detach(), "amax", include_self=False)[rows]
+        totals = nothing.index_add(0, rows, scores.exp()).log()
+        labels = self.labels[pairs]
+        return -(labels * (scores - totals.index_select(0, rows))).sum() / labels.sum()  # type: ignore[no-any-return]
+
+
+def _batch(shortlists: Ragged, cases: Array) -> _Batch:
+    rows, pairs = shortlists.take(cases).places()
+    return _Batch(torch.from_numpy(pairs), torch.from_numpy(rows))
+
+
+def _labels(cases: Cases, evidence: Evidence) -> Array:
+    """(pairs,): what each would add to its case's NDCG, were it first."""
+    rows, items = evidence.shortlists.pairs()
+    ideal = ndcg(np.arange(1, DEPTH + 1), DEPTH).cumsum()[np.minimum(cases.wanted.lengths, DEPTH) - 1]
+    return np.asarray(cases.wanted.holds(rows, items) / ideal[rows], np.float32)
+
+
+def _scales(parts: Parts, names: list[str]) -> tuple[list[str], Weights]:
+    """The columns that vary, and what standardises them."""
+    sample = np.concatenate([gathered(evidence.columns, names)[::7] for _, evidence in parts])
+    scales = np.zeros(len(names), np.float32)
+    for number, (name, values) in enumerate(zip(names, sample.T, strict=True)):
+        if name not in parts[0][1].from_network and values.min() >= 0 and values.any():
+            scales[number] = np.quantile(values[values > 0], 0.25)
+    sample = inputs_of(sample, scales)
+    low, high = sample.min(0), sample.max(0)
+    spread = np.maximum(sample.std(0, dtype=np.float64), (high - low) / 20)  # a rare value is no outlier
+    weights = {"scales": scales, "low": low, "high": high, "mean": sample.mean(0, dtype=np.float64), "spread": spread}
+    varies = high - low > 1e-4
+    kept = [name for name, is_kept in zip(names, varies, strict=True) if is_kept]
+    return kept, {name: values[varies].astype(np.float32) for name, values in weights.items()}
+
+
+def fit_stage(
+    parts: Parts, names: list[str], linear: dict[str, float], checking: Array, rng: np.random.Generator
+) -> tuple[Stage, Weights]:
+    """Its layers read the columns `names`, and its linear part starts as given. The (cases,) `checking` stop it."""
+    names, weights = _scales(parts, names)
+    learner = _Learner(
+        np.concatenate([np.ascontiguousarray(standardised(gathered(own.columns, names), weights)) for _, own in parts]),
+        np.concatenate([gathered(own.columns, list(linear)) for _, own in parts]),
+        list(linear.values()),
+        np.concatenate([_labels(*part) for part in parts]),
+    )
+    shortlists = Ragged.of_lengths(np.empty(0), np.concatenate([own.shortlists.lengths for _, own in parts]))
+    learning, check = np.flatnonzero(~checking), _batch(shortlists, np.flatnonzero(checking))
+    steps = -(-len(learning) // BATCH)
+
+    def batches() -> Iterator[_Batch]:
+        while True:
+            for cases in np.array_split(rng.permutation(learning), steps):
+                yield _batch(shortlists, cases)
+
+    groups = [
+        {"params": list(learner.weights.values()), "lr": RATE, "weight_decay": DECAY_CASES / len(learning)},
+        {"params": [learner.linear], "lr": 3 * RATE, "weight_decay": 0},
+    ]
+    optimizers: list[torch.optim.Optimizer] = [torch.optim.AdamW(groups, fused=True)]
+    schedule = Schedule(EPOCHS, max(steps, FEWEST_STEPS // EPOCHS), patience=3)
+    validate = (lambda: -float(learner(check))) if checking.any() else None
+    train(learner, optimizers, batches(), schedule, "blend", validate, quiet=True)
+    weights |= {name: each.detach().numpy() for name, each in learner.weights.items()}
+    return Stage(linear=dict(zip(linear, learner.linear.tolist(), strict=True)), inputs=names), weights

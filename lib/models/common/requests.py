@@ -1,0 +1,93 @@
+"""The questions that a model is asked, and the form of its answers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Any, NamedTuple, Protocol, Self
+
+import numpy as np
+import pyarrow as pa
+
+from sidflow.lib.arrays import Array
+from sidflow.lib.ragged import Ragged
+
+NEVER = float("-inf")  # the score of an item that may not be offered
+
+
+class Question(StrEnum):
+    SEARCH = "search"
+    NEXT_VISIT = "next visit"
+    NEXT_ITEM = "next item"
+
+
+@dataclass(frozen=True)
+class Requests:
+    users: Array  # rows of the log's users, or -1
+    histories: Ragged  # rows of the catalog, oldest first
+    queries: pa.Array  # normalised; null where there is none
+    profiles: Array  # (n, width)
+    times: Array  # beside `histories.values`, in days; NaN for "just now"
+    kinds: Array  # likewise; -1 where unknown
+    moments: Array  # (n,) when each is asked; NaN for the end of the model's log
+    returning: Array  # (n,) whether the history's last visit is over
+
+    @classmethod
+    def of_sessions(cls, users: Array, histories: Ragged, queries: pa.Array, profiles: Array) -> Self:
+        """With histories that have just happened."""
+        events, count = len(histories.values), len(users)
+        times, kinds = np.full(events, np.nan), np.full(events, -1, np.int8)
+        return cls(users, histories, queries, profiles, times, kinds, np.full(count, np.nan), histories.lengths == 0)
+
+    @classmethod
+    def of_queries(cls, queries: pa.Array) -> Self:
+        count = len(queries)
+        return cls.of_sessions(np.full(count, -1), Ragged.empty(count), queries, np.empty((count, 0), np.float32))
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+    def take(self, rows: Array) -> Self:
+        own = {name: getattr(self, name)[rows] for name in ("users", "profiles", "moments", "returning")}
+        return replace(self, histories=self.histories.take(rows), queries=self.queries.take(rows), **own)
+
+    def without_queries(self) -> Self:
+        return replace(self, queries=pa.nulls(len(self), pa.string()))
+
+    @property
+    def searching(self) -> Array:
+        return np.asarray(self.queries.is_valid())
+
+    def rows_by_question(self) -> dict[Question, Array]:
+        """Of the questions that some request asks."""
+        searching = self.searching
+        asks = searching, ~searching & self.returning, ~searching & ~self.returning
+        return {question: np.flatnonzero(rows) for question, rows in zip(Question, asks, strict=True) if rows.any()}
+
+
+class Ranked(NamedTuple):
+    items: Array  # (n, k) rows of the catalog, best first; -1 once there are no more
+    scores: Array
+
+    @classmethod
+    def nothing(cls, requests: int, k: int) -> Self:
+        return cls(np.full((requests, k), -1), np.full((requests, k), NEVER, np.float32))
+
+
+class Opinion(NamedTuple):
+    """A network's part in a blend, for some requests."""
+
+    proposals: Array  # (n, any) items, or -1
+    figures: Callable[[Array, Array], dict[str, Array]]  # named scores for (pairs,) requests and items
+
+
+class Ranks(Protocol):
+    """A network, a plain baseline, or a blend of them."""
+
+    def rank(
+        self,
+        requests: Requests,
+        k: int,
+        exclude_seen: bool | None = None,
+        candidates: list[Array | None] | None = None,
+        **options: Any,
+    ) -> Ranked: ...

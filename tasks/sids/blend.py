@@ -1,0 +1,64 @@
+"""Fit the blend with which the registered encoder searches: its cosines, the catalog's words and the log's clicks."""
+
+from pydantic import BaseModel
+
+from sidflow.lib.columns import Columns
+from sidflow.lib.counts.evidence import Counts
+from sidflow.lib.counts.texts import Texts
+from sidflow.lib.encoder.search import encoder_network
+from sidflow.lib.features.roles import Role
+from sidflow.lib.models.blend.files import save_blend
+from sidflow.lib.models.blend.ranker import Blend, rank_by_baselines
+from sidflow.lib.models.common.requests import Question, Requests
+from sidflow.lib.release.challengers import DEPTH, Answers
+from sidflow.lib.reports.scoring import scored
+from sidflow.run import Run
+from sidflow.serving.catalog import read_vectors
+from sidflow.storage import store
+from sidflow.storage.records import Data
+from sidflow.tasks.features.seen import read_seen
+from sidflow.tasks.features.split import Features
+from sidflow.tasks.models.parts import searched_catalog
+from sidflow.tasks.sids.encoder import load_encoder, validation_cases
+from sidflow.tasks.sids.retrieval import item_ids_of
+
+MOST_ITEMS = 2_000_000  # whose vectors one process holds to fit it
+
+
+class EncoderBlend(BaseModel):
+    folder: str | None = None  # none where the log has no searches
+    summary: str = ""
+
+
+def blend_encoder(run: Run, data: Data, features: Features, encoder: str, vectors: str) -> EncoderBlend:
+    searches = validation_cases(run.at(features.table(Role.VALIDATION)))[Columns.QUERY]
+    if searches.null_count == len(searches) or data.catalog.rows > MOST_ITEMS:
+        return EncoderBlend()
+
+    def build(folder: str) -> EncoderBlend:
+        from sidflow.lib.models.blend.fit import fit_combiners  # these import torch
+        from sidflow.lib.training.loop import seeded
+        from sidflow.tasks.models.judge import Bench
+
+        ids, search = item_ids_of(run, vectors), Question.SEARCH
+        texts = Texts.of(
+            ids, store.read_table(searched_catalog(run, data.catalog.folder, run.config.encoder.text_columns))
+        )
+        network = encoder_network(load_encoder(run.at(encoder)), read_vectors(run.at(vectors, "rows"), ids))
+        bench = Bench.of(run, data, features, ids, [read_seen(run, encoder)])
+        log = bench.log.anonymous().learnable()
+        combiners = fit_combiners(log, texts, network, [search], seeded(run.config.seed))
+        counts = Counts.of(log, texts)
+        with store.staged(run.at(folder, "model")) as target:
+            save_blend(target, combiners, counts)
+
+        answers, policy = [], combiners[search].policy
+        for cases in bench.cases([search]).values():
+            requests = Requests.of_queries(cases.requests.queries)
+            found = Blend(counts, network, combiners).rank(requests, DEPTH).items
+            baselines = rank_by_baselines(counts, policy.baselines, requests, DEPTH, True)
+            answers.append(Answers(search, cases, found, None, baselines, policy=policy))
+        sentence = scored("Encoder", answers, bench.judgement(answers, False)).sentence
+        return EncoderBlend(folder=folder, summary=f"Encoder: {sentence}" if answers else "")
+
+    return run.workspace.step("encoder-blend", (features.folder, encoder, vectors), EncoderBlend, build)
