@@ -17,6 +17,7 @@ from sidflow.tasks.ingest.checks import validate_input
 from sidflow.tasks.ingest.readings import reading_notes
 from sidflow.tasks.ingest.tables import ingest
 from sidflow.tasks.outcome import Outcome
+from sidflow.tasks.release.feeds import check_feeds, check_search
 from sidflow.tasks.release.gates import Review, review_days
 from sidflow.tasks.release.publish import following, publish, until_not_overtaken
 from sidflow.tasks.sids.drift import misfit, refit_reasons
@@ -43,12 +44,11 @@ def _why_refit(run: Run, reasons: list[str]) -> Finding:
     return hold(Code.NEW_GENERATION, f"{why} Its IDs differ, and models of yours may depend on the old ones.")
 
 
-def _propose_tables(run: Run, data: Data, parent: Release | None) -> Proposal | None:
+def _update_or_refit(run: Run, data: Data, parent: Release, is_sound: bool) -> Proposal | None:
+    """A feed that is not sound gets no new generation, unless the old one cannot encode it at all."""
     config = run.config
-    if parent is None:
-        return refit(run, data, None)
     generation, is_changed = parent.generation, data.fingerprint != parent.data.fingerprint
-    if config.refit == "always":
+    if config.refit == "always" and is_sound:
         just_fitted = generation.fingerprint == data.fingerprint and not config.changes_from(generation.recipe)
         return None if just_fitted and not is_changed else refit(run, data, parent)
     if reason := misfit(run, data, generation):
@@ -57,6 +57,17 @@ def _propose_tables(run: Run, data: Data, parent: Release | None) -> Proposal | 
         draft, findings = refit(run, data, parent)
         return Proposal(draft, [_why_refit(run, [reason]), *findings])
     return update(run, data, parent, parent) if is_changed else None
+
+
+def _propose_tables(run: Run, data: Data, parent: Release | None) -> Proposal | None:
+    if parent is None:
+        return refit(run, data, None)
+    if data.snapshots == parent.data.snapshots:
+        return _update_or_refit(run, data, parent, is_sound=True)
+    faults = step(check_feeds)(run, data, parent)
+    proposal = _update_or_refit(run, data, parent, is_sound=not faults)
+    assert proposal  # the data have changed
+    return Proposal(proposal.draft, proposal.findings + faults + step(check_search)(run, proposal.draft, parent))
 
 
 def propose_ids(run: Run, will_train: bool = False) -> Today:

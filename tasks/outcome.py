@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from sidflow.lib.errors import InputError
 from sidflow.lib.models import title_of
+from sidflow.lib.release.findings import FEED_FAULTS
 from sidflow.storage.records import Release
 from sidflow.storage.workspace import Workspace
 from sidflow.tracking.registry import registered_name
@@ -150,6 +151,10 @@ def release_lines(workspace: Workspace, release: Release) -> list[str]:
 
 def held_line(release: Release) -> str:
     line = f"Release {release.number} is held, and not published. {' '.join(release.held)}"
+    if release.promotable and any(each.holds and each.code in FEED_FAULTS for each in release.findings):
+        line += " Correct the feed, and run again."
+        if release.kind == "ids":
+            return f"{line} If the change is meant, `sidflow promote {release.number}` overrules the gate."
     if not release.decision.advise_promotion:
         return line
     if release.kind == "day":

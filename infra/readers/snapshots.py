@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from sidflow.config import Inputs
 from sidflow.lib.columns import Columns
-from sidflow.readers import float_ids, formats, hints, lists
+from sidflow.readers import float_ids, formats, hints, lists, text
 from sidflow.readers.events import FIELDS
 from sidflow.readers.rejects import SCHEMA as REJECTS
 from sidflow.readers.rejects import id_problem, sift
@@ -20,6 +20,7 @@ from sidflow.storage.records import Reading
 
 MAX_FIELD_LENGTH = 10_000
 REPEATED = "repeated with other values"
+_NOT_JSON = "not valid JSON"
 _TITLES = ("title", "name", "product_name", "product_title", "item_name", "item_title")
 _LAYOUT = pa.schema(
     {"id": pa.string(), "part": pa.int32(), "row": pa.int64(), "attributes": pa.map_(pa.string(), pa.string())}
@@ -49,6 +50,17 @@ def _mend_ids(records: Records, file: str, key: str, reading: Reading, inputs: I
         os.replace(f"{file}.new", file)
 
 
+def _note_ending(records: Records, reading: Reading) -> None:
+    """The gates tell by this whether the file was cut off. Ask after reading."""
+    if records.format not in ("csv", "json") or not records.path or not (line := text.open_line(records.path)):
+        return
+    reading.ends_open = True
+    if records.format == "csv":
+        reading.ends_broken = any(content.endswith(line) for _, _, content in records.malformed()[-1:])
+    elif _NOT_JSON in reading.rejected:
+        reading.ends_broken = records.any("broken AND row = (SELECT max(row) FROM records)")
+
+
 def _read_file(source: str, key: str, inputs: Inputs, draft: str, rejects: str, part: int) -> Reading:
     reading = Reading(source=source)
     with open_records(source, {key, inputs.columns.get(key, key)}, inputs, table_name(key)) as records:
@@ -61,12 +73,13 @@ def _read_file(source: str, key: str, inputs: Inputs, draft: str, rejects: str, 
         values = ", ".join(f"left({sql}, {MAX_FIELD_LENGTH})" for sql in attributes.values())
         query = f"""
             SELECT {key_sql} AS id, {part} AS part, row, map([{names}]::VARCHAR[], [{values}]::VARCHAR[]) AS attributes,
-                CASE WHEN broken THEN 'not valid JSON' WHEN id IS NULL THEN 'no {key}'
+                CASE WHEN broken THEN '{_NOT_JSON}' WHEN id IS NULL THEN 'no {key}'
                 {id_problem("id", key)} END AS reason,
                 id AS value
             FROM records"""
         file = store.part_file(draft, part)
         store.write_parquet(file, _LAYOUT, sift(records, query, reading, rejects, part))
+        _note_ending(records, reading)
         _mend_ids(records, file, key, reading, inputs)
     return reading
 
@@ -85,12 +98,20 @@ def _is_variant(key: str, names: list[str], inputs: Inputs) -> str:
     return " AND ".join(["part = first_part", *same])
 
 
+def _write_order(draft: str, key: str, folder: str) -> None:
+    """The ids as the files have them, so that a later feed that is just their start can be told."""
+    layout = pa.schema({key: pa.string(), "part": pa.int32()})
+    chunks = (piece.read(["id", "part"]).rename_columns(layout.names) for piece in store.pieces(draft))
+    store.write_parquet(store.part_file(f"{folder}/order", 0), layout, chunks)
+
+
 def read_snapshot(sources: Sequence[str], key: str, folder: str, inputs: Inputs) -> list[Reading]:
-    """Write the tables `rows`, in order of id, and `rejects`. An id keeps its first row; a later one that differs
-    is a variant or is rejected. Users' attributes stay together in a `profile` map, so that their names never
+    """Write the tables `rows`, in order of id, `order` and `rejects`. An id keeps its first row; a later one that
+    differs is a variant or is rejected. Users' attributes stay together in a `profile` map, so that their names never
     reach Spark SQL."""
     with tempfile.TemporaryDirectory() as draft, database() as connection:
         readings = [_read_file(source, key, inputs, draft, f"{folder}/rejects", n) for n, source in enumerate(sources)]
+        _write_order(draft, key, folder)
         names = list(dict.fromkeys(name for reading in readings for name in reading.mapped[1:]))
         connection.execute(f"""
             CREATE VIEW numbered AS SELECT *, row_number() OVER same AS turn, first(attributes) OVER same AS kept,

@@ -50,6 +50,7 @@ class Records:
     partitions: set[str] = field(default_factory=set)  # the columns that its folders give
     exploded: str | None = None  # the list whose elements have a row each, as `element`
     view: str = ""  # the SQL of `records`
+    path: Path | None = None  # of the local copy
     notes: list[str] = field(default_factory=list)
 
     def find(self, name: str) -> str | None:
@@ -262,7 +263,7 @@ def open_records(source: str, wanted: set[str], inputs: Inputs | None = None, ta
     with tempfile.TemporaryDirectory() as folder, database() as connection:
         records, path = Records(source, _format(source), connection), Path(folder, "input")
         try:
-            records.view = _view(records, path, wanted, inputs or Inputs(), table)
+            records.path, records.view = path, _view(records, path, wanted, inputs or Inputs(), table)
             connection.execute(f"CREATE VIEW records AS {records.view}")
             _add_partitions(records)
             yield records

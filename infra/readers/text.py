@@ -94,6 +94,12 @@ def mapped(path: Path) -> Iterator[Content]:
         yield content
 
 
+def open_line(path: Path) -> str:
+    """The end of the last line, if no line break follows it."""
+    with mapped(path) as content:
+        return content[-BLOCK_BYTES:].rpartition(b"\n")[2].decode(errors="ignore").strip()
+
+
 def line_at(content: Content, offset: int) -> int:
     blocks = (content[start : min(offset, start + BLOCK_BYTES)] for start in range(0, offset, BLOCK_BYTES))
     return 1 + sum(block.count(b"\n") for block in blocks)

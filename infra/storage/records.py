@@ -35,6 +35,8 @@ class Reading(BaseModel):
     examples: dict[str, str] = {}  # one row for each reason
     notes: list[str] = []
     mapped: list[str] = []  # our columns that it has
+    ends_open: bool = False  # a catalog or users file with no final line break
+    ends_broken: bool = False  # and that last line is no row
     holds_queries: bool = False  # it is a file of UBI queries, which the events of other files name
     lacks_queries: int = 0  # UBI events whose query was in no file when it was read
 

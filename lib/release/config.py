@@ -15,6 +15,9 @@ class Gates(Settings):
         0.2, description="Fall in the catalog's size, from its peak in the last 14 releases of IDs."
     )
     max_retired: Share = Field(0.5, description="Share of the published items that one release may retire.")
+    max_feed_loss: Share = Field(
+        0.1, description="Share that a new catalog or users file may lose of a column, of recent events or of recall."
+    )
     max_traffic_loss: Share = Field(0.6, description="Fall in a day's events from the usual, or in the whole log's.")
     max_item_share: Share = Field(0.25, description="Share of a day's events that one item may suddenly take.")
     max_score_loss: Share = Field(0.5, description="Fall in a champion's score on a new day, from its usual one.")

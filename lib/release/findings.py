@@ -18,6 +18,11 @@ class Code(StrEnum):
     BELOW_POPULARITY = "below_popularity"
     CONCENTRATED = "concentrated"
     UNTRAINABLE = "untrainable"
+    # Faults of a feed
+    CUT_FEED = "cut_feed"
+    SPOILT_FEED = "spoilt_feed"
+    ACTIVE_LOSS = "active_loss"
+    SEARCH_LOSS = "search_loss"
     # Changes that the user may have meant
     NOT_JUDGED = "not_judged"
     NEW_GENERATION = "new_generation"
@@ -33,6 +38,7 @@ class Code(StrEnum):
 
 BROKEN_PROMISES = {Code.INVALID_IDS, Code.MOVED_IDS, Code.EARLIER_AS_OF}
 MODEL_FAULTS = {Code.WORSE, Code.BELOW_POPULARITY, Code.CONCENTRATED, Code.UNTRAINABLE}
+FEED_FAULTS = {Code.CUT_FEED, Code.SPOILT_FEED, Code.ACTIVE_LOSS, Code.SEARCH_LOSS}
 
 
 class Finding(BaseModel, frozen=True):
@@ -59,7 +65,9 @@ def decide(findings: Iterable[Finding]) -> Decision:
     """What becomes of a release with these findings."""
     reasons = {finding.code for finding in findings if finding.holds}
     promotable = not reasons & BROKEN_PROMISES
-    return Decision(not reasons, promotable, bool(reasons) and promotable and not reasons & MODEL_FAULTS)
+    return Decision(
+        not reasons, promotable, bool(reasons) and promotable and not reasons & (MODEL_FAULTS | FEED_FAULTS)
+    )
 
 
 def overruled(findings: Iterable[Finding]) -> list[Finding]:

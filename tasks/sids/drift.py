@@ -28,16 +28,21 @@ def recent_start(data: Data) -> datetime | None:
     return data.horizon and data.horizon - RECENT
 
 
+def event_sample(events: EventPieces, column: str) -> pa.Table:
+    """Up to CASES events that have this column, evenly spread."""
+    wanted = pc.field(column).is_valid()
+    chosen = range(len(events.pieces))[:: 1 + len(events.pieces) // MOST_PIECES]
+    found = pa.concat_tables([SCHEMA.empty_table(), *(events.load(index).filter(wanted) for index in chosen)])
+    return found.take(np.arange(0, len(found), 1 + len(found) // CASES))
+
+
 def _recent_searches(run: Run, release: Draft, parent: Draft) -> pa.Table:
     """A sample of the latest searches that the encoder has not trained on; without times, those of the new files."""
     start = max(filter(None, (recent_start(release.data), release.generation.trained_until)), default=None)
     events = EventPieces.of(
         run, release.data, start, frozenset(log.content for log in parent.data.logs if not log.last)
     )
-    wanted = pc.field(Columns.QUERY).is_valid()
-    chosen = range(len(events.pieces))[:: 1 + len(events.pieces) // MOST_PIECES]
-    searches = pa.concat_tables([SCHEMA.empty_table(), *(events.load(index).filter(wanted) for index in chosen)])
-    return searches.take(np.arange(0, len(searches), 1 + len(searches) // CASES))
+    return event_sample(events, Columns.QUERY)
 
 
 def figures_at_fit(release: Draft) -> dict[str, float]:

@@ -74,8 +74,6 @@ def _from_text(
     folder: str, items: pa.Table, old: pa.Table | None, placed: pa.Table | None
 ) -> tuple[Array, Array, Array]:
     encoder = load_encoder(folder)
-    if lacking := set(encoder.columns[:1]) - set(items.column_names):
-        raise InputError(f"The encoder reads the catalog column {some(lacking)}, which is gone. Restore it, or refit.")
     texts = digests(pc.binary_join_element_wise(Documents.of_items(items, encoder.columns).texts(), "", "."))
     rows = positions(items[Columns.ITEM], old[Columns.ITEM]) if old else np.full(len(items), -1)
     same = (rows >= 0) & (old["digest"].to_numpy()[rows] == texts) if old else rows >= 0
@@ -121,9 +119,8 @@ def embed(run: Run, data: Data, encoder: str | None, previous: str | None, pairs
             assert data.vectors
             sources["given"] = Source.of(run.at(data.vectors.folder, "rows"))
             width = vector_width(sources["given"].pieces[0])
-        title = (load_encoder(model).columns if model else text_columns(sources["items"].pieces[0].read())) or [
-            Columns.ITEM
-        ]
+        columns = load_encoder(model).columns if model else text_columns(sources["items"].pieces[0].read())
+        title = next((name for name in columns if name in sources["items"].layout.names), Columns.ITEM)
         names, later = list(sources), previous is not None
 
         def embed_bucket(bucket: int, *tables: pa.Table) -> None:
@@ -135,7 +132,7 @@ def embed(run: Run, data: Data, encoder: str | None, previous: str | None, pairs
             changed = ~same & later
             if old:
                 changed |= same & old["changed"].to_numpy()[positions(items[Columns.ITEM], old[Columns.ITEM])]
-            shown = pc.coalesce(pc.utf8_slice_codeunits(items[title[0]], 0, 200), items[Columns.ITEM])
+            shown = pc.coalesce(pc.utf8_slice_codeunits(items[title], 0, 200), items[Columns.ITEM])
             columns = {Columns.ITEM: items[Columns.ITEM], "title": shown, "digest": texts, "changed": changed}
             store.write_table(target, pa.table(columns | {"embedding": to_lists(vectors)}), bucket)
 

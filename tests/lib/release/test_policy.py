@@ -5,15 +5,18 @@ import sys
 from datetime import date, datetime, timedelta
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from sidflow.lib.evaluation.paired import Comparison, compare
+from sidflow.lib.release import damage, feeds
 from sidflow.lib.release.challengers import Answers, Exposure, Judgement, challenger_findings, judge, verdict, wear
 from sidflow.lib.release.config import Gates
 from sidflow.lib.release.days import DAYS_RECORDED, Day, Score, Span, TopItem, day_findings, latest_days, usual_traffic
 from sidflow.lib.release.findings import Code, decide, hold, note, overruled
 from sidflow.lib.release.retention import before_last_run, kept_releases
 from sidflow.lib.release.tables import Baseline, Tables, table_findings, timing_findings
+from sidflow.lib.shop import generate_shop
 
 
 def reasons(findings):
@@ -21,7 +24,8 @@ def reasons(findings):
 
 
 def test_the_policy_imports_no_service_and_no_torch():
-    modules = ", ".join(f"sidflow.lib.release.{name}" for name in ("challengers", "days", "retention", "tables"))
+    names = "challengers", "damage", "days", "feeds", "retention", "tables"
+    modules = ", ".join(f"sidflow.lib.release.{name}" for name in names)
     script = f"import sys, {modules}; print({{'torch', 'pyspark', 'prefect', 'mlflow'}} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
@@ -36,6 +40,8 @@ def test_the_policy_imports_no_service_and_no_torch():
         (["worse"], False, True, False),
         (["new_generation", "concentrated"], False, True, False),
         (["new_generation", "below_popularity"], False, True, False),
+        (["cut_feed", "catalog_loss"], False, True, False),
+        (["new_generation", "search_loss"], False, True, False),
         (["moved_ids"], False, False, False),
         (["rolled_back", "invalid_ids"], False, False, False),
         (["earlier_as_of"], False, False, False),
@@ -63,6 +69,91 @@ def test_tables_are_held_for(new, changes, expected):
     old, changes = Tables(generation=1, items=1000, events=10_000, crowding=0.1), {"moved": 0, "retired": 0} | changes
     baseline = Baseline(catalog_sizes=[1100, 1000], crowding=0.1)
     assert reasons(table_findings(old._replace(**new), old, changes, baseline, Gates())) == expected
+
+
+@pytest.mark.parametrize(
+    ("ending", "is_held"),
+    [
+        ({"is_open": True}, False),
+        ({"is_open": True, "is_broken": True}, True),
+        ({"is_open": True, "was_open": True, "is_broken": True, "was_broken": True}, False),  # a daily footer
+        ({"is_open": True, "is_shortened": True}, True),
+        ({"is_open": True, "was_open": True, "is_shortened": True}, False),  # the stock fell from 10 to 1
+        ({"is_open": True, "was_open": True, "is_shortened": True, "lost_rows": 1}, True),
+        ({"lost_rows": 80, "share_of_rows": 0.08, "share_of_events": 0.06}, True),
+        ({"lost_rows": 150, "share_of_rows": 0.15, "share_of_events": 0.001}, False),  # a clear-out
+        ({"lost_rows": 1, "share_of_events": 0.08}, False),  # a best seller has sold out
+        ({"lost_rows": 150, "share_of_rows": 0.15}, True),
+        ({"lost_rows": 20, "share_of_rows": 0.02}, False),
+    ],
+)
+def test_a_file_is_taken_for_cut_off_when(ending, is_held):
+    assert reasons(feeds.ending_findings("items", feeds.Ending("a.csv", **ending), Gates())) == ["cut_feed"] * is_held
+
+
+ITEMS = generate_shop(items=200, users=1, searches=1).items.to_pydict()
+TITLES = ITEMS["title"]
+ACCENTED = [f"Café {title}" for title in TITLES]
+MISREAD = [title.encode().decode("cp1252") for title in ACCENTED]
+NUMBERED = [f"Product {item}" for item in ITEMS["item_id"]]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "fault"),
+    [
+        (TITLES, [None] * 200, damage.BLANK),
+        (TITLES, ["-"] * 30 + TITLES[30:], damage.BLANK),
+        (TITLES, [None] * 10 + TITLES[10:], None),
+        (TITLES, ["N/A"] * 50 + TITLES[50:], damage.PLACEHOLDER),
+        (TITLES, NUMBERED, damage.PLACEHOLDER),
+        (TITLES, ITEMS["item_id"], damage.PLACEHOLDER),
+        (TITLES, TITLES[1:] + TITLES[:1], damage.MISPLACED),
+        (ACCENTED, MISREAD, damage.GARBLED),
+        (ACCENTED, [title.replace("é", "?") for title in ACCENTED], damage.GARBLED),
+        (TITLES, [title.encode("cp500").decode("cp1251", "ignore") for title in TITLES], damage.UNRELATED),
+        (TITLES, ACCENTED, None),
+        (TITLES, [f"New! {title.upper()}, for the whole family" for title in TITLES], None),
+        (MISREAD, ACCENTED, None),
+        (NUMBERED, TITLES, None),
+        ([None] * 200, TITLES, None),
+    ],
+)
+def test_spoilt_titles_are_told_from_edited_and_mended_ones(old, new, fault):
+    faults = damage.column_faults(pa.array(old, pa.string()), pa.array(new, pa.string()), set(old), is_title=True)
+    findings = feeds.column_findings("items", "title", faults, 200, Gates())
+    assert [fault in finding.text for finding in findings] == ([True] if fault else [])
+
+
+def test_categories_may_be_renamed_and_merged_but_not_all_made_one():
+    old = pa.array(ITEMS["category"])
+    assert not damage.column_faults(old, pa.array([name.split(" > ")[0] for name in ITEMS["category"]]))
+    assert damage.column_faults(old, pa.repeat("Other", 200)) == {damage.PLACEHOLDER: 200}
+
+
+def test_vectors_of_another_model_pass_and_shuffled_or_blank_ones_do_not(rng):
+    old = rng.standard_normal((300, 16))
+    other = old @ rng.standard_normal((16, 24)) + 5
+    found = [feeds.vector_findings(damage.parted_share(old, new), 300) for new in (other, old[::-1], 0 * old)]
+    assert list(map(reasons, found)) == [[], ["spoilt_feed"], ["spoilt_feed"]]
+
+
+@pytest.mark.parametrize(
+    ("result", "is_held"),
+    [
+        (Comparison(500, 0.26, 0.98, 0.02), True),
+        (Comparison(500, 0.83, 0.98, 0.02), True),
+        (Comparison(500, 0.93, 0.98, 0.01), False),
+        (Comparison(60, 0.83, 0.98, 0.12), False),  # chance
+        (Comparison(0, 0, 0, 0), False),
+    ],
+)
+def test_a_clear_loss_of_recall_or_of_active_items_is_held(result, is_held):
+    findings = feeds.search_findings(result, result, Gates()) + feeds.coverage_findings("items", result, Gates())
+    assert reasons(findings) == ["search_loss", "active_loss"] * is_held
+
+
+def test_growth_is_allowed_for_up_to_a_doubling():
+    assert [feeds.fair_depth(1000, items) for items in (800, 1000, 1250, 2000, 9000)] == [10, 10, 8, 5, 5]
 
 
 def test_an_earlier_as_of_and_a_rollback_hold_any_release():
