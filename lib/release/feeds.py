@@ -88,7 +88,7 @@ def coverage_findings(subject: Subject, covered: Comparison, gates: Gates) -> li
 def fair_depth(published_items: int, items: int) -> int:
     """The published release's depth that matches the draft's top ten.
 
-    New items take places in the answers, though nobody could choose them yet. Up to a doubling, that is no loss.
+    New items take places in the answers, though nobody could choose them yet. Growth past a doubling earns no more.
     """
     return round(DEPTH * min(1, max(0.5, published_items / items)))
 
