@@ -2,6 +2,7 @@
 
 import duckdb
 
+from sidflow.lib.columns import Columns
 from sidflow.lib.errors import InputError
 from sidflow.storage.records import Reading
 
@@ -18,6 +19,7 @@ def mended(
     if stated == "text" or not (found := database.execute(first).fetchall()):
         return column
     row, example = found[0]
+    is_personal = name == Columns.USER  # messages reach Prefect's log
     floats, integers, fractions, distinct, rounded = database.execute(rf"""
         SELECT count(*) FILTER ({is_float}), count(*) FILTER (regexp_full_match({column}, '-?\d+')),
             count(*) FILTER (regexp_full_match({column}, '\d+\.\d*[1-9]\d*')), count({column}),
@@ -27,6 +29,11 @@ def mended(
         # Beside `2.5`, or among codes and names, `2.0` is text like any other. One name may be a placeholder.
         if fractions or distinct - floats - integers > max(1, distinct // 4):
             return column
+        if integers and is_personal:
+            raise InputError(
+                f"{reading.source} has whole numbers for {name}, but row {row} has one that ends in '.0'. If that is "
+                "a whole number too, add --set inputs.float_ids=integer; if not, add --set inputs.float_ids=text."
+            )
         if integers:
             raise InputError(
                 f"{reading.source} has whole numbers for {name}, but row {row} has {example!r}. If that is the id "
@@ -34,6 +41,7 @@ def mended(
                 "add --set inputs.float_ids=text."
             )
     if rounded:
-        raise InputError(f"{reading.source} has the {name} {rounded!r}, a float that lost digits. Export ids as text.")
+        which = f"a {name} of 16 digits or more" if is_personal else f"the {name} {rounded!r}"
+        raise InputError(f"{reading.source} has {which}, a float that lost digits. Export ids as text.")
     reading.notes.append(f"has {name}s written as floats, which were read as whole numbers (see `inputs.float_ids`)")
     return f"if({is_float}, split_part({column}, '.', 1), {column})"

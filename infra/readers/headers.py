@@ -29,6 +29,21 @@ def _split(line: str, delimiter: str) -> list[str]:
     return [value.strip() for value in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
 
 
+def _shape(value: str) -> str:
+    return re.sub(r"\d+", "0", re.sub(r"[^\W\d]+", "a", value))
+
+
+def looks_like_a_row(names: list[str], sample: list[list[str]]) -> bool:
+    """Whether the line that was taken for a header has an address, a number, or an id like those below it."""
+    for place, name in enumerate(names):
+        if re.search(r"^\d|\w@\w", name):
+            return True
+        below = [row[place] for row in sample if place < len(row)]
+        if re.search(r"\d", name) and _shape(name) in map(_shape, below):
+            return True
+    return False
+
+
 def find_header(path: Path, wanted: set[str], stated: list[str]) -> Header:
     """The first line that names a wanted column, which passes over any title. Failing that, the `stated` names, or
     else the widest of the first lines."""

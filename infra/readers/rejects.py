@@ -43,12 +43,10 @@ def sift(records: Records, query: str, reading: Reading, rejects: str, part: int
         yield good.drop_columns(["reason", "value"])
     lines = [dict(zip(SCHEMA.names, (reading.source, *line), strict=True)) for line in records.malformed()]
     table = pa.concat_tables([*refused, pa.Table.from_pylist(lines, SCHEMA)])
-    reasons = table.group_by("reason", use_threads=False).aggregate(
-        [([], "count_all"), ("row", "first"), ("value", "first")]
-    )
+    reasons = table.group_by("reason", use_threads=False).aggregate([([], "count_all"), ("row", "first")])
     reading.rejected = dict(Counter({row["reason"]: row["count_all"] for row in reasons.to_pylist()}).most_common())
-    for row in reasons.to_pylist():
-        value = "" if row["value_first"] is None else f": {row['value_first'][:60]!r}"
-        reading.examples[row["reason"]] = f"row {row['row_first']}{value}"
+    by_line = {line["reason"] for line in lines}
+    for row in reasons.to_pylist():  # only the place: the text may be personal, and summaries travel
+        reading.examples[row["reason"]] = f"{'line' if row['reason'] in by_line else 'row'} {row['row_first']}"
     reading.notes += records.notes + [remark.format(f"{count:,}") for remark, count in remarks.items()]
     store.write_table(rejects, table, part)

@@ -109,7 +109,7 @@ def read_snapshot(sources: Sequence[str], key: str, folder: str, inputs: Inputs)
             reading.rows, reading.ignored = reading.rows - 1, reading.ignored + (not differs)
             if differs:
                 reading.rejected[reason] = reading.rejected.get(reason, 0) + 1
-                reading.examples.setdefault(reason, f"row {row}: {value!r}")
+                reading.examples.setdefault(reason, f"row {row}")
                 refused.append({"file": reading.source, "row": row, "reason": reason, "value": value})
         store.write_table(f"{folder}/rejects", pa.Table.from_pylist(refused, REJECTS), len(sources))
         for part, count in variants.items():

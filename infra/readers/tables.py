@@ -17,11 +17,13 @@ import pyarrow as pa
 
 from sidflow.config import Inputs
 from sidflow.lib.errors import InputError, some
+from sidflow.lib.spreadsheets import ESCAPED
 from sidflow.readers import formats, quotes, text
-from sidflow.readers.headers import DELIMITERS, find_header, plain
+from sidflow.readers.headers import DELIMITERS, find_header, looks_like_a_row, plain
 
 MAX_LINE_BYTES = 2 << 20
 MAX_JSON_BYTES = 16 << 20
+_OUR_EXPORT = {"item_id", "codes", "tokens", "sid"}  # its columns
 
 
 def literal(text: str) -> str:
@@ -51,6 +53,7 @@ class Records:
     exploded: str | None = None  # the list whose elements have a row each, as `element`
     view: str = ""  # the SQL of `records`
     notes: list[str] = field(default_factory=list)
+    names_are_values: bool = False  # it seems to have no header, so no message may quote its columns
 
     def find(self, name: str) -> str | None:
         """The SQL for a column or a dotted path."""
@@ -76,9 +79,12 @@ class Records:
         if not self.columns:
             raise InputError(f"{self.source} is empty, or is not {self.format.upper()}.")
         if sql is None:
+            found = f"Its columns are {some((column for column, _ in self.columns), 40)}."
+            if self.names_are_values:
+                found = "It starts with what looks like a row of values."
             raise MissingColumnError(
-                f"{self.source} has no column {mapping.get(name, name)!r}. Its columns are "
-                f"{some((column for column, _ in self.columns), 40)}. Name the right one with --column {name}=COLUMN."
+                f"{self.source} has no column {mapping.get(name, name)!r}. {found} "
+                f"Name the right one with --column {name}=COLUMN."
             )
         return sql
 
@@ -119,6 +125,9 @@ def _csv(records: Records, path: Path, wanted: set[str], stated_names: list[str]
     line, delimiter, names, sample = find_header(path, wanted, stated_names)
     records.notes += quotes.settle(path, records.source, delimiter, len(names), quoting, MAX_LINE_BYTES)
     records.columns = [(name, f"c{n}") for n, name in enumerate(names) if name]
+    records.names_are_values = looks_like_a_row(names, sample)
+    if set(names) >= _OUR_EXPORT:
+        records.columns = [(name, rf"regexp_replace({sql}, {literal(ESCAPED)}, '\1')") for name, sql in records.columns]
     for n, name in enumerate(names):  # warehouses export a list as JSON text
         if name and any(_is_json_list(row[n]) for row in sample if n < len(row)):
             as_list = f"try_cast(if(prefix(c{n}, '['), c{n}, NULL) AS JSON)"

@@ -7,6 +7,7 @@ from typing import Any
 from sidflow.lib.errors import InputError
 from sidflow.lib.release.findings import Code, hold, note
 from sidflow.overrides import without
+from sidflow.storage.quoted_rows import without_quoted_rows
 from sidflow.storage.records import FORMAT
 
 Values = dict[str, Any]
@@ -21,6 +22,7 @@ def _kind(release: Values) -> str:
 def upgraded_release(release: Values) -> Values:
     if "format" in release:
         return release
+    release = without_quoted_rows(release)
     code = Code.INPUT if release.get("promotable", True) else Code.INVALID_IDS
     findings = [note(text) for text in release.get("notes", [])]
     findings += [hold(code, text) for text in release.get("held", [])]
@@ -39,5 +41,5 @@ def upgraded_manifest(
     return manifest | {
         "release": manifest.get("release") and upgraded_release(manifest["release"]),
         "settings": without(last_run(), "storage.tables"),
-        "logs": json.loads(log_index() or "{}"),
+        "logs": without_quoted_rows(json.loads(log_index() or "{}")),
     }

@@ -32,7 +32,7 @@ class Reading(BaseModel):
     rows: int = 0  # kept
     ignored: int = 0  # on purpose: by `events.where`, by type, or as not being events
     rejected: dict[str, int] = {}  # by reason
-    examples: dict[str, str] = {}  # one row for each reason
+    examples: dict[str, str] = {}  # for each reason, the place of its first row
     notes: list[str] = []
     mapped: list[str] = []  # our columns that it has
     holds_queries: bool = False  # it is a file of UBI queries, which the events of other files name

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from sidflow.lib.columns import Columns
 from sidflow.lib.errors import InputError
 from sidflow.lib.sids.changes import changes
+from sidflow.lib.spreadsheets import escaped
 from sidflow.storage import store
 from sidflow.storage.records import Release
 from sidflow.storage.workspace import Workspace
@@ -17,12 +18,14 @@ from sidflow.storage.workspace import Workspace
 Writer = Callable[[str, pa.Schema, Iterable[pa.Table]], int]
 
 
+def _cells(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_list(column.type):
+        column = pc.binary_join(column.cast(pa.list_(pa.string())), " ")
+    return escaped(column) if column.type in (pa.string(), pa.large_string()) else column
+
+
 def _flat(table: pa.Table) -> pa.Table:
-    lists = pa.list_(pa.string())
-    columns = [
-        pc.binary_join(column.cast(lists), " ") if pa.types.is_list(column.type) else column for column in table.columns
-    ]
-    return pa.table(columns, table.column_names)
+    return pa.table(list(map(_cells, table.columns)), table.column_names)
 
 
 def _write_csv(location: str, layout: pa.Schema, chunks: Iterable[pa.Table]) -> int:

@@ -23,12 +23,12 @@ def _parts(profiles: pa.Array) -> tuple[Array, pa.Array, pa.Array]:
 
 
 def shared_values(profiles: pa.Array) -> pa.Array:
-    """Without the columns whose values mostly belong to one user, such as names: they would teach nothing, and leak."""
+    """Without the values that few users have, such as names and addresses: they would teach nothing, and leak."""
     rows, names, values = _parts(profiles)
-    columns = pa.table({"name": names, "value": values}).group_by("name")
-    counts = columns.aggregate([("value", "count"), ("value", "count_distinct")]).to_pylist()
-    shared = [each["name"] for each in counts if each["value_count"] >= FEWEST_HOLDERS * each["value_count_distinct"]]
-    kept = np.asarray(pc.and_(pc.is_in(names, pa.array(shared, pa.string())), values.is_valid()))
+    columns, texts = (np.asarray(each.dictionary_encode().indices.fill_null(0), np.int64) for each in (names, values))
+    kept = np.array(values.is_valid())
+    _, groups, holders = np.unique((columns << 32 | texts)[kept], return_inverse=True, return_counts=True)
+    kept[kept] = holders[groups] >= FEWEST_HOLDERS
     offsets = np.append(0, np.bincount(rows[kept], minlength=len(profiles)).cumsum()).astype(np.int32)
     return pa.MapArray.from_arrays(offsets, names.filter(kept), values.filter(kept), PROFILES)
 
