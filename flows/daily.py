@@ -1,6 +1,7 @@
 """The flows that publish: the IDs first, then each model, then a new generation if one is due."""
 
 from sidflow.config import GENERATION_SECTIONS
+from sidflow.erasure.old_profiles import trim_old_profiles
 from sidflow.flows.models import retrain, retrain_each
 from sidflow.flows.sids import Today, publish_ids, refit_if_due
 from sidflow.lib.models import SPECS
@@ -38,6 +39,8 @@ def run_daily(run: Run) -> Outcome:
     `weekly` is `daily` with new searches.
     """
     check_settings(run)
+    with run.workspace.lock("release"):
+        trim_old_profiles(run.workspace)
     several = list(dict.fromkeys(run.config.daily.models)) if run.flow in ("daily", "weekly") else []
     outcome, today = publish_ids(run, will_train=bool(several) or run.flow in SPECS)
     if all(release.kind == "day" for release in outcome.held):

@@ -98,7 +98,7 @@ def refit(run: Run, data: Data, parent: Release | None) -> Proposal:
     if data.vectors is None:
         features = step(split_events)(run, data)
         pairs = step(count_pairs)(run, features)
-        encoder = step(train_encoder)(run, data, features, pairs, parent)
+        encoder = step(train_encoder)(run, data, features, pairs, None if run.config.afresh else parent)
     vectors = step(embed)(run, data, encoder.folder if encoder else None, None, lambda: pairs or "").folder
     if run.config.ids.needs_events:
         behaviour = step(fit_behaviour)(run, features or step(split_events)(run, data), vectors)

@@ -40,7 +40,8 @@ def _challenge(run: Run, draft: Draft, parent: Release, name: str, found: Search
     if not draft.data.events:
         return None
     features = step(split_latest_events)(run, draft.data)
-    record = step(train_model, f"train {name}")(run, draft, features, name, found, draft.models.get(name)).record
+    start = None if run.config.afresh else draft.models.get(name)
+    record = step(train_model, f"train {name}")(run, draft, features, name, found, start).record
     if record is None:
         return None
     if record.folder in (each.folder for each in parent.models.values()):
@@ -102,7 +103,8 @@ def retrain(run: Run, name: str) -> Outcome:
         parent = releases.published(run.workspace)
         champion = parent.models.get(name)
         found = searched or reusable(run, name, champion)
-        if champion and (champion.inputs, champion.search) == (model_inputs(run, parent, name), found):
+        is_current = champion and (champion.inputs, champion.search) == (model_inputs(run, parent, name), found)
+        if is_current and not run.config.afresh:
             return Outcome()
         if proposal := _challenge(run, following(run, parent), parent, name, found):
             return Outcome([_publish_model(run, name, proposal, parent)] if proposal.draft.retrained else [])

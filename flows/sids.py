@@ -50,7 +50,7 @@ def _propose_tables(run: Run, data: Data, parent: Release | None) -> Proposal | 
     generation, is_changed = parent.generation, data.fingerprint != parent.data.fingerprint
     if config.refit == "always":
         just_fitted = generation.fingerprint == data.fingerprint and not config.changes_from(generation.recipe)
-        return None if just_fitted and not is_changed else refit(run, data, parent)
+        return None if just_fitted and not is_changed and not config.afresh else refit(run, data, parent)
     if reason := misfit(run, data, generation):
         if config.refit == "never":
             raise InputError(f"Generation {generation.number} cannot go on: {reason}. Run with --set refit=always.")

@@ -180,6 +180,7 @@ class _Pipeline(Settings):
     refit: Literal["auto", "always", "never"] = Field(
         "auto", description="When to start a new generation of IDs. `auto`: on drift, or when its settings change."
     )
+    afresh: bool = Field(False, description="Whatever this run trains starts from nothing, as after `sidflow forget`.")
     reset: list[str] = Field(
         [], description="Remembered settings to put back to their defaults, such as `retriever.width` or `events`."
     )

@@ -2,11 +2,12 @@
 
 import uuid
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import ExitStack
 from types import TracebackType
 from typing import Any, Self
 
 from sidflow.config import Config
+from sidflow.erasure.turns import between_erasures
 from sidflow.runners import LocalRunner, Runner, bucket_count
 from sidflow.spark.session import Cluster
 from sidflow.storage.leases import Lease
@@ -23,23 +24,26 @@ class Run:
         self.id = uuid.uuid4().hex
         self.at = workspace.at
         self.cluster = Cluster(self.config.spark)
+        self._turn = ExitStack()
 
     @property
     def config(self) -> Config:
         return self.workspace.config
 
     def __enter__(self) -> Self:
-        self.workspace.lease = Lease(self.workspace.root)
+        lease = Lease(self.workspace.root)
+        self._turn.enter_context(between_erasures(self.workspace, lease))
+        self.workspace.lease = lease
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        self.cluster.stop()
-        lease, self.workspace.lease = self.workspace.lease, None
-        with suppress(OSError):  # it lapses by itself, and the run's own error says more
-            assert lease
-            lease.end()
+        self.workspace.lease = None
+        try:
+            self.cluster.stop()
+        finally:
+            self._turn.__exit__(kind, error, trace)
 
     def settings_to_remember(self, sections: Collection[str]) -> dict[str, Any]:
         return to_remember(self.config, self.workspace.stated, sections)

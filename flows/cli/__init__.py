@@ -76,6 +76,7 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument("--ids", metavar="FILE", dest="vector_ids", help="the ids of .npy vectors")
     run.add_argument("--as-of", metavar="DATE", help="ignore events from this moment on")
     run.add_argument("--reset", metavar="KEY", action="append", help="put a remembered setting back to its default")
+    run.add_argument("--afresh", action="store_true", default=None, help="train from nothing, with no warm start")
     up = command("up", "runs.up", "start Prefect, its worker, the schedules and MLflow on this machine")
     up.add_argument("--prefect-port", type=int, default=4200, metavar="N")
     up.add_argument("--mlflow-port", type=int, default=5000, metavar="N")
@@ -86,6 +87,9 @@ def parser() -> argparse.ArgumentParser:
     command("rollback", "workspace.rollback", "go back to the release before the last run")
     for name, text in {"pin": "keep a generation from being pruned", "unpin": "let a generation be pruned"}.items():
         command(name, f"workspace.{name}", text).add_argument("generation", type=int)
+    forget = command("forget", "forget.forget", "erase users from every table and model, and keep them out")
+    forget.add_argument("users", metavar="USER", nargs="*")
+    forget.add_argument("--file", metavar="PATH", help="one id a line, or a table with user_id")
     exports = commands.add_parser("export", help="write the IDs, or fine-tuning data, to files").add_subparsers(
         metavar="WHAT", required=True
     )

@@ -3,6 +3,7 @@
 from argparse import Namespace
 from typing import Any
 
+from sidflow.erasure.turns import finish_erasure
 from sidflow.overrides import assignments, merged, read_yaml, split_assignment
 from sidflow.storage.workspace import Workspace, default_home
 
@@ -16,4 +17,6 @@ def stated_columns(options: Namespace) -> dict[str, str]:
 
 
 def open_workspace(options: Namespace, *more: dict[str, Any]) -> Workspace:
-    return Workspace(options.home or default_home(), stated_settings(options), *more)
+    workspace = Workspace(options.home or default_home(), stated_settings(options), *more)
+    finish_erasure(workspace)
+    return workspace

@@ -59,7 +59,7 @@ def run(options: Namespace) -> Answer:
     inputs = {name: getattr(options, name) for name in names if getattr(options, name) is not None}
     if options.column:
         inputs["columns"] = stated_columns(options)
-    flags = {"inputs": inputs or None, "as_of": options.as_of, "reset": options.reset}
+    flags = {"inputs": inputs or None, "as_of": options.as_of, "reset": options.reset, "afresh": options.afresh}
     settings = {name: value for name, value in flags.items() if value is not None}
     return start_flow(options.flow, open_workspace(options, settings))
 

@@ -22,7 +22,7 @@ def _kind(release: Values) -> str:
 def upgraded_release(release: Values) -> Values:
     if "format" in release:
         return release
-    release = without_quoted_rows(release)
+    release = dict(without_quoted_rows(release))
     code = Code.INPUT if release.get("promotable", True) else Code.INVALID_IDS
     findings = [note(text) for text in release.get("notes", [])]
     findings += [hold(code, text) for text in release.get("held", [])]

@@ -1,7 +1,7 @@
 """A workspace: a local home for services and locks, and a root for tables, which may be on S3.
 
-Whatever a step writes goes to a new folder under `data/`, and never changes. Records name folders relative to the
-root, so a workspace's tables can be moved.
+Whatever a step writes goes to a new folder under `data/`, and only erasure changes it. Records name folders
+relative to the root, so a workspace's tables can be moved.
 """
 
 import hashlib

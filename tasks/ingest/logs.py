@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 
+from sidflow.erasure.ingest import without_forgotten
 from sidflow.lib.progress import progress
 from sidflow.readers import files
 from sidflow.readers.events import read_events, reading_settings
@@ -17,7 +18,8 @@ def _read_log(run: Run, source: str, content: str, settings: str, stamp: str, qu
     """`queries` are the contents of the files that its events' queries may be in."""
 
     def build(folder: str) -> LogFile:
-        reading = read_events(source, run.at(folder), run.config.inputs, run.config.events)
+        with without_forgotten(run.workspace, folder) as draft:
+            reading = read_events(source, draft, run.config.inputs, run.config.events)
         ranges = [piece.time_range() for piece in store.pieces(run.at(folder, "events"))]
         times = [time for pair in ranges if pair for time in pair]
         first, last = min(times, default=None), max(times, default=None)

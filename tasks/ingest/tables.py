@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sidflow.config import Inputs
+from sidflow.erasure.ingest import without_forgotten
 from sidflow.lib.arrays import to_lists
 from sidflow.lib.columns import Columns
 from sidflow.lib.errors import InputError
@@ -31,7 +32,8 @@ def _snapshot(run: Run, locations: list[str], key: str) -> Snapshot | None:
     inputs, sources = run.config.inputs, files.find_files(locations)
 
     def build(folder: str) -> Snapshot:
-        readings = read_snapshot(sources, key, run.at(folder), inputs)
+        with without_forgotten(run.workspace, folder) as draft:
+            readings = read_snapshot(sources, key, draft, inputs)
         return Snapshot(
             folder=folder, content=identity, rows=sum(reading.rows for reading in readings), readings=readings
         )

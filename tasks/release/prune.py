@@ -6,9 +6,10 @@ from pathlib import PurePosixPath
 
 from sidflow.lib.release.retention import kept_releases
 from sidflow.storage import releases, store
-from sidflow.storage.leases import FOLDER, leased_folders, named_folders
+from sidflow.storage.folders import delete_unneeded, present_folders
+from sidflow.storage.leases import FOLDER, named_folders
 from sidflow.storage.records import Manifest, Release
-from sidflow.storage.workspace import DONE, Workspace
+from sidflow.storage.workspace import Workspace
 from sidflow.tracking import registry
 
 # A folder that no record names may let a failed run resume.
@@ -43,20 +44,9 @@ def _delete_releases(workspace: Workspace, dropped: list[Release], kept: list[Re
         store.delete(workspace.at(f"releases/{release.number}.json"))
 
 
-def _delete_folders(workspace: Workspace, live: set[str], outdated: set[str]) -> set[str]:
-    """Returns the folders that are left."""
-    present = {f"data/{PurePosixPath(entry).name}" for entry in store.children(workspace.at("data"))}
-    unwanted = set()
-    for folder in present - live - leased_folders(workspace.root):
-        made = FOLDER.fullmatch(folder)
-        if made and (folder in outdated or time.time() - int(made[1]) > GRACE_SECONDS):
-            store.delete(workspace.at(folder, DONE))  # from here on, no run takes it for a result
-            unwanted.add(folder)
-    if unwanted:
-        unwanted -= leased_folders(workspace.root)  # one may have just before
-    for folder in unwanted:
-        store.delete(workspace.at(folder))
-    return present - unwanted
+def _is_old(folder: str) -> bool:
+    made = FOLDER.fullmatch(folder)
+    return bool(made and time.time() - int(made[1]) > GRACE_SECONDS)
 
 
 def prune(workspace: Workspace) -> None:
@@ -67,10 +57,9 @@ def prune(workspace: Workspace) -> None:
         dropped = [release for release in every if release.number not in numbers]
         if dropped:
             _delete_releases(workspace, dropped, kept)
-        ledgers = [
-            entry for number in workspace.numbers("generations") for entry in releases.read_ledger(workspace, number)
-        ]
-        present = _delete_folders(workspace, named_folders(manifest, *kept, *ledgers), named_folders(*dropped))
+        outdated = named_folders(*dropped)
+        delete_unneeded(workspace, manifest, kept, lambda folder: folder in outdated or _is_old(folder))
+        present = present_folders(workspace)
         for pointer in store.children(workspace.at("steps")) if dropped else ():
             is_ours = _POINTER.fullmatch(PurePosixPath(pointer).name)
             if is_ours and (store.read_bytes(pointer) or b"").decode() not in present:

@@ -52,6 +52,7 @@ def files(tmp_path_factory, shop_files):
     vectors = vector_table(range(len(items)))
     pq.write_table(vectors, folder / "embeddings.parquet")
     np.save(folder / "embeddings.npy", vectors["embedding"].to_pylist())
+    (folder / "leavers.txt").write_text("U000009\n")
     (folder / "ids.txt").write_text("\n".join(items["item_id"]))
     pd.Series([[f"<a_{n % 7}>", f"<b_{n // 7}>"] for n in range(70)]).to_json(folder / "Beauty.index.json")
     return folder

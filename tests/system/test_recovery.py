@@ -19,6 +19,14 @@ def test_sigkill_at_any_write_leaves_one_whole_release_and_the_next_run_complete
     assert done.stdout.count("published 100") > 10 and "published 105" in done.stdout
 
 
+def test_after_a_sigkill_of_forget_the_next_command_finishes_the_erasure(site):
+    script, environment = Path(__file__).with_name("crashing_erasures.py"), dict(os.environ)
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")]))
+    done = subprocess.run([sys.executable, script, site.folder], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("not begun") == 1 and done.stdout.count("finished") >= 5
+
+
 @pytest.fixture
 def small_disk(tmp_path):
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", tmp_path], capture_output=True).returncode:

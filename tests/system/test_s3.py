@@ -18,6 +18,7 @@ from servers import background, free_port, listening, wait_until
 from sidflow.storage import releases, store
 from sidflow.tracking import registry
 from support import command, program
+from traces import traces, unpack
 
 SECRET = "s3-secret-e5b1f0"
 PASSWORD = "database-password-77c2"
@@ -161,3 +162,19 @@ def test_everything_runs_on_s3_and_an_outage_while_publishing_leaves_one_whole_r
         assert site.aliases_agree()
         site.run()
         assert site.sids().items() > before.items() and site.aliases_agree()
+
+
+def test_a_user_is_forgotten_on_s3_and_in_an_artifact_store_of_its_own(s3, site, new_site, cli):
+    old, user = new_site(), "U000004"
+    inputs = unpack(old, 2)
+    for name in "last-run.json", "mlflow.db":
+        (old.home / name).rename(site.home / name)
+    store.copy(str(old.home), "s3://shop/tables")
+    site.run("storage.tables=s3://shop/tables", "storage.artifacts=s3://shop/registry", **inputs)
+    assert traces("s3://shop/registry", user)
+    assert cli("forget", user, "--home", site.home)["removed"]["model_versions"] == 8
+    inputs["events"].write_text(inputs["events"].read_text() + f"{user},tent,P000002,click,2026-03-29 23:50:00Z\n")
+    assert site.run().status == "published"
+    assert not traces("s3://shop", user) and not traces(site.home, user)
+    scores = site.model("ciess").predict({"user_id": [user, "nobody", "U000001"]})["scores"]
+    assert scores[0] == scores[1] != scores[2]
