@@ -57,13 +57,14 @@ def test_a_user_goes_from_every_release_stays_out_and_the_weights_can_be_trained
     assert cli("forget", USER, "--home", site.home)["forgotten_before"] == 1
     assert site.run_flow("daily", LENIENT).status == "unchanged"
 
-    # Every file is read again, and the log has a new day, in which the user is back.
+    # The old files are read again, and the log has a new day, in which the user is back.
     last = events[events["timestamp"] >= "2026-03-29"]
     day = last.assign(timestamp=last["timestamp"].str.replace("03-29", "03-30"))
     day.to_csv(inputs["events"].with_name("events-2.csv"), index=False)
-    inputs["users"].write_text(inputs["users"].read_text() + "\n")
+    for path in inputs["events"], inputs["users"]:
+        path.write_text(path.read_text() + "\n")
     logs = inputs["events"].with_name("events*.csv")
-    release = site.run_flow("daily", LENIENT, "events.types.buy=purchase", events=logs).release
+    release = site.run_flow("daily", LENIENT, events=logs).release
     assert not release.held and not release.data.suspect and not traces(site.home, USER)
     assert all(release.models[name].metrics["warm_start"] for name in MODELS)
 
