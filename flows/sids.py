@@ -50,7 +50,7 @@ def _update_or_refit(run: Run, data: Data, parent: Release, is_sound: bool) -> P
     generation, is_changed = parent.generation, data.fingerprint != parent.data.fingerprint
     if config.refit == "always" and is_sound:
         just_fitted = generation.fingerprint == data.fingerprint and not config.changes_from(generation.recipe)
-        return None if just_fitted and not is_changed else refit(run, data, parent)
+        return None if just_fitted and not is_changed and not config.afresh else refit(run, data, parent)
     if reason := misfit(run, data, generation):
         if config.refit == "never":
             raise InputError(f"Generation {generation.number} cannot go on: {reason}. Run with --set refit=always.")
