@@ -30,6 +30,7 @@ class Today(NamedTuple):
     logs: LogIndex
     review: Review
     proposal: Proposal | None  # None where the published tables are these
+    notes: list[str]
 
 
 def _due(reasons: list[str]) -> str:
@@ -67,7 +68,7 @@ def propose_ids(run: Run, will_train: bool = False) -> Today:
     run.workspace.use(parent, manifest.logs)
     if not run.config.inputs.vectors and (parent is None or run.config.refit == "always"):
         run.cluster.warm_up()
-    data, index = step(ingest)(run, manifest.logs)
+    data, index, notes = step(ingest)(run, manifest.logs)
     review, findings = Review.of_nothing(data, []), []
     if parent:
         review = Review.of_nothing(data.suspecting(parent.data.suspect), parent.days)
@@ -81,7 +82,7 @@ def propose_ids(run: Run, will_train: bool = False) -> Today:
     proposal = _propose_tables(run, review.data, parent)
     if proposal:
         proposal = Proposal(proposal.draft.but(days=review.days), findings + proposal.findings)
-    return Today(parent, index, review, proposal)
+    return Today(parent, index, review, proposal, notes)
 
 
 def _publish_tables(run: Run, proposal: Proposal, parent: Release | None, memory: Memory) -> Release:
@@ -136,7 +137,7 @@ def publish_ids(run: Run, will_train: bool = False) -> tuple[Outcome, Today]:
         registry.follow_manifest(run.workspace)
         outcome, today = until_not_overtaken(attempt)
     inputs = run.config.inputs
-    return outcome + Outcome(notes=passed_over([*inputs.events, *inputs.items, *inputs.users])), today
+    return outcome + Outcome(notes=today.notes + passed_over([*inputs.events, *inputs.items, *inputs.users])), today
 
 
 def refit_if_due(run: Run, has_published: bool) -> Outcome:

@@ -84,6 +84,8 @@ def parser() -> argparse.ArgumentParser:
     command("releases", "workspace.list_releases", "list every release and its state")
     command("promote", "workspace.promote", "publish a held release").add_argument("release", type=int)
     command("rollback", "workspace.rollback", "go back to the release before the last run")
+    withdraw = command("withdraw", "withdraw.withdraw", "take the events of ingested log files out")
+    withdraw.add_argument("files", metavar="FILE", nargs="+", help="a file, folder or glob; it need not exist any more")
     for name, text in {"pin": "keep a generation from being pruned", "unpin": "let a generation be pruned"}.items():
         command(name, f"workspace.{name}", text).add_argument("generation", type=int)
     exports = commands.add_parser("export", help="write the IDs, or fine-tuning data, to files").add_subparsers(

@@ -3,6 +3,7 @@
 import os
 from typing import Any, get_args
 
+import duckdb
 import pyarrow as pa
 
 from sidflow.config import Events, EventType, Inputs
@@ -160,9 +161,20 @@ def reading_settings(inputs: Inputs, settings: Events) -> tuple[Any, ...]:
     return columns, inputs.encoding, stated, *inputs.stated_options("events")
 
 
+def write_digests(database: duckdb.DuckDBPyConnection, events: str, folder: str) -> None:
+    """Two tables that spare later runs from reading the local file `events`: `seen` (each item's events and first
+    time) and `hours` (events in each hour, and their checksum)."""
+    for name, digest in {
+        "seen": "item_id, count(*) AS events, min(timestamp) AS first FROM read_parquet(?) GROUP BY item_id",
+        "hours": "epoch_us(timestamp) // 3600000000 AS hour, count(*) AS events, "
+        "sum(hash(item_id, user_id, query) % 1000003)::BIGINT AS checksum FROM read_parquet(?) "
+        "WHERE timestamp IS NOT NULL AND event_type != 'impression' GROUP BY hour",
+    }.items():
+        store.write_table(f"{folder}/{name}", database.sql(f"SELECT {digest}", params=[events]).to_arrow_table())
+
+
 def read_events(source: str, folder: str, inputs: Inputs, settings: Events) -> Reading:
-    """Write the tables `events` and `rejects`, and two digests that spare later runs from reading the events:
-    `seen` (each item's events and first time) and `hours` (events in each hour, and their checksum)."""
+    """Write the tables `events` and `rejects`, and their digests."""
     reading = Reading(source=source)
     wanted = {Columns.ITEM, inputs.columns.get(Columns.ITEM, Columns.ITEM)}
     with open_records(source, wanted, inputs, "events") as records, store.staged(folder) as draft:
@@ -176,13 +188,7 @@ def read_events(source: str, folder: str, inputs: Inputs, settings: Events) -> R
         events = store.part_file(f"{draft}/events", 0)
         store.write_parquet(events, SCHEMA, sift(records, query, reading, f"{draft}/rejects") if query else [])
         _correct(records, events, reading, inputs, settings)
-        for name, digest in {
-            "seen": "item_id, count(*) AS events, min(timestamp) AS first FROM read_parquet(?) GROUP BY item_id",
-            "hours": "epoch_us(timestamp) // 3600000000 AS hour, count(*) AS events, "
-            "sum(hash(item_id, user_id, query) % 1000003)::BIGINT AS checksum FROM read_parquet(?) "
-            "WHERE timestamp IS NOT NULL AND event_type != 'impression' GROUP BY hour",
-        }.items():
-            store.write_table(
-                f"{draft}/{name}", records.database.sql(f"SELECT {digest}", params=[events]).to_arrow_table()
-            )
+        write_digests(records.database, events, str(draft))
+        if 0 < (timeless := sum(piece.timeless_rows() for piece in store.file_pieces(events))) < reading.rows:
+            reading.timeless = timeless
     return reading

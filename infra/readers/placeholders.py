@@ -121,6 +121,7 @@ def blanked(database: Database, table: str, name: str, sql: str, reading: Readin
         found = _queries(database, events)
     if not found:
         return sql
+    reading.placeholders[name] = list(found)
     reading.notes.append(
         f"has {some(found)} for {name} in {sum(found.values()):,} events, which was taken for a placeholder "
         f"and read as no {name} (see `events.placeholders`)"

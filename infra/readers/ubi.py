@@ -37,14 +37,14 @@ def count_queries(records: Records, reading: Reading) -> None:
 
 
 @lru_cache(maxsize=4096)
-def _mentions_queries(source: str) -> bool:
-    """A look at the start of a file, which spares reading the many that hold only events. An empty one may fill."""
+def _mentions_queries(source: str, stamp: str) -> bool:
+    """A look at the start of a file, which spares reading the many that hold only events. `stamp` keys the cache."""
     if formats.FORMATS.get(formats.suffix(source)) == "parquet":
         with store.open_parquet(source) as file:
             start = " ".join(file.schema_arrow.names).encode()
     else:
         start = text.head(source).replace(b"\0", b"")
-    return not start or (b"user_query" in start and b"action_name" not in start)
+    return b"user_query" in start and b"action_name" not in start
 
 
 @lru_cache(maxsize=1)  # a run asks for the same ones for each file of events
@@ -60,7 +60,7 @@ def _read_queries(stamps: tuple[tuple[str, str], ...], options: str) -> pa.Table
 
 def _queries_elsewhere(source: str, inputs: Inputs) -> pa.Table:
     others = [file for file in files.find_files(inputs.events, optional=True) if file != source]
-    stamps = tuple((file, files.stamp(file)) for file in others if _mentions_queries(file))
+    stamps = tuple(pair for pair in zip(others, map(files.stamp, others), strict=True) if _mentions_queries(*pair))
     return _read_queries(stamps, inputs.model_dump_json(include={"encoding", "quotes"}))
 
 

@@ -37,6 +37,8 @@ class Reading(BaseModel):
     mapped: list[str] = []  # our columns that it has
     holds_queries: bool = False  # it is a file of UBI queries, which the events of other files name
     lacks_queries: int = 0  # UBI events whose query was in no file when it was read
+    timeless: int = 0  # kept events with no time, in a file that has times
+    placeholders: dict[str, list[str]] = {}  # by column, the values that were read as none
 
 
 class LogFile(BaseModel):
@@ -47,12 +49,47 @@ class LogFile(BaseModel):
     reading: Reading
     first: datetime | None
     last: datetime | None
+    lineage: str = ""  # the content of its first version, which it keeps as it grows or is corrected
+    left_out: int = 0  # events that were read, and are not in `folder` since another file stands for them
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+    @property
+    def origin(self) -> str:
+        """The same for the versions of one file. Formats 1 and 2 go by its location."""
+        return self.lineage or self.reading.source
+
+    @property
+    def events(self) -> int:
+        return self.reading.rows - self.left_out
+
+
+class Withdrawal(BaseModel, frozen=True):
+    source: str
+    content: str
+    stamp: str
+    took_events: bool = False  # not if other files hold them all
+    since: datetime | None = None  # the earliest of them, if all have a time
 
 
 class LogIndex(BaseModel):
     """The ingested files by their location, in the order of their first ingestion."""
 
     files: dict[str, LogFile] = {}
+    withdrawn: list[Withdrawal] = []
+    # What `count_once` found last:
+    parts: dict[str, LogFile | None] = {}  # of a log that overlaps earlier ones, what it adds; null if that is all
+    counted: list[str] = []  # the folders whose events count
+    days: dict[int, int] = {}  # a checksum of their events on each day since 1970
+
+    def withdrawing(self, withdrawals: list[Withdrawal]) -> Self:
+        """With those of them that it lacks, and without their files."""
+        known = set(self.withdrawn)
+        new = [each for each in withdrawals if each not in known]
+        gone = {(each.source, each.content) for each in new}
+        files = {name: log for name, log in self.files.items() if (name, log.content) not in gone}
+        return self.model_copy(update={"files": files, "withdrawn": [*self.withdrawn, *new]})
 
 
 class Snapshot(BaseModel):
@@ -73,6 +110,8 @@ class Data(BaseModel):
     as_of: datetime | None
     horizon: datetime | None  # `as_of`, or else the newest event
     suspect: list[Span] = []  # nothing learns from their events
+    withdrawn: list[Withdrawal] = []  # those that took events out
+    days: dict[int, int] = {}  # as in `LogIndex`
 
     @classmethod
     def of(cls, **fields: Any) -> Self:
@@ -81,6 +120,8 @@ class Data(BaseModel):
         parts: list[Any] = [[(log.content, log.settings) for log in data.logs], data.snapshots, data.as_of]
         if data.suspect:
             parts.append(data.suspect)
+        if data.withdrawn or any(log.left_out for log in data.logs):
+            parts.append([[each.content for each in data.withdrawn], [log.left_out for log in data.logs]])
         return data.model_copy(update={"fingerprint": fingerprint(*parts)})
 
     def suspecting(self, spans: list[Span]) -> Self:
@@ -94,7 +135,7 @@ class Data(BaseModel):
 
     @property
     def events(self) -> int:
-        return sum(log.reading.rows for log in self.logs)
+        return sum(log.events for log in self.logs)
 
 
 class Generation(BaseModel):

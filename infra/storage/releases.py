@@ -98,7 +98,8 @@ def change_manifest(workspace: Workspace, change: Callable[[Manifest], None]) ->
 
 def _take_over(manifest: Manifest, memory: Memory) -> None:
     manifest.settings = with_sections(manifest.settings, memory.settings)
-    manifest.logs = memory.logs or manifest.logs
+    if memory.logs:  # a run that began before a withdrawal, or a release held before it, must not undo it
+        manifest.logs = memory.logs.withdrawing(manifest.logs.withdrawn)
 
 
 def remember(workspace: Workspace, memory: Memory) -> None:

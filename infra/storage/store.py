@@ -186,11 +186,19 @@ class Piece(NamedTuple):
         with open_parquet(self.file) as file:
             return file.read_row_group(self.group, columns, use_threads=False)
 
+    def _time_statistics(self) -> Any:
+        with open_parquet(self.file) as file:
+            return (
+                file.metadata.row_group(self.group).column(file.schema_arrow.get_field_index(Columns.TIME)).statistics
+            )
+
     def time_range(self) -> tuple[datetime, datetime] | None:
         """Of its `timestamp` column, from the file's statistics."""
-        with open_parquet(self.file) as file:
-            column = file.metadata.row_group(self.group).column(file.schema_arrow.get_field_index(Columns.TIME))
-            return (column.statistics.min, column.statistics.max) if column.statistics.has_min_max else None
+        times = self._time_statistics()
+        return (times.min, times.max) if times.has_min_max else None
+
+    def timeless_rows(self) -> int:
+        return int(self._time_statistics().null_count)
 
 
 def open_parquet(location: str, **options: Any) -> pq.ParquetFile:

@@ -53,12 +53,12 @@ def _new_days(run: Run, old: Data, new: Data) -> list[date]:
 def _new_rows(old: Data, new: Data) -> list[Span]:
     """Of the files with no times. A file that has grown adds its last rows, and any that were suspect."""
     known = {log.content for log in old.logs}
-    ends = {log.reading.source: rows_read(log) for log in old.logs}
-    ends |= {span.source: span.first_row - 1 for span in old.suspect if span.source}
+    sound = {span.content: span.first_row - 1 for span in old.suspect}
+    ends = {log.origin: sound.get(log.content, rows_read(log)) for log in old.logs}
     spans = []
     for log in new.logs:
         if log.last is None and log.content not in known:
-            end = ends.get(log.reading.source, 0)
+            end = ends.get(log.origin, 0)
             first_row = end + 1 if end < rows_read(log) else 1
             spans.append(Span(source=log.reading.source, content=log.content, first_row=first_row))
     return spans

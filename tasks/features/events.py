@@ -74,9 +74,10 @@ class EventPieces:
 
         pieces = []
         for number, log in enumerate(data.logs):
-            if overlaps(log.first, log.last) and log.content not in skip:
+            if (log.reading.timeless or overlaps(log.first, log.last)) and log.content not in skip:
                 for piece in store.pieces(run.at(log.folder, "events")):
-                    if not (start or stop) or overlaps(*piece.time_range() or (None, None)):
+                    is_in_window = not (start or stop) or overlaps(*piece.time_range() or (None, None))
+                    if is_in_window or (log.reading.timeless and piece.timeless_rows()):
                         pieces.append(EventPiece(number, piece))
         return cls(pieces, start, data)
 

@@ -9,13 +9,15 @@ import numpy as np
 from sidflow.lib.arrays import Array
 from sidflow.run import Run
 from sidflow.storage import store
-from sidflow.storage.records import Data, LogFile
-from sidflow.tasks.features.events import EPOCH, midnight
+from sidflow.storage.records import Data
+from sidflow.tasks.features.events import EPOCH, day_number, midnight
+
+CHECKSUMS = 2**53 - 111  # a prime that any reader of JSON holds exactly
 
 
-def _digest(run: Run, log: LogFile) -> Iterable[tuple[date, int, int, int]]:
+def _digest(run: Run, folder: str) -> Iterable[tuple[date, int, int, int]]:
     """The day, hour, events and checksum of each of a file's hours."""
-    for row in store.read_table(run.at(log.folder, "hours")).to_pylist():
+    for row in store.read_table(run.at(folder, "hours")).to_pylist():
         day, hour = divmod(row["hour"], 24)
         yield EPOCH + timedelta(day), hour, row["events"], row.get("checksum", 0)  # format 2 has none
 
@@ -25,21 +27,31 @@ def hourly_events(run: Run, data: Data, since: date) -> dict[date, Array]:
     days: dict[date, Array] = {}
     for log in data.logs:
         if log.last and log.last.date() >= since:
-            for day, hour, events, _ in _digest(run, log):
+            for day, hour, events, _ in _digest(run, log.folder):
                 days.setdefault(day, np.zeros(24))[hour] += events
     return days
 
 
+def _differences(run: Run, old: list[str], new: list[str]) -> dict[date, int]:
+    """Of the checksums of the days whose events differ between two sets of folders."""
+    differences: Counter[date] = Counter()
+    for sign, folders in (-1, set(old) - set(new)), (1, set(new) - set(old)):
+        for folder in folders:
+            for day, _, events, checksum in _digest(run, folder):
+                differences[day] += sign * (events + (checksum << 40))
+    return {day: difference for day, difference in differences.items() if difference}
+
+
 def changed_days(run: Run, old: Data, new: Data) -> set[date]:
     """The days whose events differ between two sets of files."""
-    shared = {log.folder for log in old.logs} & {log.folder for log in new.logs}
-    differences: Counter[date] = Counter()
-    for sign, data in (-1, old), (1, new):
-        for log in data.logs:
-            if log.folder not in shared:
-                for day, _, events, checksum in _digest(run, log):
-                    differences[day] += sign * (events + (checksum << 40))
-    return {day for day, difference in differences.items() if difference}
+    return set(_differences(run, [log.folder for log in old.logs], [log.folder for log in new.logs]))
+
+
+def day_checksums(run: Run, checksums: dict[int, int], old: list[str], new: list[str]) -> dict[int, int]:
+    """Of the events in the `new` folders, by day since 1970, from the `checksums` of those in the `old`."""
+    sums = Counter(checksums)
+    sums.update({day_number(day): difference for day, difference in _differences(run, old, new).items()})
+    return {day: total % CHECKSUMS for day, total in sorted(sums.items()) if total % CHECKSUMS}
 
 
 def start_of_latest(run: Run, data: Data, events: float) -> datetime | None:
@@ -50,7 +62,7 @@ def start_of_latest(run: Run, data: Data, events: float) -> datetime | None:
     counts: Counter[date] = Counter()
     logs = sorted((log for log in data.logs if log.last), key=lambda log: str(log.last), reverse=True)
     for log in logs:
-        for day, _, count, _ in _digest(run, log):
+        for day, _, count, _ in _digest(run, log.folder):
             if day < data.horizon.date() and day not in suspect:
                 counts[day] += count
         if counts.total() >= events:

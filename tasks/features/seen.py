@@ -10,11 +10,11 @@ from pydantic import BaseModel
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.columns import Columns
-from sidflow.lib.features.roles import Role
+from sidflow.lib.features.roles import DAY, Role, microseconds
 from sidflow.lib.release.days import Span
 from sidflow.run import Run
 from sidflow.storage import store
-from sidflow.storage.records import Data
+from sidflow.storage.records import Data, Withdrawal
 from sidflow.tasks.features.events import in_span, rows_read
 from sidflow.tasks.features.split import SCHEMA, Features
 
@@ -25,21 +25,35 @@ class Seen(BaseModel):
     """Every event up to a point, but for those that were spared. It holds whatever the split later becomes."""
 
     until: datetime | None
-    rows: dict[str, int]  # of each log file, by its location and by its content
+    rows: dict[str, int]  # of each log file, by its origin and by its content
     readings: dict[str, str] = {}  # how each content was read
     spared: list[int] = []  # keys of events
     suspect: list[Span] = []
+    days: dict[int, int] = {}  # a checksum of each day's events
+    withdrawn: list[Withdrawal] = []  # before it trained
 
     @classmethod
     def everything(cls, data: Data, until: datetime | None) -> Self:
-        rows = {name: rows_read(log) for log in data.logs for name in (log.reading.source, log.content)}
+        rows = {name: rows_read(log) for log in data.logs for name in (log.origin, log.content)}
         readings = {log.content: log.settings for log in data.logs}
-        return cls(until=until, rows=rows, readings=readings, suspect=data.suspect)
+        return cls(
+            until=until, rows=rows, readings=readings, suspect=data.suspect, days=data.days, withdrawn=data.withdrawn
+        )
+
+    def has_withdrawn_events(self, data: Data) -> bool:
+        """Whether it may have learned from events that have been withdrawn since."""
+        later = (each for each in data.withdrawn if each not in self.withdrawn)
+        return any(not (each.since and self.until and each.since > self.until) for each in later)
+
+    def _of_unchanged_days(self, data: Data, events: pa.Table) -> Array:
+        """(events,): those of a day that has the events it had, in whichever files."""
+        same = [day for day, checksum in data.days.items() if self.days.get(day) == checksum]
+        return np.isin(microseconds(events) // DAY, same)
 
     def _past_the_end(self, data: Data, events: pa.Table) -> Array:
         """(events,): those in a file that it did not have, or in rows that were added to one."""
         files, rows = np.divmod(events[Columns.POSITION].to_numpy(), Columns.ROWS_A_FILE)
-        ends = [np.inf if log.content in self.rows else self.rows.get(log.reading.source, -1) for log in data.logs]
+        ends = [np.inf if log.content in self.rows else self.rows.get(log.origin, -1) for log in data.logs]
         return np.asarray(rows > np.array(ends)[files])
 
     def _read_otherwise(self, data: Data, events: pa.Table) -> Array:
@@ -55,8 +69,14 @@ class Seen(BaseModel):
         return np.asarray((later & ~self._read_otherwise(data, events)) | np.asarray(spared))
 
     def may_lack(self, data: Data, events: pa.Table) -> Array:
-        """(events,): those too that came late, were read in another way, or were suspect when it trained."""
-        new = self.lacks(data, events) | self._past_the_end(data, events) | self._read_otherwise(data, events)
+        """(events,): those too that came late, were read in another way, or were suspect when it trained.
+
+        To a model with withdrawn events all are new, so that its successor starts from nothing.
+        """
+        if self.has_withdrawn_events(data):
+            return np.ones(len(events), bool)
+        late = self._past_the_end(data, events) & ~self._of_unchanged_days(data, events)
+        new = self.lacks(data, events) | late | self._read_otherwise(data, events)
         for span in self.suspect:
             new |= in_span(events, data.logs, span)
         return np.asarray(new)

@@ -1,7 +1,7 @@
 """Ingest: the user's files become tables. Only new or changed files are read."""
 
 import logging
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ from sidflow.storage import store
 from sidflow.storage.records import Data, LogFile, LogIndex, Reading, Snapshot, fingerprint
 from sidflow.tasks.features.events import before
 from sidflow.tasks.ingest.checks import check_catalog, check_readings
-from sidflow.tasks.ingest.logs import read_logs, with_logs, without_superseded
+from sidflow.tasks.ingest.logs import log_fields, read_logs, with_logs
 
 logger = logging.getLogger(__name__)
 
@@ -61,10 +61,10 @@ def _vectors(run: Run) -> Snapshot | None:
     return run.workspace.step("given-vectors", identity, Snapshot, build)
 
 
-def _implied_catalog(run: Run, logs: list[LogFile], vectors: Snapshot | None) -> Snapshot:
+def implied_catalog(run: Run, logs: list[LogFile], vectors: Snapshot | None, as_of: datetime | None) -> Snapshot:
     """The items that have vectors, or else those in the events."""
     tables = [run.at(vectors.folder, "rows")] if vectors else [run.at(log.folder, "seen") for log in logs]
-    as_of = None if vectors else run.config.as_of
+    as_of = None if vectors else as_of
 
     def build(folder: str) -> Snapshot:
         ids = [pa.array([], pa.string())]
@@ -98,13 +98,14 @@ def require_input(inputs: Inputs) -> None:
 class Ingested(NamedTuple):
     data: Data
     logs: LogIndex
+    notes: list[str]  # on files that changed, or that repeat others
 
 
 def ingest(run: Run, index: LogIndex) -> Ingested:
     """Read the run's inputs, beside the logs of `index`. It changes nothing that another run reads."""
     inputs, as_of = run.config.inputs, run.config.as_of
     require_input(inputs)
-    changed = read_logs(run, index)
+    changed, withdrawn = read_logs(run, index)
     items, users = _snapshot(run, inputs.items, Columns.ITEM), _snapshot(run, inputs.users, Columns.USER)
     readings = [log.reading for log in changed.values()]
     readings += [reading for snapshot in (items, users) if snapshot for reading in snapshot.readings]
@@ -112,18 +113,10 @@ def ingest(run: Run, index: LogIndex) -> Ingested:
     folders |= {each.source: snapshot.folder for snapshot in (items, users) if snapshot for each in snapshot.readings}
     _check_mapping(run, readings, any(log.reading.mapped for log in changed.values()))
     check_readings(readings, run.config.validation.max_rejected, {name: run.at(each) for name, each in folders.items()})
-    vectors, index = _vectors(run), with_logs(without_superseded(run, index), changed)
-    logs = list({log.content: log for log in index.files.values()}.values())
-    catalog = items or _implied_catalog(run, logs, vectors)
+    vectors = _vectors(run)
+    logs, index, notes = with_logs(run, index, changed, withdrawn)
+    catalog = items or implied_catalog(run, logs, vectors, as_of)
     check_catalog(run, catalog, implied=items is None)
-    newest = max((log.last for log in logs if log.last), default=None)
     logger.info("ingest: %d new or changed log files; %s items", len(changed), f"{catalog.rows:,}")
-    data = Data.of(
-        logs=logs,
-        catalog=catalog,
-        users=users,
-        vectors=vectors,
-        as_of=as_of,
-        horizon=as_of or (newest and min(newest, datetime.now(UTC))),
-    )
-    return Ingested(data, index)
+    data = Data.of(catalog=catalog, users=users, vectors=vectors, **log_fields(logs, index, as_of))
+    return Ingested(data, index, notes)

@@ -31,9 +31,8 @@ def recent_start(data: Data) -> datetime | None:
 def _recent_searches(run: Run, release: Draft, parent: Draft) -> pa.Table:
     """A sample of the latest searches that the encoder has not trained on; without times, those of the new files."""
     start = max(filter(None, (recent_start(release.data), release.generation.trained_until)), default=None)
-    events = EventPieces.of(
-        run, release.data, start, frozenset(log.content for log in parent.data.logs if not log.last)
-    )
+    old = (log for log in parent.data.logs if not log.last or (start and log.last < start))
+    events = EventPieces.of(run, release.data, start, frozenset(log.content for log in old))
     wanted = pc.field(Columns.QUERY).is_valid()
     chosen = range(len(events.pieces))[:: 1 + len(events.pieces) // MOST_PIECES]
     searches = pa.concat_tables([SCHEMA.empty_table(), *(events.load(index).filter(wanted) for index in chosen)])

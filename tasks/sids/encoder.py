@@ -75,6 +75,8 @@ def train_encoder(run: Run, data: Data, features: Features, pairs: str, parent: 
     start = start_seen = None
     if parent and parent.generation.encoder and config.model == "dssm":
         start, start_seen = run.at(parent.generation.encoder), encoder_seen(run, parent)
+    if start_seen and start_seen.has_withdrawn_events(data):
+        start = start_seen = None
     stride, attributes = 1 + data.catalog.rows // OTHER_ITEMS, store.schema(catalog).names[1:]
     if lacking := set(config.text_columns or ()) - set(attributes):
         raise InputError(f"`encoder.text_columns` names {some(lacking)}, but the catalog has {some(attributes, 40)}.")
