@@ -11,14 +11,20 @@ from sidflow.lib.columns import Columns
 from sidflow.readers.tables import database, literal, trimmed
 from sidflow.storage.records import Reading
 
+# Most shared events are once in each of two files, and spare the costly numbering.
 # An event with no time is known only by its company: it is a copy where its file repeats most of the other's events.
 _COPIES = """
-    WITH shared AS MATERIALIZED (
-        FROM keys WHERE key IN (SELECT key FROM keys GROUP BY key HAVING min(file) < max(file))
+    WITH matches AS MATERIALIZED (
+        SELECT key, min(file) AS holder, max(file) AS last, arg_max(row, file) AS row,
+            count(*) = 2 AND bool_and(timed) AS is_pair
+        FROM keys GROUP BY key HAVING holder < last
+    ), shared AS MATERIALIZED (
+        FROM keys WHERE key IN (SELECT key FROM matches WHERE NOT is_pair)
     ), turns AS MATERIALIZED (
         SELECT *, row_number() OVER (PARTITION BY key, file ORDER BY row) AS turn FROM shared
     ), copies AS MATERIALIZED (
         SELECT file, row, min(file) OVER (PARTITION BY key, turn) AS holder FROM turns WHERE timed QUALIFY holder < file
+        UNION ALL SELECT last, row, holder FROM matches WHERE is_pair
     ), repeated AS (
         SELECT file, holder FROM copies GROUP BY file, holder
         HAVING 2 * count(*) >= least($timed[file + 1], $timed[holder + 1])

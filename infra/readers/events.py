@@ -1,6 +1,7 @@
 """One log file into the events table."""
 
 import os
+from collections.abc import Iterable
 from typing import Any, get_args
 
 import duckdb
@@ -136,6 +137,10 @@ def _select(records: Records, reading: Reading, inputs: Inputs, settings: Events
         ) {"ORDER BY row" if insights else ""}"""
 
 
+def write_events(file: str, chunks: Iterable[pa.Table]) -> int:
+    return store.write_parquet(file, SCHEMA, chunks, rising=(Columns.TIME, "row"))
+
+
 def _correct(records: Records, events: str, reading: Reading, inputs: Inputs, settings: Events) -> None:
     """Mend what shows only in a column as a whole. The written table is quick to scan, and is seldom written again."""
     table = f"read_parquet({literal(events)}, hive_partitioning=false)"
@@ -148,7 +153,7 @@ def _correct(records: Records, events: str, reading: Reading, inputs: Inputs, se
             columns[name] = placeholders.blanked(records.database, table, name, columns[name], reading, settings)
     if any(sql != name for name, sql in columns.items()):
         values = ", ".join(f"{sql} AS {name}" for name, sql in columns.items())
-        store.write_parquet(f"{events}.new", SCHEMA, records.stream(f"SELECT {values} FROM {table}"))
+        write_events(f"{events}.new", records.stream(f"SELECT {values} FROM {table}"))
         os.replace(f"{events}.new", events)
 
 
@@ -186,7 +191,7 @@ def read_events(source: str, folder: str, inputs: Inputs, settings: Events) -> R
         elif records.any("true"):
             records.required(Columns.ITEM, inputs.columns)
         events = store.part_file(f"{draft}/events", 0)
-        store.write_parquet(events, SCHEMA, sift(records, query, reading, f"{draft}/rejects") if query else [])
+        write_events(events, sift(records, query, reading, f"{draft}/rejects") if query else [])
         _correct(records, events, reading, inputs, settings)
         write_digests(records.database, events, str(draft))
         if 0 < (timeless := sum(piece.timeless_rows() for piece in store.file_pieces(events))) < reading.rows:

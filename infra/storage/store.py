@@ -236,12 +236,15 @@ def read_table(table: str, columns: Sequence[str] | None = None) -> pa.Table:
     return pa.concat_tables(parts) if parts else empty.select(columns or empty.column_names)
 
 
-def write_parquet(location: str, layout: pa.Schema, chunks: Iterable[pa.Table]) -> int:
-    """Write one file from a stream of tables. Returns its rows."""
+def write_parquet(location: str, layout: pa.Schema, chunks: Iterable[pa.Table], rising: Sequence[str] = ()) -> int:
+    """Write one file from a stream of tables. Returns its rows. `rising` names columns of numbers that mostly rise."""
     rows = 0
     # Floats neither repeat nor compress, and trying costs more than writing them.
     plain = "embedding" in layout.names
-    options = {"use_dictionary": not plain, "compression": "none" if plain else "zstd"}
+    options: dict[str, Any] = {"use_dictionary": not plain, "compression": "none" if plain else "zstd"}
+    if rising:  # their differences take less time and space than a dictionary that overflows
+        options["use_dictionary"] = [name for name in layout.names if name not in rising]
+        options["column_encoding"] = dict.fromkeys(rising, "DELTA_BINARY_PACKED")
     with replacing(location) as path, pq.ParquetWriter(path, layout, **options) as writer:
         for chunk in chunks:
             if len(chunk):

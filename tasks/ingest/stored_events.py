@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sidflow.lib.columns import Columns
-from sidflow.readers.events import FIELDS, SCHEMA, write_digests
+from sidflow.readers.events import FIELDS, write_digests, write_events
 from sidflow.readers.tables import database
 from sidflow.run import Run
 from sidflow.storage import store
@@ -40,7 +40,7 @@ def part_of(run: Run, log: LogFile, identity: Any, keep: Callable[[pa.Table], pa
         with store.staged(run.at(folder)) as draft, database() as connection:
             events = store.part_file(f"{draft}/events", 0)
             kept = (keep(piece.read()) for piece in store.pieces(run.at(log.folder, "events")))
-            rows = store.write_parquet(events, SCHEMA, kept)
+            rows = write_events(events, kept)
             write_digests(connection, events, str(draft))
         store.copy(run.at(log.folder, "rejects"), run.at(folder, "rejects"))
         times = {name: time for name, time in time_range(run, folder).items() if time}

@@ -49,12 +49,20 @@ def _share_a_period(old: LogFile, new: LogFile) -> bool:
     return old.first <= new.last and new.first <= old.last
 
 
+def _has_same_earlier_hours(run: Run, old: LogFile, new: LogFile) -> bool:
+    """Tells from the digests alone that a long log has grown: only its last hour may differ."""
+    before, after = (store.read_table(run.at(log.folder, "hours")).sort_by("hour").to_pylist() for log in (old, new))
+    return old.first == new.first and len(before) > 2 and before[:-1] == after[: len(before) - 1]
+
+
 def compare(run: Run, old: LogFile, new: LogFile) -> Change:
     is_timed = _is_timed(old) and _is_timed(new)
     if not old.events:
         return Change("grew")
     if not new.events or (is_timed and not _share_a_period(old, new)):
         return Change("rotated")
+    if is_timed and new.events > old.events and _has_same_earlier_hours(run, old, new):
+        return Change("grew")
     key = key_sql([old.reading, new.reading], is_timed)
     condition = f"row <= {MOST_COMPARED}"
     if is_timed:

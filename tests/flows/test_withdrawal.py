@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from planted import SETTINGS
+from sidflow.lib.encoder import fit
 from sidflow.lib.shop import generate_shop
 from sidflow.run import Run
 from sidflow.storage import releases
@@ -51,7 +52,7 @@ def test_a_withdrawn_day_is_no_longer_suspect(site, cli):
 
 
 @pytest.mark.usefixtures("spark")
-def test_compaction_trains_nothing_and_after_a_withdrawal_models_start_from_nothing(site, cli):
+def test_compaction_trains_nothing_and_after_a_withdrawal_models_start_from_nothing(site, cli, monkeypatch):
     events = generate_shop(items=60, users=60, searches=900, days=12).events.to_pandas()
     days = [day for _, day in events.groupby(events["timestamp"].dt.date)]
     days[3] = days[3].assign(item_id=days[3]["item_id"].mask(days[3].index % 2 == 0, "junk"))
@@ -75,6 +76,7 @@ def test_compaction_trains_nothing_and_after_a_withdrawal_models_start_from_noth
     with Run(site.workspace()) as run:
         assert not read_seen(run, release.models["retriever"].folder).has_withdrawn_events(release.data)
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("sidflow.tasks.sids.encoder.load_encoder", None)  # only a warm start loads it there
-        assert site.run("refit=always", *lenient).release.generation.number == 2
+    starts, real = [], fit.fit_encoder
+    monkeypatch.setattr(fit, "fit_encoder", lambda *arguments: starts.append(arguments[5]) or real(*arguments))
+    site.run("refit=always", *lenient)
+    assert starts == [None]
