@@ -1,6 +1,7 @@
 """One log file into the events table."""
 
 import os
+import unicodedata
 from collections.abc import Iterable
 from typing import Any, get_args
 
@@ -11,7 +12,7 @@ from sidflow.config import Events, EventType, Inputs
 from sidflow.lib.columns import Columns
 from sidflow.readers import float_ids, hints, lists, placeholders, times, ubi
 from sidflow.readers.rejects import IGNORED, id_problem, sift
-from sidflow.readers.tables import Records, literal, open_records, trimmed
+from sidflow.readers.tables import Records, literal, open_records, plain_spaces, trimmed
 from sidflow.readers.where import column_names, condition_sql
 from sidflow.storage import store
 from sidflow.storage.records import Reading
@@ -78,7 +79,8 @@ def _select(records: Records, reading: Reading, inputs: Inputs, settings: Events
     with hints.advising(records, FIELDS, mapping, "events"):
         fields = _fields(records, mapping)
     types: dict[str, str] = {name: name for name in get_args(EventType)}
-    types |= {name.strip().lower(): kind for name, kind in settings.types.items()}
+    for form in "NFC", "NFD":  # macOS writes an accent as a character of its own
+        types |= {unicodedata.normalize(form, name.strip().lower()): kind for name, kind in settings.types.items()}
     if insights:
         fields, types = ubi.completed(records, reading, fields, types, inputs)
         no_event = f"{fields['item_id']} IS NULL"
@@ -99,8 +101,8 @@ def _select(records: Records, reading: Reading, inputs: Inputs, settings: Events
     # The items of one list need a place each in the order of events. A reject keeps the row of the file.
     row = "if(reason IS NULL, row_number() OVER (), row)" if records.exploded else "row"
     return f"""
-        SELECT item_id, user_id, left(query, {MAX_QUERY_LENGTH}) AS query, if(timeless, NULL, time) AS timestamp,
-            event_type, {literal(records.source)} AS file, {row} AS row, reason,
+        SELECT item_id, user_id, left({plain_spaces("query")}, {MAX_QUERY_LENGTH}) AS query,
+            if(timeless, NULL, time) AS timestamp, event_type, {literal(records.source)} AS file, {row} AS row, reason,
             CASE WHEN reason IS NULL THEN NULL WHEN time IS NULL THEN coalesce(time_text, item_id) ELSE item_id END
                 AS value,
             CASE
@@ -114,7 +116,7 @@ def _select(records: Records, reading: Reading, inputs: Inputs, settings: Events
                     WHEN skipped OR event_type = 'ignore' THEN '{IGNORED}'
                     WHEN item_id IS NULL THEN 'no item_id'
                     {id_problem("item_id", "item_id")} {id_problem("user_id", "user_id")}
-                    WHEN event_type IS NULL THEN '{UNKNOWN_TYPE} ' || left(named_type, 40)
+                    WHEN event_type IS NULL THEN '{UNKNOWN_TYPE} ' || left(nfc_normalize(named_type), 40)
                     WHEN time IS NULL AND time_text IS NULL AND {Columns.TIME in filled} THEN 'no timestamp'
                     WHEN time IS NULL AND NOT timeless THEN '{UNREADABLE_TIME}'
                 END AS reason

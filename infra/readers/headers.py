@@ -23,7 +23,7 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
-def _split(line: str, delimiter: str) -> list[str]:
+def split(line: str, delimiter: str) -> list[str]:
     if len(delimiter) > 1:
         return [value.strip() for value in line.split(delimiter)]
     return [value.strip() for value in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
@@ -38,14 +38,14 @@ def find_header(path: Path, wanted: set[str], stated: list[str]) -> Header:
     splits: list[tuple[int, str, list[str]]] = []
     named = []
     for number, text in enumerate(lines, 1):
-        ways = [(number, sign, [_RECBOLE_TYPE.sub("", name) for name in _split(text, sign)]) for sign in DELIMITERS]
+        ways = [(number, sign, [_RECBOLE_TYPE.sub("", name) for name in split(text, sign)]) for sign in DELIMITERS]
         splits += ways
         if named := [way for way in ways if wanted & set(map(plain, way[2]))]:
             break
     if stated and not named:
         line, names = 0, stated
-        delimiter = max(DELIMITERS, key=lambda sign: sum(len(_split(text, sign)) == len(stated) for text in lines))
+        delimiter = max(DELIMITERS, key=lambda sign: sum(len(split(text, sign)) == len(stated) for text in lines))
     else:
         choices = named or splits[: 5 * len(DELIMITERS)]
-        line, delimiter, names = max(choices, key=lambda split: sum(map(bool, split[2])), default=(0, ",", []))
-    return Header(line, delimiter, names, [_split(text, delimiter) for text in lines[line:]])
+        line, delimiter, names = max(choices, key=lambda way: sum(map(bool, way[2])), default=(0, ",", []))
+    return Header(line, delimiter, names, [split(text, delimiter) for text in lines[line:]])

@@ -14,7 +14,7 @@ from sidflow.readers import float_ids, formats, hints, lists
 from sidflow.readers.events import FIELDS
 from sidflow.readers.rejects import SCHEMA as REJECTS
 from sidflow.readers.rejects import id_problem, sift
-from sidflow.readers.tables import Records, database, literal, open_records
+from sidflow.readers.tables import Records, database, literal, open_records, plain_spaces
 from sidflow.storage import store
 from sidflow.storage.records import Reading
 
@@ -58,7 +58,7 @@ def _read_file(source: str, key: str, inputs: Inputs, draft: str, rejects: str, 
         attributes = _attributes(records, key, inputs)
         reading.mapped = [key, *attributes]
         names = ", ".join(map(literal, attributes))
-        values = ", ".join(f"left({sql}, {MAX_FIELD_LENGTH})" for sql in attributes.values())
+        values = ", ".join(f"left({plain_spaces(sql)}, {MAX_FIELD_LENGTH})" for sql in attributes.values())
         query = f"""
             SELECT {key_sql} AS id, {part} AS part, row, map([{names}]::VARCHAR[], [{values}]::VARCHAR[]) AS attributes,
                 CASE WHEN broken THEN 'not valid JSON' WHEN id IS NULL THEN 'no {key}'

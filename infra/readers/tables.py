@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from sidflow.config import Inputs
 from sidflow.lib.errors import InputError, some
-from sidflow.readers import formats, quotes, text
+from sidflow.readers import formats, quotes, text, totals
 from sidflow.readers.headers import DELIMITERS, find_header, plain
 
 MAX_LINE_BYTES = 2 << 20
@@ -32,6 +32,11 @@ def trimmed(sql: str) -> str:
     """Without spaces around it, and NULL if empty. DuckDB's `trim` is slow, and most values need none."""
     is_clean = f"strlen({sql}) = length({sql}) AND {sql} >= '!' AND NOT suffix({sql}, ' ')"
     return f"if({is_clean}, {sql}, nullif(trim({sql}), ''))"
+
+
+def plain_spaces(sql: str) -> str:
+    """With spaces for the no-break ones that web pages and spreadsheets put in text."""
+    return f"replace(replace({sql}, chr(160), ' '), chr(8239), ' ')"
 
 
 class MissingColumnError(InputError):
@@ -126,13 +131,17 @@ def _csv(records: Records, path: Path, wanted: set[str], stated_names: list[str]
     fields = [f"c{n}" for n in range(max(1, len(names)))]
     values = ", ".join(f"{trimmed(name)} AS {name}" for name in fields)
     repeated_header = " AND ".join(f"{sql} IS NOT DISTINCT FROM {literal(name)}" for name, sql in records.columns)
-    return f"""
+    view = f"""
         FROM (
             SELECT row_number() OVER () AS row, false AS broken, {values}
             FROM read_csv({literal(str(path))}, auto_detect=false, header=false, skip={line},
                 delim={literal(delimiter)}, quote='"', escape='"', columns={dict.fromkeys(fields, "VARCHAR")},
                 store_rejects=true, max_line_size={MAX_LINE_BYTES})
         ) WHERE coalesce({", ".join(fields)}) IS NOT NULL AND NOT ({repeated_header or "false"})"""
+    if row := totals.total_row(records.database, view, path, delimiter, names, wanted):
+        records.notes.append("ends with a row of totals, which was passed over")
+        return f"{view} AND row != {row}"
+    return view
 
 
 def json_pointer(keys: tuple[str, ...]) -> str:

@@ -35,7 +35,8 @@ def files_to_withdraw(locations: Iterable[str], index: LogIndex) -> list[str]:
             alike = [name for name in index.files if base in name.rpartition("/")[2]] or list(index.files)[-3:]
             known = f" Ingested logs include {', '.join(alike[:3])}." if alike else ""
             raise InputError(
-                f"{location} was never ingested as a log, or has been renamed since. Nothing was withdrawn.{known}"
+                f"{location} was never ingested as a log, so nothing was withdrawn. A file that was renamed goes by "
+                f"its new name, and one whose run was held need only be deleted.{known}"
             )
         names += found
     return list(dict.fromkeys(names))

@@ -41,6 +41,7 @@ def files(tmp_path_factory, shop_files):
     (folder / "logs").mkdir()
     for name, table in {
         "logs/day.csv": events,
+        "logs/bots.csv": events[:20].assign(user_id="bot"),
         "clicks.csv": events,
         "catalog.csv": items,
         "profiles.csv": users,

@@ -141,3 +141,30 @@ def test_windows_1252_is_detected_past_32_mb(read):
 def test_utf_8_with_a_damaged_character_is_not_taken_for_windows_1252(read):
     with pytest.raises(InputError, match="line 7"):
         read(("item_id,query\n" + "1,café\n" * 5).encode() + b"2,caf\xc3\n")
+
+
+@pytest.mark.parametrize(
+    ("rows", "ids"),
+    [
+        ("item_id,title,price\na,Cap,2\nb,Mug,3\nTotal,,5\n,,\n", ["a", "b"]),
+        ("title;item_id;price\nCap;a;2,5\nGrand total:;;2,5\n", ["a"]),
+        ("item_id,price\na,2\nb,3\nTOTAL,5\n", ["a", "b"]),
+        ("item_id,price\na,2\nb,3\nTotal,4\n", ["Total", "a", "b"]),
+        ("item_id,title,price\na,Cap,2\nTotal,Engine oil,\n", ["Total", "a"]),
+        ("item_id,title,price\n7,Cap,2\n8,Total,\n", ["7", "8"]),
+    ],
+)
+def test_a_row_of_totals_is_no_item_and_an_item_called_total_is(write, catalog, rows, ids):
+    table, reading = catalog(write(rows, "items.csv"))
+    assert table["item_id"].to_pylist() == ids and not reading.rejected
+    assert ("row of totals" in " ".join(reading.notes)) == (not {"Total", "8"} & set(ids))
+
+
+def test_no_break_spaces_are_spaces_in_text_and_stay_in_ids(write, catalog):
+    table, _ = catalog(write("item_id,title\na\xa0b,steel\xa0kettle\u202f2\n", "items.csv"))
+    assert table.to_pylist() == [{"item_id": "a\xa0b", "title": "steel kettle 2"}]
+
+
+def test_an_event_type_matches_however_its_accents_are_encoded(read):
+    log = "item_id,event_type\na,achet\u00e9\nb,achete\u0301\n"
+    assert read(log, show=["event_type"], types={"achet\u00e9": "purchase"})[0] == [("purchase",)] * 2
