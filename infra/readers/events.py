@@ -1,15 +1,18 @@
 """One log file into the events table."""
 
 import os
+import unicodedata
+from collections.abc import Iterable
 from typing import Any, get_args
 
+import duckdb
 import pyarrow as pa
 
 from sidflow.config import Events, EventType, Inputs
 from sidflow.lib.columns import Columns
 from sidflow.readers import float_ids, hints, lists, placeholders, times, ubi
 from sidflow.readers.rejects import IGNORED, id_problem, sift
-from sidflow.readers.tables import Records, literal, open_records, trimmed
+from sidflow.readers.tables import Records, literal, open_records, plain_spaces, trimmed
 from sidflow.readers.where import column_names, condition_sql
 from sidflow.storage import store
 from sidflow.storage.records import Reading
@@ -76,7 +79,8 @@ def _select(records: Records, reading: Reading, inputs: Inputs, settings: Events
     with hints.advising(records, FIELDS, mapping, "events"):
         fields = _fields(records, mapping)
     types: dict[str, str] = {name: name for name in get_args(EventType)}
-    types |= {name.strip().lower(): kind for name, kind in settings.types.items()}
+    for form in "NFC", "NFD":  # macOS writes an accent as a character of its own
+        types |= {unicodedata.normalize(form, name.strip().lower()): kind for name, kind in settings.types.items()}
     if insights:
         fields, types = ubi.completed(records, reading, fields, types, inputs)
         no_event = f"{fields['item_id']} IS NULL"
@@ -97,8 +101,8 @@ def _select(records: Records, reading: Reading, inputs: Inputs, settings: Events
     # The items of one list need a place each in the order of events. A reject keeps the row of the file.
     row = "if(reason IS NULL, row_number() OVER (), row)" if records.exploded else "row"
     return f"""
-        SELECT item_id, user_id, left(query, {MAX_QUERY_LENGTH}) AS query, if(timeless, NULL, time) AS timestamp,
-            event_type, {literal(records.source)} AS file, {row} AS row, reason,
+        SELECT item_id, user_id, left({plain_spaces("query")}, {MAX_QUERY_LENGTH}) AS query,
+            if(timeless, NULL, time) AS timestamp, event_type, {literal(records.source)} AS file, {row} AS row, reason,
             CASE WHEN reason IS NULL THEN NULL WHEN time IS NULL THEN coalesce(time_text, item_id) ELSE item_id END
                 AS value,
             CASE
@@ -112,7 +116,7 @@ def _select(records: Records, reading: Reading, inputs: Inputs, settings: Events
                     WHEN skipped OR event_type = 'ignore' THEN '{IGNORED}'
                     WHEN item_id IS NULL THEN 'no item_id'
                     {id_problem("item_id", "item_id")} {id_problem("user_id", "user_id")}
-                    WHEN event_type IS NULL THEN '{UNKNOWN_TYPE} ' || left(named_type, 40)
+                    WHEN event_type IS NULL THEN '{UNKNOWN_TYPE} ' || left(nfc_normalize(named_type), 40)
                     WHEN time IS NULL AND time_text IS NULL AND {Columns.TIME in filled} THEN 'no timestamp'
                     WHEN time IS NULL AND NOT timeless THEN '{UNREADABLE_TIME}'
                 END AS reason
@@ -135,6 +139,10 @@ def _select(records: Records, reading: Reading, inputs: Inputs, settings: Events
         ) {"ORDER BY row" if insights else ""}"""
 
 
+def write_events(file: str, chunks: Iterable[pa.Table]) -> int:
+    return store.write_parquet(file, SCHEMA, chunks, rising=(Columns.TIME, "row"))
+
+
 def _correct(records: Records, events: str, reading: Reading, inputs: Inputs, settings: Events) -> None:
     """Mend what shows only in a column as a whole. The written table is quick to scan, and is seldom written again."""
     table = f"read_parquet({literal(events)}, hive_partitioning=false)"
@@ -147,7 +155,7 @@ def _correct(records: Records, events: str, reading: Reading, inputs: Inputs, se
             columns[name] = placeholders.blanked(records.database, table, name, columns[name], reading, settings)
     if any(sql != name for name, sql in columns.items()):
         values = ", ".join(f"{sql} AS {name}" for name, sql in columns.items())
-        store.write_parquet(f"{events}.new", SCHEMA, records.stream(f"SELECT {values} FROM {table}"))
+        write_events(f"{events}.new", records.stream(f"SELECT {values} FROM {table}"))
         os.replace(f"{events}.new", events)
 
 
@@ -160,9 +168,20 @@ def reading_settings(inputs: Inputs, settings: Events) -> tuple[Any, ...]:
     return columns, inputs.encoding, stated, *inputs.stated_options("events")
 
 
+def write_digests(database: duckdb.DuckDBPyConnection, events: str, folder: str) -> None:
+    """Two tables that spare later runs from reading the local file `events`: `seen` (each item's events and first
+    time) and `hours` (events in each hour, and their checksum)."""
+    for name, digest in {
+        "seen": "item_id, count(*) AS events, min(timestamp) AS first FROM read_parquet(?) GROUP BY item_id",
+        "hours": "epoch_us(timestamp) // 3600000000 AS hour, count(*) AS events, "
+        "sum(hash(item_id, user_id, query) % 1000003)::BIGINT AS checksum FROM read_parquet(?) "
+        "WHERE timestamp IS NOT NULL AND event_type != 'impression' GROUP BY hour",
+    }.items():
+        store.write_table(f"{folder}/{name}", database.sql(f"SELECT {digest}", params=[events]).to_arrow_table())
+
+
 def read_events(source: str, folder: str, inputs: Inputs, settings: Events) -> Reading:
-    """Write the tables `events` and `rejects`, and two digests that spare later runs from reading the events:
-    `seen` (each item's events and first time) and `hours` (events in each hour, and their checksum)."""
+    """Write the tables `events` and `rejects`, and their digests."""
     reading = Reading(source=source)
     wanted = {Columns.ITEM, inputs.columns.get(Columns.ITEM, Columns.ITEM)}
     with open_records(source, wanted, inputs, "events") as records, store.staged(folder) as draft:
@@ -174,15 +193,9 @@ def read_events(source: str, folder: str, inputs: Inputs, settings: Events) -> R
         elif records.any("true"):
             records.required(Columns.ITEM, inputs.columns)
         events = store.part_file(f"{draft}/events", 0)
-        store.write_parquet(events, SCHEMA, sift(records, query, reading, f"{draft}/rejects") if query else [])
+        write_events(events, sift(records, query, reading, f"{draft}/rejects") if query else [])
         _correct(records, events, reading, inputs, settings)
-        for name, digest in {
-            "seen": "item_id, count(*) AS events, min(timestamp) AS first FROM read_parquet(?) GROUP BY item_id",
-            "hours": "epoch_us(timestamp) // 3600000000 AS hour, count(*) AS events, "
-            "sum(hash(item_id, user_id, query) % 1000003)::BIGINT AS checksum FROM read_parquet(?) "
-            "WHERE timestamp IS NOT NULL AND event_type != 'impression' GROUP BY hour",
-        }.items():
-            store.write_table(
-                f"{draft}/{name}", records.database.sql(f"SELECT {digest}", params=[events]).to_arrow_table()
-            )
+        write_digests(records.database, events, str(draft))
+        if 0 < (timeless := sum(piece.timeless_rows() for piece in store.file_pieces(events))) < reading.rows:
+            reading.timeless = timeless
     return reading

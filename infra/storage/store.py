@@ -186,11 +186,19 @@ class Piece(NamedTuple):
         with open_parquet(self.file) as file:
             return file.read_row_group(self.group, columns, use_threads=False)
 
+    def _time_statistics(self) -> Any:
+        with open_parquet(self.file) as file:
+            return (
+                file.metadata.row_group(self.group).column(file.schema_arrow.get_field_index(Columns.TIME)).statistics
+            )
+
     def time_range(self) -> tuple[datetime, datetime] | None:
         """Of its `timestamp` column, from the file's statistics."""
-        with open_parquet(self.file) as file:
-            column = file.metadata.row_group(self.group).column(file.schema_arrow.get_field_index(Columns.TIME))
-            return (column.statistics.min, column.statistics.max) if column.statistics.has_min_max else None
+        times = self._time_statistics()
+        return (times.min, times.max) if times.has_min_max else None
+
+    def timeless_rows(self) -> int:
+        return int(self._time_statistics().null_count)
 
 
 def open_parquet(location: str, **options: Any) -> pq.ParquetFile:
@@ -228,12 +236,15 @@ def read_table(table: str, columns: Sequence[str] | None = None) -> pa.Table:
     return pa.concat_tables(parts) if parts else empty.select(columns or empty.column_names)
 
 
-def write_parquet(location: str, layout: pa.Schema, chunks: Iterable[pa.Table]) -> int:
-    """Write one file from a stream of tables. Returns its rows."""
+def write_parquet(location: str, layout: pa.Schema, chunks: Iterable[pa.Table], rising: Sequence[str] = ()) -> int:
+    """Write one file from a stream of tables. Returns its rows. `rising` names columns of numbers that mostly rise."""
     rows = 0
     # Floats neither repeat nor compress, and trying costs more than writing them.
     plain = "embedding" in layout.names
-    options = {"use_dictionary": not plain, "compression": "none" if plain else "zstd"}
+    options: dict[str, Any] = {"use_dictionary": not plain, "compression": "none" if plain else "zstd"}
+    if rising:  # their differences take less time and space than a dictionary that overflows
+        options["use_dictionary"] = [name for name in layout.names if name not in rising]
+        options["column_encoding"] = dict.fromkeys(rising, "DELTA_BINARY_PACKED")
     with replacing(location) as path, pq.ParquetWriter(path, layout, **options) as writer:
         for chunk in chunks:
             if len(chunk):

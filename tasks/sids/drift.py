@@ -39,9 +39,8 @@ def event_sample(events: EventPieces, column: str) -> pa.Table:
 def _recent_searches(run: Run, release: Draft, parent: Draft) -> pa.Table:
     """A sample of the latest searches that the encoder has not trained on; without times, those of the new files."""
     start = max(filter(None, (recent_start(release.data), release.generation.trained_until)), default=None)
-    events = EventPieces.of(
-        run, release.data, start, frozenset(log.content for log in parent.data.logs if not log.last)
-    )
+    old = (log for log in parent.data.logs if not log.last or (start and log.last < start))
+    events = EventPieces.of(run, release.data, start, frozenset(log.content for log in old))
     return event_sample(events, Columns.QUERY)
 
 
