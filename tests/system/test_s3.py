@@ -178,3 +178,18 @@ def test_a_user_is_forgotten_on_s3_and_in_an_artifact_store_of_its_own(s3, site,
     assert not traces("s3://shop", user) and not traces(site.home, user)
     scores = site.model("ciess").predict({"user_id": [user, "nobody", "U000001"]})["scores"]
     assert scores[0] == scores[1] != scores[2]
+
+
+def test_logs_on_s3_count_once_rotate_and_are_withdrawn(s3, site, cli):
+    def write(name, *days):
+        rows = "".join(f"i{hour},2026-03-0{day} {hour:02}:00:00\n" for day in days for hour in range(10))
+        store.write_bytes(f"s3://shop/logs/{name}", f"item_id,timestamp\n{rows}".encode())
+
+    write("events.csv", 1)
+    site.run_vectors(range(50), "storage.tables=s3://shop/tables", events="s3://shop/logs")
+    write("events.csv", 2)
+    write("month.csv", 2, 3)
+    assert site.run().release.data.events == 30
+    answer = cli("withdraw", "s3://shop/logs/month.csv", "--home", site.home)
+    assert (answer["events"], answer["events_in_other_files"]) == (20, 10)
+    assert site.run().status == "unchanged"
