@@ -42,9 +42,11 @@ def is_last(events):
     return ~events.duplicated("user_id", keep="last").to_numpy()
 
 
-def beauty(data):
-    """All but each user's last event, and those."""
+def beauty(data, rng=None):
+    """All but each user's last event, and those. `rng` shuffles a user's events of one day."""
     events = read(data / "amazon_beauty/events.csv")
+    if rng:
+        events = events.iloc[rng.permutation(len(events))]
     events = events.iloc[np.lexsort((events["timestamp"].astype(int), events["user_id"]))]
     return events[~is_last(events)], events[is_last(events)]
 

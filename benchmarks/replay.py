@@ -18,6 +18,7 @@ from sidflow.flows.daily import run_daily
 from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.evaluation.ranking import ndcg
 from sidflow.lib.idmap import IdMap
+from sidflow.lib.models import SPECS
 from sidflow.lib.models.common.profiles import WIDTH
 from sidflow.lib.models.common.requests import Requests
 from sidflow.lib.ragged import Ragged
@@ -30,10 +31,12 @@ from sidflow.spark.session import Cluster
 from sidflow.storage import releases
 from sidflow.storage.workspace import Workspace
 from sidflow.tasks.features.split import split_latest_events
-from sidflow.tasks.models.judge import load_ranker, model_bench
+from sidflow.tasks.models.judge import model_bench
+from sidflow.tasks.models.parts import stored_model
 
 START = pd.Timestamp(os.environ.get("START", "2011-09-15"))
 DAYS_BEHIND, DAYS, LATER_DAYS = 137, 20, 20
+LATER_REQUESTS = 3000
 LOSS = 0.15
 MODELS = os.environ.get("MODELS", "retriever,ciess").split(",")
 SETTINGS = [
@@ -107,13 +110,13 @@ def later_requests(data, first_day, days=LATER_DAYS):
         if moment >= begins and item in catalog and item not in history:
             requests.append({"user_id": user, "history": history[-1000:], "target": item})
         history.append(item)
-    return pd.DataFrame(requests)
+    return pd.DataFrame(requests).sample(LATER_REQUESTS, random_state=0)
 
 
 def later_scores(folder, name, requests):
     """NDCG@10 of the registered champion."""
     columns = ["user_id", "history"] if name in ("retriever", "automlp") else ["user_id"]
-    found = champion(folder / "home", name).predict(requests[columns])["item_ids"]
+    found = champion(folder / "home", name).predict(requests[columns], {"exclude_seen": True})["item_ids"]
     ranks = [
         row.index(item) + 1 if item in row else np.inf for row, item in zip(found, requests["target"], strict=True)
     ]
@@ -160,23 +163,38 @@ def losses(_):
     row("against the day before, in the clean replay", *(1 - clean / clean.shift()).max().tolist())
 
 
-def _later_cases(requests, model):
-    items, users = IdMap(model.catalog.table["item_id"]), IdMap(model.log.user_ids)
+def _later_cases(requests, name, model):
+    items, users = IdMap(model.catalog.table["item_id"]), IdMap(model.log.user_ids).rows(requests["user_id"])
+    targets = items.rows(requests["target"])
+    if "history" not in SPECS[name].inputs:
+        return Cases.of_targets(model.log.requests_of(users[users >= 0]), targets[users >= 0])
     histories = Ragged.of_lists([items.known_rows(history) for history in requests["history"]])
     nothing = pa.nulls(len(requests), pa.string()), np.zeros((len(requests), WIDTH), np.float32)
-    return Cases(Requests(users.rows(requests["user_id"]), histories, *nothing), items.rows(requests["target"]))
+    return Cases.of_targets(Requests.of_sessions(users, histories, *nothing), targets)
+
+
+def _later_score(cases, model):
+    model.network.eval()  # it forgets the vectors of its earlier weights
+    return ndcg(cases.ranks(model, exclude_seen=True), 10).mean()
+
+
+def _matrices(model):
+    """Of its network and its combiners."""
+    stages = [stage for combiner in model.blend.combiners.values() for stage in combiner.weights]
+    arrays = [torch.from_numpy(each) for stage in stages for each in stage.values()]
+    return [each for each in (*model.network.parameters(), *arrays) if each.ndim > 1]
 
 
 @torch.no_grad()
 def _add_noise_until(model, weights, cases, wanted):
     """Add noise to the weights until the NDCG@10 of the cases is about `wanted`. Returns what it is."""
-    noise = [each.std() * torch.randn_like(each) if each.ndim > 1 else 0 for each in weights]
+    noise = [each.std() * torch.randn_like(each) for each in weights]
     low, high = 0, None
     for _ in range(12):
         size = (low + high) / 2 if high else max(0.64, 2 * low)
-        for parameter, clean, own in zip(model.parameters(), weights, noise, strict=True):
-            parameter.copy_(clean + size * own)
-        score = ndcg(cases.ranks(model.eval()), 10).mean()
+        for matrix, clean, own in zip(_matrices(model), weights, noise, strict=True):
+            matrix.copy_(clean + size * own)
+        score = _later_score(cases, model)
         if abs(score / wanted - 1) < 0.015:
             break
         low, high = (size, high) if score > wanted else (low, size)
@@ -187,25 +205,29 @@ def _trials(run, release, name, requests, rng):
     """Yields the kind of each trial, its loss where that is measured, and whether the gate passed it."""
     parent = releases.read_release(run.workspace, release.parent)
     bench = model_bench(run, [release, parent], split_latest_events(run, release.data), name)
-    old, new = load_ranker(run, parent, name), load_ranker(run, release, name)
-    answers = bench.answers(bench.ask(new), bench.ask(old))
+    cases = bench.cases(SPECS[name].questions())
+    with stored_model(run, parent, name) as (_, old), stored_model(run, release, name) as (_, new):
+        answers = bench.answers(cases, new, {question: bench.ask(some, old) for question, some in cases.items()})
 
     def passes(offered):
-        judgement = bench.judgement(answers._replace(challenger=offered))
-        return decide(challenger_findings(name, judgement, run.config.gates)).publish
+        spoilt = [each._replace(challenger=own) for each, own in zip(answers, offered, strict=True)]
+        return decide(challenger_findings(name, bench.judgement(spoilt, True), run.config.gates)).publish
 
     for _ in range(20):
+        by_user = rng.random(len(bench.log.user_ids))
         failing = {
-            "requests": rng.random(len(answers.users)),
-            "users": rng.random(len(bench.log.user_ids))[answers.users],
+            "requests": [rng.random(len(each.cases)) for each in answers],
+            "users": [by_user[each.cases.requests.users] for each in answers],
         }
         for kind, draws in failing.items():
-            yield f"fails 15% of {kind}", np.nan, passes(np.where(draws[:, None] < LOSS, -1, answers.challenger))
-    score = ndcg(_later_cases(requests, old).ranks(old), 10).mean()
-    cases, weights = _later_cases(requests, new), [each.detach().clone() for each in new.parameters()]
-    for _ in range(1 if name == "retriever" else 3):
-        loss = 1 - _add_noise_until(new, weights, cases, (1 - LOSS) * score) / score
-        yield "noise in its weights", loss, passes(bench.ask(new))
+            offered = [
+                np.where(own[:, None] < LOSS, -1, each.challenger) for own, each in zip(draws, answers, strict=True)
+            ]
+            yield f"fails 15% of {kind}", np.nan, passes(offered)
+    score = _later_score(_later_cases(requests, name, old), old)
+    later, weights = _later_cases(requests, name, new), [each.detach().clone() for each in _matrices(new)]
+    loss = 1 - _add_noise_until(new, weights, later, (1 - LOSS) * score) / score
+    yield "noise in its weights", loss, passes([bench.ask(each.cases, new) for each in answers])
 
 
 def worse_challengers(data):
@@ -215,12 +237,7 @@ def worse_challengers(data):
         for release in releases.all_releases(run.workspace):
             for name in release.retrained:
                 if name in MODELS and release.models[name].metrics["warm_start"]:
-                    trials += [
-                        (name, *trial)
-                        for trial in _trials(
-                            run, release, name, requests[::10] if name == "retriever" else requests, rng
-                        )
-                    ]
+                    trials += [(name, *trial) for trial in _trials(run, release, name, requests, rng)]
     row("model", "the challenger", "trials", "least loss on later events", "mean", "published")
     for (name, kind), own in pd.DataFrame(trials, columns=["model", "kind", "loss", "passed"]).groupby(
         ["model", "kind"]

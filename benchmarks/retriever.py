@@ -1,4 +1,4 @@
-"""The retriever, with default settings. SEEDS=0,1,2 chooses the seeds."""
+"""The retriever's network, with default settings. SEEDS=0,1,2 chooses the seeds."""
 
 from dataclasses import replace
 
@@ -11,18 +11,14 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from sidflow.lib.evaluation.cases import Cases
-from sidflow.lib.evaluation.ranking import mrr, ndcg, recall, target_ranks
+from sidflow.lib.evaluation.ranking import ndcg, recall, target_ranks
 from sidflow.lib.idmap import positions
 from sidflow.lib.models.baselines.neural import SASRec
 from sidflow.lib.models.baselines.popularity import Popularity
 from sidflow.lib.models.common.catalog import Catalog
 from sidflow.lib.models.common.config import SequenceConfig
-from sidflow.lib.models.common.profiles import WIDTH
-from sidflow.lib.models.common.requests import Requests
 from sidflow.lib.models.retriever.config import MODES, RetrieverConfig
 from sidflow.lib.models.retriever.method import RetrieverMethod
-from sidflow.lib.ragged import Ragged
-from sidflow.lib.text import normalize_queries
 from sidflow.lib.training.loop import seeded
 
 METHOD = RetrieverMethod(RetrieverConfig())
@@ -128,49 +124,6 @@ def withheld_items(data):
     means.show()
 
 
-def _counts_then_words(events, test, items, catalog):
-    """Each query's clicks, with TF-IDF over character n-grams to break their ties."""
-    words = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4))
-    titles = words.fit_transform(items.set_index("item_id").loc[catalog.table["item_id"].to_pylist(), "title"])
-    counts = pd.crosstab(events["key"], events["item_id"]).reindex(
-        index=test["key"], columns=catalog.table["item_id"].to_pylist(), fill_value=0
-    )
-    return np.argsort(-2 * counts.to_numpy() - (words.transform(test["query"]) @ titles.T).toarray(), axis=1)[:, :5]
-
-
-def bestbuy(data):
-    clicks = read(data / "bestbuy/clicks.csv").rename(
-        columns={"user": "user_id", "sku": "item_id", "click_time": "timestamp"}
-    )
-    clicks["key"] = clicks["query"].str.lower().str.replace(r"[\W_]", "", regex=True)
-    events, test = clicks[clicks["timestamp"] < "2011-10-25"], clicks[clicks["timestamp"] >= "2011-10-25"]
-    items = read(data / "bestbuy/items.csv").rename(columns={"sku": "item_id"})
-    new = ~test["key"].isin(events["key"]).to_numpy()
-    means = Means(f"MRR@5, {len(test):,} clicks", f"MRR@5, {new.sum()} with new queries", "seconds")
-    for seed in SEEDS:
-        with workspace(f"bestbuy-{seed}") as folder:
-            catalog, log = with_ids(folder, events, items, f"seed={seed}")
-        model, rng = METHOD.build(catalog, log.training(), {}), seeded(seed)
-        seconds = _trained(model, log, rng)
-        more, model = timed(METHOD.brought_up_to_date, model, log, {}, rng)
-        queries, nothing = normalize_queries(pa.array(test["query"].tolist())), np.zeros(len(test), int)
-        requests = Requests(
-            nothing - 1,
-            Ragged.of_lengths(nothing, nothing),
-            queries,
-            np.zeros((len(test), WIDTH), np.float32),
-        )
-        cases = Cases(requests, positions(pa.array(test["item_id"].tolist()), catalog.table["item_id"]))
-        found = {mode: cases.ranks(model, mode=mode) for mode in MODES}
-        found["click counts, then TF-IDF"] = target_ranks(
-            _counts_then_words(events, test, items, catalog), cases.targets
-        )
-        found["popularity"] = cases.ranks(Popularity(catalog, log))
-        for name, ranks in found.items():
-            means.add(name, seed, mrr(ranks, 5), mrr(ranks[new], 5), (seconds + more) * (name in MODES))
-    means.show()
-
-
 def registered(data):
     """Speed through the registered model, at its default size. A brief training does for that."""
     events, test = beauty(data)
@@ -209,4 +162,4 @@ def study(data):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, amazon_beauty, withheld_items, bestbuy, registered, study)
+    run_parts(__doc__, amazon_beauty, withheld_items, registered, study)

@@ -2,7 +2,7 @@
 
 from sidflow.config import GENERATION_SECTIONS
 from sidflow.erasure.old_profiles import trim_old_profiles
-from sidflow.flows.models import retrain, retrain_each
+from sidflow.flows.models import recount_searches, retrain, retrain_each
 from sidflow.flows.sids import Today, publish_ids, refit_if_due
 from sidflow.lib.models import SPECS
 from sidflow.lib.sids.scheme import check_remedy
@@ -45,6 +45,8 @@ def run_daily(run: Run) -> Outcome:
     outcome, today = publish_ids(run, will_train=bool(several) or run.flow in SPECS)
     if all(release.kind == "day" for release in outcome.held):
         outcome += retrain(run, run.flow) if run.flow in SPECS else retrain_each(run, several)
+        if run.flow in ("daily", "weekly"):
+            outcome += recount_searches(run)
         outcome += refit_if_due(run, bool(outcome.published))
     if not outcome.held and not outcome.failures:
         _remember(run, today)

@@ -14,11 +14,12 @@ from sidflow.lib.release.findings import Code, hold, note
 from sidflow.lib.training.turns import in_turns
 from sidflow.run import Run
 from sidflow.storage import releases
-from sidflow.storage.records import Draft, Memory, Release, Search
+from sidflow.storage.records import Draft, Memory, ModelRecord, Release, Search
 from sidflow.tasks.features.split import split_latest_events
 from sidflow.tasks.models.search import model_inputs, reusable, search, search_is_due
 from sidflow.tasks.outcome import Outcome
 from sidflow.tasks.release.publish import following, publish, until_not_overtaken
+from sidflow.tasks.sids.blend import recount
 
 logger = logging.getLogger(__name__)
 LEAST_PATIENCE = 60  # seconds that the next model waits for the one before
@@ -116,6 +117,28 @@ def retrain(run: Run, name: str) -> Outcome:
 
     with run.workspace.lock(f"train-{name}"):
         return until_not_overtaken(attempt)
+
+
+def recount_searches(run: Run) -> Outcome:
+    """The encoder lasts a generation, but the clicks that it searches with would go stale within days."""
+
+    def attempt() -> Outcome:
+        parent = releases.published(run.workspace)
+        generation, data = parent.generation, parent.data
+        if (
+            not generation.blend
+            or not data.events
+            or data.fingerprint == (generation.counted or generation.fingerprint)
+        ):
+            return Outcome()
+        blend = step(recount)(run, parent, step(split_latest_events)(run, data)).folder
+        generation = generation.model_copy(update={"blend": blend, "counted": data.fingerprint})
+        models = parent.models | {"encoder": ModelRecord(trained_until=generation.trained_until)}
+        draft = following(run, parent).but(kind="counts", generation=generation, models=models)
+        with run.workspace.lock("release"):
+            return Outcome([step(publish, "publish the counts")(run, draft, [])])
+
+    return until_not_overtaken(attempt)
 
 
 def _retrain_or_fail_alone(run: Run, name: str) -> Outcome:

@@ -19,7 +19,7 @@ from sidflow.tracking import registry
 
 def _baseline(draft: Draft, release: Release) -> Baseline:
     """What the user accepts with a release becomes what the gates compare with."""
-    baseline = draft.baseline if release.kind in ("model", "day") else accepted_baseline(draft)
+    baseline = draft.baseline if release.kind in ("model", "counts", "day") else accepted_baseline(draft)
     accepts_traffic = any(each.code in (Code.DAY_TRAFFIC, Code.LOG_LOSS) for each in release.findings)
     since = release.data.horizon if accepts_traffic else draft.baseline.traffic_since
     return baseline.model_copy(update={"traffic_since": since})

@@ -173,8 +173,8 @@ def _failure_lines(outcome: Outcome) -> list[str]:
 
 
 def _contents(release: Release) -> str:
-    names = {"ids": ["the IDs"], "generation": ["the IDs"], "day": ["the admitted events"]}.get(release.kind, [])
-    return " and ".join([*names, *map(title_of, release.retrained)])
+    names = {"ids": "the IDs", "generation": "the IDs", "counts": "the encoder's counts", "day": "the admitted events"}
+    return " and ".join(filter(None, [names.get(release.kind), *map(title_of, release.retrained)]))
 
 
 def outcome_lines(workspace: Workspace, outcome: Outcome) -> list[str]:

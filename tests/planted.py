@@ -5,6 +5,7 @@ import pyarrow as pa
 
 from sidflow.lib.encoder.documents import Documents
 from sidflow.lib.encoder.dssm import sketch
+from sidflow.lib.models.blend.combiner import Combiner, Stage
 from sidflow.lib.models.common.catalog import Catalog
 from sidflow.lib.models.common.log import Log
 from sidflow.overrides import flatten
@@ -41,3 +42,21 @@ def log_of(histories, catalog, **columns):
 def topical_histories(rng, users=240, items=120):
     """User `n` keeps to topic `n % 6`."""
     return [user % 6 + 6 * rng.permutation(items // 6)[:8] for user in range(users)]
+
+
+def timed_log(rows, item_ids, validation_from=np.inf):
+    """From rows of a user, an item, a day and a query."""
+    users, items, days, queries = zip(*sorted(rows, key=lambda row: (row[0], row[2])), strict=True)
+    times = pa.array((86_400e6 * (20_000 + np.array(days))).astype(np.int64)).cast(pa.timestamp("us", "UTC"))
+    roles = (np.array(days) >= validation_from).astype(np.int8)
+    events = {"item_id": item_ids.take(pa.array(items)), "timestamp": times, "query": queries, "role": roles}
+    user_ids = pa.table({"user_id": [f"u{n}" for n in range(max(users) + 1)]})
+    return Log.of(user_ids, np.array(users), pa.table(events), item_ids)
+
+
+def backward_combiners(log, texts, network, asked, rng):
+    """In place of `fit_combiners`, for a bad challenger: counts would make up for a bad network."""
+    combiners = {question: Combiner.unfitted(question, True) for question in asked}
+    for combiner in combiners.values():
+        combiner.policy.stages = [Stage(linear={"log events": -1})]
+    return combiners

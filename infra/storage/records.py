@@ -148,6 +148,7 @@ class Generation(BaseModel):
     quantizer: str
     behaviour: str | None = None
     blend: str | None = None  # of the encoder with the log's clicks, where it has searches
+    counted: str | None = None  # fingerprint of the data that those clicks are from, once that is later data
     split: str
     trained_until: datetime | None  # the encoder saw no later event
     metrics: dict[str, float]
@@ -202,7 +203,7 @@ class Memory(BaseModel, frozen=True):
 class Draft(BaseModel, frozen=True):
     """What a release would publish."""
 
-    kind: Literal["ids", "generation", "model", "day"]  # what is new in it; `day` admits suspect days
+    kind: Literal["ids", "generation", "model", "counts", "day"]  # what is new in it; `day` admits suspect days
     parent: int | None
     data: Data
     days: list[Day] = []  # the latest that were checked, oldest first

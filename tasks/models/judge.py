@@ -66,6 +66,25 @@ class Bench(NamedTuple):
         rows = np.append(positions(model.catalog.table[Columns.ITEM], self.item_ids), -1)
         return np.asarray(rows[model.rank(self.for_model(cases, model).requests, DEPTH, counts=counts).items])
 
+    def answers(self, cases: dict[Question, Cases], model: Published, theirs: dict[Question, Array]) -> list[Answers]:
+        """Of a challenger and of the plain baselines, beside `theirs` of the champion."""
+        assert model.blend
+        counts, answers = Counts.of(self.log.learnable(), Texts.of(self.item_ids, model.catalog.searched)), []
+        for question, some in cases.items():
+            policy = model.blend.combiner_of(question).policy
+            answers.append(
+                Answers(
+                    question=question,
+                    cases=some,
+                    challenger=self.ask(some, model),
+                    champion=theirs.get(question),
+                    baselines=rank_by_baselines(counts, policy.baselines, some.requests, DEPTH, policy.offers_seen),
+                    network=self.ask(some.first(DESCRIBED_CASES), model, counts=False),
+                    policy=policy,
+                )
+            )
+        return answers
+
     def judgement(self, answers: list[Answers], has_champion: bool) -> Judgement:
         ids = self.item_ids.to_numpy(zero_copy_only=False)
         return judge(answers, ids, best_sellers(self.log.learnable()), has_champion, not self.features.rows["judge"])
@@ -95,27 +114,6 @@ def model_bench(run: Run, sides: list[Draft], features: Features, name: str) -> 
     return Bench.of(run, sides[0].data, features, item_ids, seen)
 
 
-def _answers(
-    bench: Bench, cases: dict[Question, Cases], model: Published, theirs: dict[Question, Array]
-) -> list[Answers]:
-    assert model.blend
-    counts, answers = Counts.of(bench.log.learnable(), Texts.of(bench.item_ids, model.catalog.searched)), []
-    for question, some in cases.items():
-        policy = model.blend.combiner_of(question).policy
-        answers.append(
-            Answers(
-                question=question,
-                cases=some,
-                challenger=bench.ask(some, model),
-                champion=theirs.get(question),
-                baselines=rank_by_baselines(counts, policy.baselines, some.requests, DEPTH, policy.offers_seen),
-                network=bench.ask(some.first(DESCRIBED_CASES), model, counts=False),
-                policy=policy,
-            )
-        )
-    return answers
-
-
 def _ask_champion(
     run: Run, champion: Draft, name: str, bench: Bench, cases: dict[Question, Cases]
 ) -> dict[Question, Array]:
@@ -132,7 +130,7 @@ def judge_model(run: Run, draft: Draft, features: Features, name: str, champion:
         cases = bench.cases(spec.questions())
         theirs = _ask_champion(run, champion, name, bench, cases) if champion else {}
         with stored_model(run, draft, name) as (_stored, model):
-            answers = _answers(bench, cases, model, theirs)
+            answers = bench.answers(cases, model, theirs)
         single = Cases.of_events(bench.log, np.flatnonzero(bench.chosen)).shuffled().first(DESCRIBED_CASES)
         method = spec.method(run.config.model_settings(name))
         remark, sections = method.describe(model.network, bench.for_model(single.without_repeats(), model))

@@ -35,7 +35,7 @@ def release_metrics(draft: Draft) -> dict[str, float]:
     groups: dict[str, Mapping[str, float]] = {"drift": draft.drift, "ids": draft.changes}
     groups |= {name: draft.models[name].metrics for name in draft.retrained}
     scored = [day for day in draft.days if day.scores]
-    if scored and draft.kind != "model":
+    if scored and draft.kind not in ("model", "counts"):
         groups["day"] = {f"{name}_ndcg_10": score.value for name, score in scored[-1].scores.items()}
     prefixed = {f"{group}_{name}": value for group, figures in groups.items() for name, value in figures.items()}
     return {name: float(value) for name, value in (diagnosis | prefixed | draft.generation.metrics).items()}

@@ -7,7 +7,7 @@ from sidflow.lib.counts.evidence import Counts
 from sidflow.lib.counts.texts import Texts
 from sidflow.lib.encoder.search import encoder_network
 from sidflow.lib.features.roles import Role
-from sidflow.lib.models.blend.files import save_blend
+from sidflow.lib.models.blend.files import load_combiners, save_blend
 from sidflow.lib.models.blend.ranker import Blend, rank_by_baselines
 from sidflow.lib.models.common.requests import Question, Requests
 from sidflow.lib.release.challengers import DEPTH, Answers
@@ -15,10 +15,11 @@ from sidflow.lib.reports.scoring import scored
 from sidflow.run import Run
 from sidflow.serving.catalog import read_vectors
 from sidflow.storage import store
-from sidflow.storage.records import Data
+from sidflow.storage.records import Data, Draft, Folder
+from sidflow.tasks.features.histories import read_histories
 from sidflow.tasks.features.seen import read_seen
 from sidflow.tasks.features.split import Features
-from sidflow.tasks.models.parts import searched_catalog
+from sidflow.tasks.models.parts import catalog_ids, searched_catalog
 from sidflow.tasks.sids.encoder import load_encoder, validation_cases
 from sidflow.tasks.sids.retrieval import item_ids_of
 
@@ -62,3 +63,18 @@ def blend_encoder(run: Run, data: Data, features: Features, encoder: str, vector
         return EncoderBlend(folder=folder, summary=f"Encoder: {sentence}" if answers else "")
 
     return run.workspace.step("encoder-blend", (features.folder, encoder, vectors), EncoderBlend, build)
+
+
+def recount(run: Run, release: Draft, features: Features) -> Folder:
+    """The release's blend, with the clicks and trends of these features in place of its own."""
+    blend = release.generation.blend
+    assert blend
+
+    def build(folder: str) -> Folder:
+        ids = catalog_ids(run, release.data)
+        log = read_histories(run, release.data, features, ids).log.anonymous().learnable()
+        with store.fetched(run.at(blend, "model")) as earlier, store.staged(run.at(folder, "model")) as target:
+            save_blend(target, load_combiners(earlier), Counts.of(log, Texts.of(ids)))
+        return Folder(folder=folder)
+
+    return run.workspace.step("encoder-counts", (features.folder, blend), Folder, build)

@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from planted import SETTINGS
+from planted import SETTINGS, backward_combiners
 from sidflow.flows import models as models_flow
 from sidflow.flows.study import run_study
 from sidflow.lib.errors import InputError
 from sidflow.lib.features.roles import Role
 from sidflow.lib.models.common.ranker import Ranker
-from sidflow.lib.models.retriever.model import Retriever
 from sidflow.lib.shop import generate_shop
 from sidflow.run import Run
 from sidflow.spark.session import Cluster
@@ -92,17 +91,21 @@ def test_the_ids_are_published_first_and_then_each_model(shop):
 def test_what_is_registered_is_what_was_judged_weight_for_weight(shop, monkeypatch):
     judged, ask = [], judge.Bench.ask
 
-    def spy(bench, model):
+    def spy(bench, cases, model, **options):
         judged.append(model)
-        return ask(bench, model)
+        return ask(bench, cases, model, **options)
 
     monkeypatch.setattr(judge.Bench, "ask", spy)
     shop.next_day()
     assert shop.site.run_flow("retriever").status == "published"
-    champion, challenger = (model.state_dict() for model in judged if isinstance(model, Retriever))
-    registered = shop.site.model("retriever").unwrap_python_model()._answer.args[0].model.state_dict()
-    assert all(registered[name].equal(weights) for name, weights in challenger.items())
-    assert not all(registered[name].equal(weights) for name, weights in champion.items())
+    registered = shop.site.model("retriever").unwrap_python_model()._answer.args[0].model
+
+    def is_registered(model):
+        weights = registered.network.state_dict()
+        same_counts = np.array_equal(model.blend.counts.trends.values, registered.blend.counts.trends.values)
+        return same_counts, all(weights[name].equal(own) for name, own in model.network.state_dict().items())
+
+    assert (is_registered(judged[0]), is_registered(judged[-1])) == ((False, False), (True, True))
 
 
 def test_yesterdays_champions_are_scored_on_todays_events_before_they_learn_them(shop):
@@ -111,7 +114,7 @@ def test_yesterdays_champions_are_scored_on_todays_events_before_they_learn_them
     assert str(release.days[-1].span) == name and release.models == before.models
     scores = release.days[-1].scores
     assert set(scores) == {"encoder", "retriever", "automlp"} and all(score.fresh for score in scores.values())
-    assert scores["retriever"].value == pytest.approx(before.models["retriever"].metrics["ndcg_10"], rel=0.2)
+    assert scores["retriever"].value == pytest.approx(before.models["retriever"].metrics["search_ndcg_10"], rel=0.2)
     metrics = shop.site.client().get_run(release.mlflow_run).data.metrics
     assert metrics["day_retriever_ndcg_10"] == scores["retriever"].value
 
@@ -167,7 +170,9 @@ def test_events_that_judge_are_used_for_nothing_else_by_either_model(shop, monke
 def test_a_user_whose_latest_events_judge_still_has_them_in_the_stored_history(shop):
     events = pd.concat(shop.days[: shop.today + 1]).query("event_type != 'impression'")
     seen = events.groupby("user_id")["item_id"].agg(set)
-    offered = shop.site.model("automlp").predict({"user_id": list(seen.index)}, params={"k": 400})["item_ids"]
+    offered = shop.site.model("automlp").predict(
+        {"user_id": list(seen.index)}, params={"k": 400, "exclude_seen": True}
+    )["item_ids"]
     assert [400 - len(row) for row in offered] == list(map(len, seen))
 
 
@@ -263,7 +268,9 @@ def test_a_run_that_publishes_nothing_changes_nothing_that_the_next_run_reads(sh
     shop.days[shop.today + 1].to_csv(trial, index=False)
     shop.items[:250].to_csv(few, index=False)
     assert site.run("seed=5", "storage.keep_releases=50", events=trial, items=few).status == "held"
-    assert site.run_flow("automlp", "automlp.max_steps=1", "features.max_events=9999").status == "held"
+    with monkeypatch.context() as patch:
+        patch.setattr(train, "fit_combiners", backward_combiners)
+        assert site.run_flow("automlp", "automlp.max_steps=1", "features.max_events=9999").status == "held"
     with pytest.raises(InputError, match="text_columns"):
         site.run("refit=always", "encoder.text_columns=absent", events=trial)
     study = "study.effort=0.01", "study.top_shares=0.1", "retriever.width=16"
@@ -278,7 +285,7 @@ def test_one_models_failure_holds_up_nothing_else(shop):
     shop.next_day()
     outcome = shop.site.run_flow("daily", DAILY, "retriever.learning_rate=1e30", "gates.tolerance=0.2")
     assert (outcome.status, list(outcome.failures)) == ("failed", ["retriever"])
-    assert [release.retrained for release in outcome.published] == [[], ["automlp"]] and shop.site.aliases_agree()
+    assert [release.retrained for release in outcome.published] == [[], ["automlp"], []] and shop.site.aliases_agree()
     assert shop.site.workspace().config.retriever.learning_rate < 1
 
 
@@ -299,13 +306,13 @@ def test_one_models_slowness_holds_up_nothing_else(shop, monkeypatch):
     monkeypatch.setattr(models_flow, "_patience", lambda *_: 3)
     shop.next_day()
     outcome = shop.site.run_flow("daily", DAILY, "gates.tolerance=0.2")
-    assert [release.retrained for release in outcome.published] == [[], ["automlp"], ["retriever"]]
+    assert [release.retrained for release in outcome.published] == [[], ["automlp"], ["retriever"], []]
     assert shop.site.aliases_agree()
 
 
 def test_a_rollback_undoes_the_whole_of_the_last_run(shop, cli):
     last = shop.site.manifest().release
-    assert cli("rollback", "--home", shop.site.home)["release"] == last.number - 3 and shop.site.aliases_agree()
+    assert cli("rollback", "--home", shop.site.home)["release"] == last.number - 4 and shop.site.aliases_agree()
     cli("promote", last.number, "--home", shop.site.home)
     assert shop.site.manifest().release.models == last.models and shop.site.aliases_agree()
 

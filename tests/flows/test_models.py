@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from filelock import FileLock
 
-from planted import MODELS, SETTINGS
+from planted import MODELS, SETTINGS, backward_combiners
 from sidflow.flows import models as models_flow
 from sidflow.flows.study import run_study
 from sidflow.lib.errors import InputError
@@ -36,7 +36,9 @@ def test_one_run_publishes_every_model_and_a_rerun_publishes_nothing(shop):
     metrics = {}
     for release in shop.outcome.published:
         metrics |= shop.client().get_run(release.mlflow_run).data.metrics
-    assert metrics["retriever_recall_10"] > 0.8 and all(f"{name}_ndcg_10" in metrics for name in MODELS)
+    assert metrics["retriever_search_ndcg_10"] > max(0.6, metrics["retriever_search_baseline_ndcg_10"])
+    for name in MODELS:
+        assert metrics[f"{name}_next_visit_ndcg_10"] > 0.9 * metrics[f"{name}_next_visit_baseline_ndcg_10"] > 0
     assert {path.suffix for path in (shop.home / "artifacts").glob("models/*/artifacts/artifacts/model/*")} == {
         ".json",
         ".parquet",
@@ -62,9 +64,8 @@ def test_a_model_answers_row_for_row_and_refuses_what_it_cannot_read(shop, name)
         model.predict(request[:1], params={"k": 999, "exclude_seen": choice})["item_ids"].iloc[0]
         for choice in (False, True)
     )
-    assert (
-        len(everything) == 400 > len(unseen) == len(model.predict(request[:1], params={"k": 999})["item_ids"].iloc[0])
-    )
+    by_default = model.predict(request[:1], params={"k": 999})["item_ids"].iloc[0]
+    assert len(by_default) == len(everything) == 400 > len(unseen)  # this shop's users come back for items
     assert model.predict(request[:0]).shape == (0, 2)
     for bad, message in ({"user": ["U000001"]}, "Did you mean `user_id`"), ({"user_id": [1.5]}, "floats lose digits"):
         with pytest.raises(InputError, match=message):
@@ -81,7 +82,7 @@ def test_the_retriever_takes_any_of_query_history_and_profile(shop):
         {"age": "unheard of"},
     ]
     for mode in "hybrid", "generative", "dense":
-        found = model.predict(pd.DataFrame(rows), params={"mode": mode})["item_ids"]
+        found = model.predict(pd.DataFrame(rows), params={"mode": mode, "exclude_seen": True})["item_ids"]
         assert "kettle" in shop.titles[found[0][0]] and "P000001" not in found[1]
         assert found[2] != found[3] == found[4] and all(len(row) == 10 for row in found)
     with pytest.raises(InputError, match="`mode` must be one of"):
@@ -107,6 +108,44 @@ def test_search_and_recommend_print_titles(shop, cli):
     answer = cli("recommend", "U000001", "--home", shop.home, "--model", "ciess", "-k", 3)
     assert [item["title"] for item in answer["items"]] == [shop.titles[item["item_id"]] for item in answer["items"]]
     assert (answer["model"], len(answer["items"])) == ("sidflow-ciess", 3)
+
+
+@pytest.mark.parametrize("name", ["encoder", "retriever"])
+def test_an_id_or_a_title_finds_its_item_first_and_a_query_that_matches_nothing_scores_low(shop, name):
+    model, titles = shop.model(name), shop.titles.drop_duplicates(keep=False)
+    for queries in titles.index, titles:
+        assert [row[0] for row in model.predict({"query": list(queries)})["item_ids"]] == list(titles.index)
+    best = [row[0] for row in model.predict({"query": ["ketle", "wool scarf", "washing machine", "xq"]})["scores"]]
+    assert min(best[:2]) > max(best[2:])
+
+
+def test_evaluate_scores_models_baselines_and_own_rankings_alike_and_ingests_nothing(shop, shop_files, cli):
+    events = pd.read_csv(shop_files["events"])
+    later = events[(events["timestamp"] >= "2026-03-23") & (events["event_type"] == "click")]
+    later.to_csv(shop.folder / "later.csv", index=False)
+    wanted = later.groupby("user_id")["item_id"].agg(set)
+    own = shop.model("ciess").predict(pd.DataFrame({"user_id": wanted.index})).assign(user_id=wanted.index)
+    own[["user_id", "item_ids"]].to_parquet(shop.folder / "own.parquet")
+    later[["user_id", "item_id"]].to_csv(shop.folder / "oracle.csv", index=False)
+    before, against = shop.manifest(), [f"--against={shop.folder / name}" for name in ("own.parquet", "oracle.csv")]
+    rows = cli("evaluate", "--home", shop.home, "--events", shop.folder / "later.csv", *against)["scores"]
+    scores = {(row["task"], row["name"]): row for row in rows}
+    assert shop.manifest() == before and len(scores) == len(rows)
+    assert {name for task, name in scores if task == "search"} == {"bm25", "click counts", "encoder", "retriever"}
+    recommended = {name: row["ndcg"] for (task, name), row in scores.items() if task == "recommend"}
+    assert set(recommended) == {"trending", "buy again", "next item", "own.parquet", "oracle.csv", *MODELS}
+    assert recommended["oracle.csv"] == pytest.approx(1) and recommended["own.parquet"] == recommended["ciess"]
+
+    known = wanted.index.isin(events["user_id"][events["timestamp"] < "2026-03-23"])
+    recalls = [len(items & set(found)) / len(items) for items, found in zip(wanted, own["item_ids"], strict=True)]
+    assert scores["recommend", "ciess"]["recall"] == pytest.approx(np.mean(np.array(recalls)[known]))
+    for row in rows:
+        assert row["ndcg_low"] <= row["ndcg"] <= row["ndcg_high"] and (row["kind"] != "model" or row["gain_high"] > 0)
+    pd.DataFrame({"user_id": ["stranger"], "item_id": ["P000001"]}).to_csv(shop.folder / "none.csv", index=False)
+    assert (
+        "nothing to ask"
+        in cli("evaluate", "--home", shop.home, "--events", shop.folder / "none.csv", status=2)["error"]
+    )
 
 
 def test_transformers_trains_on_the_export_and_the_tokens_round_trip(shop, cli):
@@ -143,14 +182,18 @@ def test_transformers_trains_on_the_export_and_the_tokens_round_trip(shop, cli):
 
 def test_a_release_of_ids_alone_brings_every_champion_up_to_its_catalog(shop, shop_files):
     items = pd.read_csv(shop_files["items"], dtype=str)
-    newcomer = pd.DataFrame([{"item_id": "new", "title": "Zanzibar alpine tent 1, red", "brand": "Zanzibar"}])
+    newcomer = pd.DataFrame([{"item_id": "new", "title": "Zanzibar alpine tent ZT-4410, red", "brand": "Zanzibar"}])
     pd.concat([items[10:], newcomer]).to_csv(shop.folder / "items.csv", index=False)
     release = shop.run_flow("sids", "as_of=2026-03-23", items=shop.folder / "items.csv").release
     assert not release.retrained and shop.aliases_agree()
     for name in MODELS:
         offered = shop.model(name).predict(pd.DataFrame({"user_id": ["U000001"]}), params={"k": 999})["item_ids"][0]
         assert "new" in offered and not set(items["item_id"][:10]) & set(offered)
-    assert "new" in shop.model("retriever").predict(pd.DataFrame({"query": ["zanzibar tent"]}))["item_ids"][0]
+    for name in "encoder", "retriever":
+        found = shop.model(name).predict({"query": ["zanzibar tent", "ZT-4410", "new"]})["item_ids"]
+        assert "new" in found[0] and found[1][0] == found[2][0] == "new"
+    offered = shop.model("retriever").predict({"user_id": [None, *(f"U{n:06}" for n in range(99))]})["item_ids"]
+    assert "new" not in offered[0] and sum("new" in row for row in offered) < 5
 
 
 def test_the_next_day_starts_warm_reuses_the_searches_and_is_judged(shop):
@@ -164,7 +207,8 @@ def test_the_next_day_starts_warm_reuses_the_searches_and_is_judged(shop):
     assert "The new retriever against the champion: no worse" in " ".join(outcome.published[1].notes)
 
 
-def test_a_worse_challenger_is_held_while_the_days_ids_are_published(shop, cli):
+def test_a_worse_challenger_is_held_while_the_days_ids_are_published(shop, cli, monkeypatch):
+    monkeypatch.setattr("sidflow.tasks.models.train.fit_combiners", backward_combiners)
     champion = shop.manifest().release.models["retriever"]
     held = shop.run_flow("retriever", "as_of=2026-03-25", "retriever.max_steps=1", "retriever.learning_rate=1e-9")
     published = shop.manifest().release
@@ -253,6 +297,32 @@ def test_daily_passes_over_models_that_the_log_cannot_train_and_their_own_flows_
         site.run_flow("ciess")
 
 
+def test_the_encoder_learns_what_a_query_leads_to_by_the_next_daily_run(site, shop_files):
+    logs = site.folder / "logs"
+    logs.mkdir()
+    shutil.copy(shop_files["events"], logs)
+    first = site.run_flow("daily", *SETTINGS, "daily.models=[]", events=logs, items=shop_files["items"]).release
+    asked = {"query": ["the one from the advert"]}
+    assert site.model("encoder").predict(asked)["item_ids"][0][0] != "P000007"
+    day = pd.read_csv(shop_files["events"]).query("timestamp >= '2026-03-29' and timestamp < '2026-03-30'")
+    day["timestamp"] = day["timestamp"].str.replace("03-29", "03-30")
+    day.loc[day.index[::20], ["query", "item_id"]] = asked["query"][0], "P000007"
+    day.to_csv(logs / "later.csv", index=False)
+    outcome = site.run_flow("daily")
+    assert [each.kind for each in outcome.published] == ["ids", "counts"] and site.aliases_agree()
+    assert outcome.release.generation.encoder == first.generation.encoder
+    assert site.model("encoder").predict(asked)["item_ids"][0][0] == "P000007"
+    assert site.run_flow("daily").status == "unchanged"
+
+
+def test_after_a_log_with_no_queries_the_retriever_still_finds_what_a_query_says(site, shop_files):
+    pd.read_csv(shop_files["events"]).drop(columns="query").to_csv(site.folder / "log.csv", index=False)
+    site.run_flow("retriever", *SETTINGS, events=site.folder / "log.csv", items=shop_files["items"])
+    titles, queries = pd.read_csv(shop_files["items"], index_col="item_id")["title"], ["kettle", "tent", "shampoo"]
+    found = site.model("retriever").predict({"query": queries, "user_id": ["U000001"] * 3})["item_ids"]
+    assert all(query in titles[row[0]] for query, row in zip(queries, found, strict=True))
+
+
 def test_a_workspace_of_format_2_opens_whole_and_goes_on(site, cli):
     """Never rewrite this fixture: it stands for what users have stored."""
     import mlflow
@@ -273,4 +343,5 @@ def test_a_workspace_of_format_2_opens_whole_and_goes_on(site, cli):
     inputs = {name: site.home / f"inputs/{name}.csv" for name in ("events", "items", "users")}
     release = site.run_flow("daily", "gates.unjudged=promote", **inputs).release
     assert site.manifest().format == 3 and site.workspace().config.model_dump(exclude={"inputs"}) == remembered
-    assert site.sids() == expected["sids"] and all(release.models[name].metrics["warm_start"] for name in MODELS)
+    assert site.sids() == expected["sids"]
+    assert all((site.home / release.models[name].folder / "model/blend.json").exists() for name in MODELS)
