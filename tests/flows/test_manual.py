@@ -43,6 +43,7 @@ def files(tmp_path_factory, shop_files):
         "logs/day.csv": events,
         "logs/bots.csv": events[:20].assign(user_id="bot"),
         "clicks.csv": events,
+        "rankings.csv": events[["user_id", "item_id"]],
         "catalog.csv": items,
         "profiles.csv": users,
         "log.csv": events.replace({"event_type": {"purchase": "buy", "impression": "scroll"}}),
