@@ -8,12 +8,14 @@ import numpy as np
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.counts.evidence import Counts, Evidence
+from sidflow.lib.counts.names import ID
 from sidflow.lib.models.baselines.plain import TIER, Baseline
 from sidflow.lib.models.blend.combiner import Combiner
 from sidflow.lib.models.blend.shortlists import Network, barred_items, best_of, chunks, shortlisted
 from sidflow.lib.models.common.requests import Question, Ranked, Requests
 
 WEAKEST_MATCH = 1e-3
+OUTVOTING_CLICKS = 3  # recent ones, beyond twice those of the named item
 Combiners = dict[Question, Combiner]
 
 
@@ -29,13 +31,23 @@ def _log_chances(evidence: Evidence, scores: Array) -> Array:
     return np.asarray(scores - np.log(np.bincount(rows, np.exp(scores))[rows]))
 
 
+def _precedence(evidence: Evidence) -> Array:
+    """(pairs,): items that the query names go before the others, but for one that its shoppers clearly prefer."""
+    named, clicks = evidence.columns["named"], evidence.columns["clicks 4"]
+    strongest = _row_maxima(evidence, named)
+    outvotes = clicks > 2 * _row_maxima(evidence, clicks * (named > 0)) + OUTVOTING_CLICKS
+    outvotes &= (strongest > 0) & (strongest < ID) & (clicks == _row_maxima(evidence, clicks))
+    return np.where(outvotes, ID, named)
+
+
 def _search_scores(evidence: Evidence, scores: Array) -> Array:
-    """Items that the query names come first. The best score is the log of how well anything matches, from 0 to 1."""
+    """The best score is the log of how well anything matches, from 0 to 1."""
     columns = evidence.columns
     scores = scores - _row_maxima(evidence, scores)
     named = columns["named"]
     if named.any():
-        scores = scores + named * (1 + _row_maxima(evidence, np.where(named > 0, -scores, 0)))
+        precedence = _precedence(evidence)
+        scores = scores + precedence * (1 + _row_maxima(evidence, np.where(precedence > 0, -scores, 0)))
         scores -= _row_maxima(evidence, scores)
     chosen = columns["clicks inf"] / (columns["clicks inf"] + 1)
     match = np.maximum.reduce([columns["query covered"], chosen, named]).clip(WEAKEST_MATCH, 1)

@@ -30,6 +30,7 @@ from sidflow.lib.ragged import Ragged
 HIDDEN_IDS = 0.5  # share of items that a step treats as new, so that new items are scored well
 HIDDEN_INPUTS = 0.15  # share of queries, and of profiles, that a step leaves out
 GENERATOR_SHARE = 0.3  # of a hybrid score
+SPELT_ITEMS = 40  # of the dense head's best, in a blend: the generator costs more than all the counts
 CACHED_QUERIES = 100_000
 
 
@@ -173,10 +174,13 @@ class Retriever(Sequential):
             asked = queries[:, SKETCH_WIDTH:].contiguous()
             proposals.append(self.proposals(products(asked, self.content), barred, count))
 
+        bars = top(dense, min(len(self.catalog), SPELT_ITEMS))[0][:, -1]
+
         @torch.no_grad()
         def figures(rows: Array, items: Array) -> dict[str, Array]:
             own = dense[rows, items]
-            spelt = torch.where(self.ids.learned[items], self.generator.score(states, rows, items), own)
+            spelt, pairs = own.clone(), (self.ids.learned[items] & (own >= bars[rows])).cpu().numpy()
+            spelt[pairs] = self.generator.score(states, rows[pairs], items[pairs])
             found = {"network": own.cpu().numpy(), "generator": spelt.cpu().numpy()}
             if asked is not None:
                 found["encoder"] = pair_products(asked.cpu().numpy(), directions, rows, items)

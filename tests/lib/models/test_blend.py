@@ -8,9 +8,10 @@ from planted import timed_log
 from sidflow.lib.counts.evidence import Counts
 from sidflow.lib.counts.texts import Texts
 from sidflow.lib.evaluation.questions import after_cut, in_visits
+from sidflow.lib.models.blend.combiner import Combiner
 from sidflow.lib.models.blend.fit import fit_combiners
 from sidflow.lib.models.blend.ranker import Blend, rank_by_baselines
-from sidflow.lib.models.common.requests import Opinion, Question
+from sidflow.lib.models.common.requests import Opinion, Question, Requests
 from sidflow.lib.training.loop import seeded
 
 ITEMS, USERS, CUT = 300, 400, 90
@@ -81,3 +82,13 @@ def test_a_next_visit_is_a_set_and_its_request_has_none_of_it(cases_of):
     cases = cases_of(log, log.times > 20_001, [VISIT, Question.NEXT_ITEM])
     assert (cases[VISIT].requests.histories[0].tolist(), cases[VISIT].wanted[0].tolist()) == ([1], [2, 3])
     assert cases[VISIT].ndcg(np.array([[3, 2]])) == pytest.approx([1]) and len(cases[Question.NEXT_ITEM]) >= 2
+
+
+def test_a_title_finds_its_item_first_unless_those_who_type_it_choose_another():
+    titles = ["Battle 3", "Battle 3 Limited Edition", "Battle 3 Guide", "Racer", "Racer Deluxe"]
+    texts = Texts(pa.table({"item_id": IDS[:5], "title": titles}))
+    rows = [(user, 1 + user // 16, 0, "battle 3") for user in range(20)] + [(0, 4, 0, "racer"), (1, 4, 0, "racer")]
+    counts = Counts.of(timed_log(rows + [(user, 1, 0, "i0") for user in range(20)], IDS[:5]), texts)
+    blend = Blend(counts, None, {Question.SEARCH: Combiner.unfitted(Question.SEARCH, True)})
+    found = blend.rank(Requests.of_queries(pa.array(["battle 3", "racer", "i0"])), 2).items
+    assert found.tolist() == [[1, 0], [3, 4], [0, 1]]
