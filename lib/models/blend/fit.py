@@ -12,7 +12,7 @@ from sidflow.lib.models.blend.combiner import COUNTS, Combiner, Stage, leaning, 
 from sidflow.lib.models.blend.ranker import Combiners
 from sidflow.lib.models.blend.rehearsal import DEPTH, Rehearsal, rehearse
 from sidflow.lib.models.blend.shortlists import Network, best_of
-from sidflow.lib.models.blend.stages import fit_stage
+from sidflow.lib.models.blend.stages import fit_stage, thinned
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.requests import Question
 
@@ -54,7 +54,8 @@ def fit_combiner(rehearsal: Rehearsal, rng: np.random.Generator) -> Combiner:
     from_network = parts[0][1].from_network
     names = [name for name in parts[0][1].columns if name not in (*UNREAD, *from_network)]
     start = {name: weight for name, weight in policy.stages[0].linear.items() if name in names}
-    first, first_weights = fit_stage(parts, names, start, checking, rng)
+    some = [thinned(cases, own, policy.baselines[0].log_scores(own.columns), rng) for cases, own in parts]
+    first, first_weights = fit_stage(some, names, start, checking, rng)
     for _, evidence in parts:
         evidence.columns[COUNTS] = stage_scores(first, first_weights, evidence.columns)
 
@@ -63,7 +64,8 @@ def fit_combiner(rehearsal: Rehearsal, rng: np.random.Generator) -> Combiner:
     second, second_weights = Stage(linear=SECOND_STAGE), dict[str, Array]()
     if count >= FEWEST_CASES:
         start = {name: weight for name, weight in SECOND_STAGE.items() if name in (COUNTS, *from_network)}
-        second, second_weights = fit_stage(with_network, [*names, *from_network], start, checking[:count], rng)
+        some = [thinned(cases, own, stage_scores(second, {}, own.columns), rng) for cases, own in with_network]
+        second, second_weights = fit_stage(some, [*names, *from_network], start, checking[:count], rng)
     policy.stages, combiner.weights = [first, second], [first_weights, second_weights]
     policy.lean = _least_lean(combiner, rehearsal, checking, users)
     return combiner

@@ -22,8 +22,8 @@ from sidflow.lib.models.common.requests import Question
 from sidflow.lib.ragged import Ragged
 
 DEPTH = 10
-ENOUGH_CASES = 6000  # whose shortlists hold a wanted item
-MOST_ASKED, MOST_SCORES = 25_000, 2_000_000_000  # cases; and pairs of a case and an item
+ENOUGH_CASES = 12_000  # whose shortlists hold a wanted item
+MOST_ASKED, MOST_SCORES = 30_000, 2_000_000_000  # cases; and pairs of a case and an item
 AT_ONCE = 2000
 STRETCHES = 10
 GUESTS = 0.15  # of the cases, at most, where there are enough others

@@ -21,6 +21,8 @@ BATCH = 32  # cases
 EPOCHS, FEWEST_STEPS = 6, 100
 RATE = 0.006
 DECAY_CASES = 1500  # weight decay is this over the number of cases
+CLOSE_RIVALS, ONE_IN = 30, 6  # training reads that many of a shortlist, and a sample of the rest
+STANDS_FOR = "stands for"  # the column of how many items of its shortlist each one stands for, as a logarithm
 Parts = list[tuple[Cases, Evidence]]
 
 
@@ -30,10 +32,11 @@ class _Batch(NamedTuple):
 
 
 class _Learner(nn.Module):
-    def __init__(self, inputs: Array, linear_inputs: Array, linear: list[float], labels: Array) -> None:
-        """(pairs, columns) inputs of the layers and of the linear part; that part's weights; and (pairs,) gains."""
+    def __init__(self, inputs: Array, linear_inputs: Array, linear: list[float], labels: Array, offsets: Array) -> None:
+        """(pairs, columns) inputs of the layers and of the linear part; its weights; (pairs,) gains and STANDS_FOR."""
         super().__init__()
-        self.inputs, self.linear_inputs, self.labels = map(torch.from_numpy, (inputs, linear_inputs, labels))
+        self.inputs, self.linear_inputs = torch.from_numpy(inputs), torch.from_numpy(linear_inputs)
+        self.labels, self.offsets = torch.from_numpy(labels), torch.from_numpy(offsets)
         columns, (first, second) = inputs.shape[1], WIDTHS
         self.linear = nn.Parameter(torch.tensor(linear))
         self.weights = nn.ParameterDict(
@@ -47,9 +50,10 @@ class _Learner(nn.Module):
             }
         )
 
+    @torch.autocast("cpu", enabled=False)  # bf16 compiles a kernel for every number of pairs
     def forward(self, batch: _Batch) -> Tensor:
         pairs, rows = batch
-        scores = layers(dict(self.weights), self.inputs.index_select(0, pairs)).float()
+        scores = layers(dict(self.weights), self.inputs.index_select(0, pairs)) + self.offsets[pairs]
         scores = scores + (self.linear_inputs.index_select(0, pairs) * self.linear).sum(1)
         nothing = scores.new_zeros(int(rows[-1]) + 1)
         scores = scores - nothing.scatter_reduce(0, rows, scores.detach(), "amax", include_self=False)[rows]
@@ -70,9 +74,21 @@ def _labels(cases: Cases, evidence: Evidence) -> Array:
     return np.asarray(cases.wanted.holds(rows, items) / ideal[rows], np.float32)
 
 
+def thinned(cases: Cases, evidence: Evidence, guide: Array, rng: np.random.Generator) -> tuple[Cases, Evidence]:
+    """With the wanted items, the best by the (pairs,) `guide`, and a sample of the rest. Most teach next to nothing."""
+    rows, items = evidence.shortlists.pairs()
+    ranks = np.empty(len(rows), np.int64)
+    ranks[np.lexsort((-guide, rows))] = np.arange(len(rows)) - evidence.shortlists.starts[rows]
+    is_sure = (ranks < CLOSE_RIVALS) | cases.wanted.holds(rows, items)
+    kept = is_sure | (rng.integers(ONE_IN, size=len(rows)) == 0)
+    columns = evidence.columns | {STANDS_FOR: np.where(is_sure, 0, np.log(ONE_IN)).astype(np.float32)}
+    shortlists = Ragged.of_lengths(items[kept], np.bincount(rows[kept], minlength=len(cases)))
+    return cases, Evidence(shortlists, {name: values[kept] for name, values in columns.items()}, evidence.from_network)
+
+
 def _scales(parts: Parts, names: list[str]) -> tuple[list[str], Weights]:
     """The columns that vary, and what standardises them."""
-    sample = np.concatenate([gathered(evidence.columns, names)[::7] for _, evidence in parts])
+    sample = np.concatenate([gathered(evidence.columns, names)[::3] for _, evidence in parts])
     scales = np.zeros(len(names), np.float32)
     for number, (name, values) in enumerate(zip(names, sample.T, strict=True)):
         if name not in parts[0][1].from_network and values.min() >= 0 and values.any():
@@ -89,13 +105,14 @@ def _scales(parts: Parts, names: list[str]) -> tuple[list[str], Weights]:
 def fit_stage(
     parts: Parts, names: list[str], linear: dict[str, float], checking: Array, rng: np.random.Generator
 ) -> tuple[Stage, Weights]:
-    """Its layers read the columns `names`, and its linear part starts as given. The (cases,) `checking` stop it."""
+    """On `thinned` parts. Its layers read `names`, its linear part starts as given, and (cases,) `checking` stop it."""
     names, weights = _scales(parts, names)
     learner = _Learner(
         np.concatenate([np.ascontiguousarray(standardised(gathered(own.columns, names), weights)) for _, own in parts]),
         np.concatenate([gathered(own.columns, list(linear)) for _, own in parts]),
         list(linear.values()),
         np.concatenate([_labels(*part) for part in parts]),
+        np.concatenate([own.columns[STANDS_FOR] for _, own in parts]),
     )
     shortlists = Ragged.of_lengths(np.empty(0), np.concatenate([own.shortlists.lengths for _, own in parts]))
     learning, check = np.flatnonzero(~checking), _batch(shortlists, np.flatnonzero(checking))
