@@ -12,6 +12,7 @@ from titles import MODEL
 from sidflow.lib.evaluation.ranking import mrr, ndcg, recall
 
 RETAIL_CUTS = os.environ.get("CUTS", "2011-09-15,2011-10-15,2011-11-15").split(",")
+RETAIL_FLOW = os.environ.get("FLOW", "daily")
 WAYS = {"": {}, ", its network alone": {"counts": False}}
 
 
@@ -57,7 +58,7 @@ def online_retail(data):
         for seed in SEEDS:
             with workspace(f"shipped-retail-{cut:%m-%d}-{seed}") as folder:
                 settings = f"seed={seed}", "events.types={cancel: ignore, adjustment: ignore}"
-                seconds = _run("daily", folder, past, items, *settings)
+                seconds = _run(RETAIL_FLOW, folder, past, items, *settings)
                 _show_future(means, f"{cut:%Y-%m-%d}, ", seed, folder, future, seconds)
     means.show()
 

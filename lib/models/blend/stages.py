@@ -50,10 +50,10 @@ class _Learner(nn.Module):
             }
         )
 
-    @torch.autocast("cpu", enabled=False)  # bf16 compiles a kernel for every number of pairs
     def forward(self, batch: _Batch) -> Tensor:
         pairs, rows = batch
-        scores = layers(dict(self.weights), self.inputs.index_select(0, pairs)) + self.offsets[pairs]
+        with torch.autocast("cpu", enabled=False):  # bf16 would compile a kernel for every number of pairs
+            scores = layers(dict(self.weights), self.inputs.index_select(0, pairs)) + self.offsets[pairs]
         scores = scores + (self.linear_inputs.index_select(0, pairs) * self.linear).sum(1)
         nothing = scores.new_zeros(int(rows[-1]) + 1)
         scores = scores - nothing.scatter_reduce(0, rows, scores.detach(), "amax", include_self=False)[rows]
