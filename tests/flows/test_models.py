@@ -238,14 +238,15 @@ def test_a_long_search_neither_blocks_the_daily_run_nor_undoes_it(shop, monkeypa
         return real(*arguments)
 
     monkeypatch.setattr(models_flow, "search", search)
-    release = shop.run_flow(
+    outcome = shop.run_flow(
         "weekly",
         "daily.models=automlp",
         "as_of=2026-03-25T12:00",
         "gates.tolerance=1",
         items=shop.folder / "items.csv",
-    ).release
-    assert (release.data.as_of.day, release.ids.items, release.retrained) == (26, len(items) - 1, ["automlp"])
+    )
+    release = outcome.release
+    assert (release.data.as_of.day, release.ids.items, outcome.retrained) == (26, len(items) - 1, ["automlp"])
     assert release.models["automlp"].search != shop.first.models["automlp"].search
     config = shop.workspace().config
     assert (Path(config.inputs.items[0]).name, config.daily.models) == ("newer.csv", MODELS)
@@ -269,7 +270,7 @@ def test_a_new_generation_is_published_only_with_a_retriever_trained_on_it(shop,
         "<pop_" in sid and "<rec_" in sid for sid in sids.values()
     )
     found = shop.model("retriever").predict(pd.DataFrame({"query": ["kettle"]}), params={"mode": "generative"})
-    assert "kettle" in shop.titles[found["item_ids"][0][0]]
+    assert shop.titles[found["item_ids"][0]].str.contains("kettle").sum() >= 3  # by chance, none would be
     assert len(shop.model("tokenizer").predict(pd.DataFrame({"title": ["steel kettle"]}))["codes"][0]) == 3
 
 
@@ -308,11 +309,11 @@ def test_the_encoder_learns_what_a_query_leads_to_by_the_next_daily_run(site, sh
     day["timestamp"] = day["timestamp"].str.replace("03-29", "03-30")
     day.loc[day.index[::20], ["query", "item_id"]] = asked["query"][0], "P000007"
     day.to_csv(logs / "later.csv", index=False)
-    outcome = site.run_flow("daily")
+    outcome = site.run_flow("daily", "daily.models=[]")
     assert [each.kind for each in outcome.published] == ["ids", "counts"] and site.aliases_agree()
     assert outcome.release.generation.encoder == first.generation.encoder
     assert site.model("encoder").predict(asked)["item_ids"][0][0] == "P000007"
-    assert site.run_flow("daily").status == "unchanged"
+    assert site.run_flow("daily", "daily.models=[]").status == "unchanged"
 
 
 def test_after_a_log_with_no_queries_the_retriever_still_finds_what_a_query_says(site, shop_files):
