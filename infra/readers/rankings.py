@@ -14,6 +14,18 @@ from sidflow.readers.tables import Records, open_records, trimmed
 Rankings = dict[tuple[str | None, str | None], list[str]]  # by user and normalised query, best first
 
 
+def _order(records: Records) -> str:
+    """By `rank` or `score`, where the file has one."""
+    for name, direction in ("rank", "ASC"), ("score", "DESC"):
+        if column := records.find(name):
+            number = f"try_cast({column} AS DOUBLE)"
+            unusable = f"SELECT row FROM records WHERE {number} IS NULL OR isnan({number}) LIMIT 1"
+            if found := records.database.execute(unusable).fetchone():
+                raise InputError(f"Row {found[0]} of {records.source} needs a {name} that is a number, such as 12.5.")
+            return f"{number} {direction}, row"
+    return "row"
+
+
 def _select(records: Records, mapping: dict[str, str]) -> str:
     user, query = records.identifier(Columns.USER, mapping), records.mapped(Columns.QUERY, mapping)
     if not (user or query):
@@ -22,13 +34,8 @@ def _select(records: Records, mapping: dict[str, str]) -> str:
     keys = f"{trimmed(user)} AS user_id, {query} AS query"
     if "item_ids" in records.lists:
         return f"""SELECT {keys}, from_json({records.lists["item_ids"]}, '["VARCHAR"]') FROM records ORDER BY row"""
-    order = "row"
-    if rank := records.find("rank"):
-        order = f"({rank})::DOUBLE, row"
-    elif score := records.find("score"):
-        order = f"({score})::DOUBLE DESC, row"
     item = trimmed(f"({records.required(Columns.ITEM, mapping)})::VARCHAR")
-    return f"SELECT {keys}, [{item}] FROM records ORDER BY {order}"
+    return f"SELECT {keys}, [{item}] FROM records ORDER BY {_order(records)}"
 
 
 def read_rankings(location: str, inputs: Inputs) -> Rankings:

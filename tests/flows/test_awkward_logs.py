@@ -25,7 +25,8 @@ def test_one_user_with_a_million_events_others_with_one_and_a_catalog_with_no_te
     assert outcome.retrained == MODELS and len(set(site.sids().values())) == 41
     for name in MODELS:
         model = site.model(name)
-        found = model.predict(pd.DataFrame({"user_id": [1, "NA", "007"]}, dtype=object), params={"k": 99})["item_ids"]
+        users = pd.DataFrame({"user_id": [1, "NA", "007"]}, dtype=object)
+        found = model.predict(users, params={"k": 99, "exclude_seen": True})["item_ids"]
         assert (found[0], {*site.sids()} - {*found[1]}, {*site.sids()} - {*found[2]}) == ([LONG], {"7"}, {LONG})
 
     assert len(model.predict(pd.DataFrame({"history": [[3] * MAX_LIST_LENGTH]}))["item_ids"][0]) == 10
