@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from sidflow.lib.arrays import Array
-from sidflow.lib.counts import habits, neighbours, words
+from sidflow.lib.counts import habits, words
 from sidflow.lib.counts.clicks import CLICKS, Clicks
+from sidflow.lib.counts.neighbours import FOLLOWS, Neighbours
 from sidflow.lib.counts.scores import Scores
 from sidflow.lib.counts.texts import Texts
 from sidflow.lib.counts.trends import TRENDING, Trends
@@ -19,7 +19,7 @@ from sidflow.lib.ragged import Ragged
 
 # The columns whose best items are shortlisted, and how many of each. They cover every baseline's top ten.
 TO_RECOMMEND = (
-    dict.fromkeys((*TRENDING, *neighbours.FOLLOWS), 10)
+    dict.fromkeys((*TRENDING, *FOLLOWS), 10)
     | dict.fromkeys(habits.OWN, 20)
     | {"own 60": 100, "trending 7": 30, "near latest": 30, "near lately": 30, "peers": 20, "peers lately": 30}
 )
@@ -40,9 +40,9 @@ class Evidence(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Counts:
-    """A request's `users` are rows of `log`."""
+    """A request's `users` are rows of the neighbours' log, which needs only the events that have a user."""
 
-    log: Log  # it needs only the events that have a user
+    neighbours: Neighbours
     texts: Texts
     trends: Trends
     clicks: Clicks
@@ -50,15 +50,12 @@ class Counts:
 
     @classmethod
     def of(cls, log: Log, texts: Texts) -> Self:
-        return cls(log, texts, Trends.of(log, len(texts.items)), Clicks.of(log), log.end)
+        count = len(texts.items)
+        return cls(Neighbours(log, count, log.end), texts, Trends.of(log, count), Clicks.of(log), log.end)
 
     @property
     def item_count(self) -> int:
         return len(self.texts.items)
-
-    @cached_property
-    def neighbours(self) -> neighbours.Neighbours:
-        return neighbours.Neighbours(self.log, self.item_count, self.now)
 
     def _scores(self, requests: Requests) -> tuple[list[Scores], dict[str, Array]]:
         own, whole = habits.habits(requests, self.now)

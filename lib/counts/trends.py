@@ -1,5 +1,6 @@
 """How much each item is chosen, lately and of old."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -21,6 +22,11 @@ def decayed(groups: Array, ages: Array, half_life: float, count: int) -> Array:
     return np.bincount(groups, np.exp2(-np.minimum(ages / half_life, 100)), count)
 
 
+def _firsts(events: Array, groups: Array, items: Array) -> Array:
+    """Those of the `events` that are the first of their item in their group."""
+    return events[np.unique(groups[events].astype(np.int64) << 32 | items[events], return_index=True)[1]]
+
+
 @dataclass(frozen=True)
 class Trends:
     values: Array  # (items, NAMES) float32; nought for an item with no events
@@ -28,26 +34,39 @@ class Trends:
     @classmethod
     def of(cls, log: Log, count: int) -> Self:
         """As of the log's end, for a catalog of `count` items."""
-        ages, items = log.end - log.times, log.items
+        return next(cls.at_moments(log, count, np.array([log.end])))
+
+    @classmethod
+    def at_moments(cls, log: Log, count: int, moments: Array) -> Iterator[Self]:
+        """As they stood at each of these rising times. Together they cost about one pass over the log."""
         named = np.flatnonzero(np.asarray(log.user_ids.is_valid())[log.users])
-        visits = named[np.unique(log.visit_starts[named] << 32 | items[named], return_index=True)[1]]
-        trending = [decayed(items, ages, days, count) for days in HALF_LIVES]
-        visitors = [decayed(items[visits], ages[visits], days, count) for days in HALF_LIVES]
-        events = np.bincount(items, minlength=count)
-        newest, oldest = np.where(events, np.inf, 0), np.zeros(count)
-        np.minimum.at(newest, items, ages)
-        np.maximum.at(oldest, items, ages)
-        users = np.bincount(Ragged.of_pairs(log.users[named], items[named], 0).values, minlength=count)
-        columns = [
-            *(each / max(each.max(initial=0), 1e-30) for each in trending),
-            *(each / max(each.sum(), 1e-30) for each in visitors),
-            events,
-            newest,
-            oldest,
-            (np.bincount(items[named], minlength=count) - users) / (users + 5),
-            np.bincount(items[log.kinds == 2], minlength=count) / (events + 5) * (log.kinds != 2).any(),
-        ]
-        return cls(np.column_stack(columns).astype(np.float32))
+        visits = _firsts(named, log.visit_starts, log.items)
+        repeats = np.setdiff1d(named, _firsts(named, log.users, log.items), assume_unique=True)
+        sums, tallies = np.zeros((2, len(HALF_LIVES), count)), np.zeros((4, count))
+        first, last = np.full(count, np.inf), np.full(count, -np.inf)
+        for before, now in zip([-np.inf, *moments], moments, strict=False):
+            is_new = (log.times > before) & (log.times <= now)
+            new = np.flatnonzero(is_new)
+            for own, added in zip(sums, (new, visits[is_new[visits]]), strict=True):
+                items, ages = log.items[added], now - log.times[added]
+                for place, days in enumerate(HALF_LIVES):
+                    own[place] *= 0.5 ** ((now - before) / days) if before > -np.inf else 0
+                    own[place] += decayed(items, ages, days, count)
+            counted = new, named[is_new[named]], repeats[is_new[repeats]], new[log.kinds[new] == 2]
+            tallies += [np.bincount(log.items[each], minlength=count) for each in counted]
+            np.minimum.at(first, log.items[new], log.times[new])
+            np.maximum.at(last, log.items[new], log.times[new])
+            (trending, visitors), (events, by_users, repeated, bought) = sums, tallies
+            columns = [
+                *(each / max(each.max(initial=0), 1e-30) for each in trending),
+                *(each / max(each.sum(), 1e-30) for each in visitors),
+                events,
+                np.where(events, now - last, 0),
+                np.where(events, now - first, 0),
+                repeated / (by_users - repeated + 5),
+                bought / (events + 5) * (log.kinds != 2).any(),
+            ]
+            yield cls(np.column_stack(columns).astype(np.float32))
 
     def at(self, items: Array) -> dict[str, Array]:
         found = dict(zip(NAMES, self.values[items].T, strict=True))

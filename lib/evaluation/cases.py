@@ -54,6 +54,14 @@ class Cases:
         """(cases,): one wanted item of each."""
         return np.asarray(self.wanted.values[self.wanted.starts])
 
+    @property
+    def groups(self) -> Array:
+        """(cases,): those that rise and fall together have one number. One day's guests all get the same answer."""
+        requests = self.requests
+        is_guest = (requests.histories.lengths == 0) & ~requests.searching & ~np.isnan(requests.moments)
+        days = np.floor(np.nan_to_num(requests.moments)).astype(np.int64)
+        return np.where(is_guest, (1 << 40) + days, requests.users)
+
     def repeats(self) -> Array:
         """For every wanted item, whether its history has it."""
         return self.requests.histories.holds(*self.wanted.pairs())

@@ -63,7 +63,7 @@ def _compared(cases: list[Cases], own: list[Array], rival: list[Array]) -> Compa
     scores = (
         np.concatenate([each.ndcg(offered) for each, offered in zip(cases, side, strict=True)]) for side in (own, rival)
     )
-    result = compare(next(scores), next(scores), np.concatenate([each.requests.users for each in cases]))
+    result = compare(next(scores), next(scores), np.concatenate([each.groups for each in cases]))
     return result._replace(cases=sum(int(each.wanted.lengths.sum()) for each in cases))
 
 

@@ -1,6 +1,7 @@
 """Ask a challenger, its champion and the plain baselines the same questions. Models are loaded as the registry will."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from pydantic import BaseModel
 from sidflow.lib.arrays import Array
 from sidflow.lib.columns import Columns
 from sidflow.lib.counts.evidence import Counts
+from sidflow.lib.counts.rewind import rewound
 from sidflow.lib.counts.texts import Texts
 from sidflow.lib.evaluation import questions
 from sidflow.lib.evaluation.cases import Cases
@@ -17,6 +19,7 @@ from sidflow.lib.features.roles import Role
 from sidflow.lib.idmap import positions
 from sidflow.lib.models import SPECS
 from sidflow.lib.models.baselines.popularity import best_sellers
+from sidflow.lib.models.blend.combiner import Policy
 from sidflow.lib.models.blend.ranker import rank_by_baselines
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.requests import Question
@@ -63,8 +66,23 @@ class Bench(NamedTuple):
 
     def ask(self, cases: Cases, model: Published, counts: bool = True) -> Array:
         """(cases, depth) items, best first. One that the other side lacks is -1."""
-        rows = np.append(positions(model.catalog.table[Columns.ITEM], self.item_ids), -1)
-        return np.asarray(rows[model.rank(self.for_model(cases, model).requests, DEPTH, counts=counts).items])
+        own_ids, requests = model.catalog.table[Columns.ITEM], self.for_model(cases, model).requests
+        rows = np.append(positions(own_ids, self.item_ids), -1)
+        if not (model.blend and counts):
+            return np.asarray(rows[model.rank(requests, DEPTH, counts=False).items])
+        log, offered = self.log.learnable(), np.full((len(cases), min(DEPTH, len(own_ids))), -1)
+        log = replace(log, items=positions(self.item_ids, own_ids)[log.items])
+        for some, then in rewound(model.blend.counts, log, requests):
+            offered[some] = replace(model.blend, counts=then).rank(requests.take(some), DEPTH).items
+        return np.asarray(rows[offered])
+
+    def _ask_baselines(self, cases: Cases, counts: Counts, policy: Policy) -> dict[str, Array]:
+        offered = {baseline.name: np.full((len(cases), DEPTH), -1) for baseline in policy.baselines}
+        for some, then in rewound(counts, self.log.learnable(), cases.requests):
+            found = rank_by_baselines(then, policy.baselines, cases.requests.take(some), DEPTH, policy.offers_seen)
+            for name, items in found.items():
+                offered[name][some] = items
+        return offered
 
     def answers(self, cases: dict[Question, Cases], model: Published, theirs: dict[Question, Array]) -> list[Answers]:
         """Of a challenger and of the plain baselines, beside `theirs` of the champion."""
@@ -78,7 +96,7 @@ class Bench(NamedTuple):
                     cases=some,
                     challenger=self.ask(some, model),
                     champion=theirs.get(question),
-                    baselines=rank_by_baselines(counts, policy.baselines, some.requests, DEPTH, policy.offers_seen),
+                    baselines=self._ask_baselines(some, counts, policy),
                     network=self.ask(some.first(DESCRIBED_CASES), model, counts=False),
                     policy=policy,
                 )

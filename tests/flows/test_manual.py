@@ -89,6 +89,8 @@ def test_the_commands_work(lines, files, used_workspace, new_site, tmp_path, cli
         (tmp_path / "clicks.csv").write_text(re.sub(r",\"?P0*(\d+)\"?,", r",\1,", (files / "clicks.csv").read_text()))
     for line in lines:
         arguments = shlex.split(line, comments=True)[1:]
+        if arguments[0] == "withdraw":  # the workspace knows a log by where it was ingested from
+            arguments[1] = files / arguments[1]
         home = tmp_path / (arguments[arguments.index("--home") + 1] if "--home" in arguments else ".sidflow")
         if FIRST_RUN.match(line):
             shutil.rmtree(home, ignore_errors=True)

@@ -75,9 +75,8 @@ def test_later_days_keep_ids_place_new_items_and_judge_a_refit(shop, shop_files)
     assert all(before[item] == sid for item, sid in shop.sids().items() if item in before)
     assert day.drift["recent_recall_10"] > 0.8
     assert shop.model("tokenizer").predict(newcomer)["codes"][0] == foreseen
-    found = shop.model("encoder").predict(pd.DataFrame({"query": ["teapot", items["title"][0]]}), params={"k": 999})[
-        "item_ids"
-    ]
+    asked = pd.DataFrame({"query": ["teapot", items["title"][0]]})
+    found = shop.model("encoder").predict(asked, params={"k": 999, "counts": False})["item_ids"]
     assert found[0][0] == "blank" and "P000000" not in found[1]
 
     worse = shop.run("refit=always", "encoder.width=8", "encoder.epochs=0")

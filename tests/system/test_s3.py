@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from mlflow.store.artifact.s3_artifact_repo import _cached_get_s3_client
 
 from planted import SETTINGS
 from servers import background, free_port, listening, wait_until
@@ -80,6 +81,7 @@ def s3(tmp_path, monkeypatch):
         link.listener.close()
     store.s3_client.cache_clear()
     store._s3.cache_clear()
+    _cached_get_s3_client.cache_clear()  # MLflow's would go on calling this server's port
 
 
 @pytest.fixture

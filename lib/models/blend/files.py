@@ -10,6 +10,7 @@ from sidflow.lib.arrays import Array
 from sidflow.lib.counts import trends
 from sidflow.lib.counts.clicks import Clicks
 from sidflow.lib.counts.evidence import Counts
+from sidflow.lib.counts.neighbours import Neighbours
 from sidflow.lib.counts.texts import Texts
 from sidflow.lib.models.blend.combiner import Combiner, Policy
 from sidflow.lib.models.blend.ranker import Combiners
@@ -63,4 +64,5 @@ def load_counts(folder: Path, log: Log, texts: Texts) -> Counts:
     values[rows[rows >= 0]] = arrays["trends"][rows >= 0]
     items = texts.rows_of(arrays["click_items"])
     clicks = Clicks(arrays["click_queries"][items >= 0], items[items >= 0], arrays["clicks"][items >= 0])
-    return Counts(log, texts, trends.Trends(values), clicks, _policies(folder).now)
+    now = _policies(folder).now
+    return Counts(Neighbours(log, len(values), now), texts, trends.Trends(values), clicks, now)

@@ -1,6 +1,7 @@
 """Each count, against its plain definition."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -8,8 +9,10 @@ import pytest
 
 from planted import timed_log
 from sidflow.lib.counts.clicks import Clicks
+from sidflow.lib.counts.evidence import Counts
 from sidflow.lib.counts.habits import habits
 from sidflow.lib.counts.neighbours import Neighbours
+from sidflow.lib.counts.rewind import rewound
 from sidflow.lib.counts.texts import Texts, searched_columns
 from sidflow.lib.counts.trends import Trends
 from sidflow.lib.text import normalize_queries
@@ -94,3 +97,19 @@ def test_a_query_names_an_item_by_its_id_title_or_code_but_not_by_a_code_that_ma
     queries = asked("SKU-1", "kx4410b", "KX 4410 B", "4006381333931", " tent!", "1080p", "kettle")
     named = matrix(texts.names.scores(queries), "named", 13)
     assert [np.flatnonzero(row).tolist() for row in named] == [[1], [0], [0], [0], [1], [], []]
+
+
+def test_trends_at_earlier_moments_are_those_of_the_log_as_it_was_then(log):
+    moments = np.sort(log.times)[[0, 20, 21, 90, -1]]
+    for moment, trends in zip(moments, Trends.at_moments(log, ITEMS, moments), strict=True):
+        np.testing.assert_allclose(trends.values, Trends.of(log.where(log.times <= moment), ITEMS).values, atol=1e-6)
+
+
+def test_a_request_from_the_past_gets_the_trends_of_its_day_and_a_later_one_the_counts_as_they_are():
+    log = timed_log([(10 * day + n, day, day + n / 20, None) for day in range(ITEMS) for n in range(10)], IDS)
+    requests = replace(log.requests_of(np.zeros(4, int)), moments=log.end + np.array([-8.2, -3.2, 2, np.nan]))
+    counts, hits = Counts.of(log, Texts.of(IDS)), {}
+    for rows, then in rewound(counts, log, requests):
+        hits |= dict.fromkeys(rows.tolist(), then.trends.at(np.arange(ITEMS))["trending 1"].argmax())
+        assert (then is counts) == (rows.tolist() == [2, 3])
+    assert hits == {0: 3, 1: 8, 2: 11, 3: 11}
