@@ -141,7 +141,7 @@ def bestbuy(data):
             for each in _evaluated(folder, guests, "-k", "5"):
                 if each["kind"] == "baseline":
                     means.add(each["name"], seed, each["mrr"], on_new[each["name"]], 0)
-            _run("sids", folder, None, items.assign(title=items["title"] + " " + numbers))
+            _run("sids", folder, None, items.assign(title=items["title"] + " " + numbers), "refit=never")
             for name in "retriever", "encoder":
                 model, ids = champion(folder / "home", name), items["item_id"]
                 named.add(name, seed, *(_ranks(model, {"query": asked}, ids) == 1 for asked in (ids, numbers)))

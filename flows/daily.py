@@ -4,21 +4,24 @@ from sidflow.config import GENERATION_SECTIONS
 from sidflow.erasure.old_profiles import trim_old_profiles
 from sidflow.flows.models import recount_searches, retrain, retrain_each
 from sidflow.flows.sids import Today, publish_ids, refit_if_due
+from sidflow.flows.steps import step
+from sidflow.lib.conditions import parse_condition
 from sidflow.lib.models import SPECS
 from sidflow.lib.sids.scheme import check_remedy
-from sidflow.readers.where import parse_condition
 from sidflow.run import Run
 from sidflow.storage import releases
 from sidflow.storage.memory import INPUT_SECTIONS, SECTIONS
 from sidflow.storage.records import Memory
+from sidflow.tasks.exports.rankings import write_daily_exports
 from sidflow.tasks.outcome import Outcome
 
 
 def check_settings(run: Run) -> None:
     """Refuse at once what would only fail after the ingest."""
     check_remedy(len(run.config.quantizer.sizes or range(3)), run.config.ids)
-    if run.config.events.where:
-        parse_condition(run.config.events.where)
+    for section in "events", "exports":
+        if condition := getattr(run.config, section).where:
+            parse_condition(condition, f"{section}.where")
 
 
 def _remember(run: Run, today: Today) -> None:
@@ -48,6 +51,8 @@ def run_daily(run: Run) -> Outcome:
         if run.flow in ("daily", "weekly"):
             outcome += recount_searches(run)
         outcome += refit_if_due(run, bool(outcome.published))
+        if run.config.exports.folder and run.flow in ("daily", "weekly"):
+            outcome += Outcome(notes=step(write_daily_exports)(run))
     if not outcome.held and not outcome.failures:
         _remember(run, today)
     return outcome.ending_at(releases.published(run.workspace) if today.parent or outcome.published else None)

@@ -17,7 +17,7 @@ from sidflow.tasks.sids.blend import EncoderBlend, blend_encoder
 from sidflow.tasks.sids.checks import validate_ids
 from sidflow.tasks.sids.codebooks import fit_codebooks
 from sidflow.tasks.sids.drift import figures_at_fit, measure_drift, recent_start
-from sidflow.tasks.sids.embed import embed
+from sidflow.tasks.sids.embed import embed, has_same_content
 from sidflow.tasks.sids.encoder import train_encoder
 from sidflow.tasks.sids.generation import record_generation
 from sidflow.tasks.sids.monitor import compare_ids, monitor
@@ -76,7 +76,7 @@ def update(run: Run, data: Data, base: Release, parent: Release) -> Proposal:
         return step(count_pairs)(run, step(split_events)(run, data, recent_start(data)))
 
     vectors = base.vectors
-    if (data.catalog.folder, data.vectors) != (base.data.catalog.folder, base.data.vectors):
+    if not has_same_content(run, data, base):
         vectors = step(embed)(run, data, base.generation.encoder, base.vectors, recent_pairs).folder
     draft, findings = _propose(run, data, base.generation, vectors, parent)
     draft = draft.but(at_fit=base.at_fit)

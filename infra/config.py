@@ -174,6 +174,14 @@ class Daily(Settings):
     models: list[ModelName] = Field(list(SPECS), description="The models to retrain.")
 
 
+class Exports(Settings):
+    """The rankings that `daily` and `weekly` write for each release."""
+
+    folder: Location | None = Field(None, description="For `recommendations.parquet` and `similar.parquet`.")
+    k: int = Field(10, ge=1, le=10_000, description="Items for each user or item.")
+    where: str | None = Field(None, description="Offers only the items that pass a condition: `in_stock`.")
+
+
 class _Pipeline(Settings):
     inputs: Inputs = Inputs()
     as_of: datetime | None = Field(None, description="Ignore events from this moment on. With no zone, it is UTC.")
@@ -192,6 +200,7 @@ class _Pipeline(Settings):
     quantizer: QuantizerConfig = QuantizerConfig()
     ids: IdConfig = IdConfig()
     daily: Daily = Daily()
+    exports: Exports = Exports()
     study: StudyConfig = StudyConfig()
     drift: Drift = Drift()
     gates: Gates = Gates()

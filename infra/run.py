@@ -48,7 +48,7 @@ class Run:
     def settings_to_remember(self, sections: Collection[str]) -> dict[str, Any]:
         return to_remember(self.config, self.workspace.stated, sections)
 
-    def runner(self, items: int, width: int = 512) -> Runner:
+    def runner(self, items: int = DISTRIBUTE_FROM, width: int = 512) -> Runner:
         """Executors, for a catalog too large for one process to be quick. A local master has no more cores to give."""
         choice = self.config.spark.distribute
         if choice == "never" or (choice == "auto" and (4 * items * width < DISTRIBUTE_FROM or self.cluster.is_local)):

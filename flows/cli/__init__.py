@@ -17,6 +17,7 @@ from sidflow.lib.errors import InputError, is_from_a_service
 from sidflow.lib.models import SPECS
 
 FLOWS = ("sids", "daily", "weekly", *SPECS, "study")
+SERVE_PORT = 4300
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -77,9 +78,10 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument("--as-of", metavar="DATE", help="ignore events from this moment on")
     run.add_argument("--reset", metavar="KEY", action="append", help="put a remembered setting back to its default")
     run.add_argument("--afresh", action="store_true", default=None, help="train from nothing, with no warm start")
-    up = command("up", "runs.up", "start Prefect, its worker, the schedules and MLflow on this machine")
+    up = command("up", "runs.up", "start Prefect, its worker, the schedules, MLflow and `serve` on this machine")
     up.add_argument("--prefect-port", type=int, default=4200, metavar="N")
     up.add_argument("--mlflow-port", type=int, default=5000, metavar="N")
+    up.add_argument("--serve-port", type=int, metavar="N", help=f"default: {SERVE_PORT}, or any if that is taken")
 
     command("status", "workspace.status", "show what is published, and how healthy it is")
     command("releases", "workspace.list_releases", "list every release and its state")
@@ -92,7 +94,7 @@ def parser() -> argparse.ArgumentParser:
     forget = command("forget", "forget.forget", "erase users from every table and model, and keep them out")
     forget.add_argument("users", metavar="USER", nargs="*")
     forget.add_argument("--file", metavar="PATH", help="one id a line, or a table with user_id")
-    exports = commands.add_parser("export", help="write the IDs, or fine-tuning data, to files").add_subparsers(
+    exports = commands.add_parser("export", help="write the IDs, rankings or fine-tuning data to files").add_subparsers(
         metavar="WHAT", required=True
     )
     sids = command("sids", "workspace.export_sids", "write the published IDs", exports)
@@ -102,12 +104,34 @@ def parser() -> argparse.ArgumentParser:
     sft = command("sft", "workspace.export_sft", "write fine-tuning data for a language model", exports)
     sft.add_argument("--out", metavar="DIR", required=True, help="for train.jsonl, validation.jsonl and tokens.json")
     sft.add_argument("--release", metavar="R", type=int, help="with the IDs of this release")
+    rankings = []
+    for name, text in {"recommendations": "every user's best items", "similar": "the items most like each one"}.items():
+        rankings.append(command(name, "workspace.export_rankings", f"write {text}", exports))
+        rankings[-1].add_argument("--out", metavar="FILE", required=True, help="ending in .parquet")
+        rankings[-1].add_argument("--release", metavar="R", type=int, help="by the models of this release")
+        rankings[-1].set_defaults(kind=name)
     search = command("search", "asking.search", "find items for a query")
     search.add_argument("query")
+    similar = command("similar", "asking.similar", "find items like this one")
+    similar.add_argument("item")
+    similar.set_defaults(user=None, history=None, recent=None)
     search.add_argument("--user", help="for this user")
     recommend = command("recommend", "asking.recommend", "recommend items to a user")
-    recommend.add_argument("user")
-    recommend.add_argument("--model", choices=SPECS, help="default: the retriever, or else any that is published")
+    recommend.add_argument("user", nargs="?", help="default: a guest")
+    for asking in search, recommend:
+        items: dict[str, Any] = {"metavar": "ITEM", "nargs": "+", "action": "extend"}
+        asking.add_argument(
+            "--history", help="this session's items, oldest first, in place of the stored ones", **items
+        )
+        asking.add_argument("--recent", help="items to add to the end of the user's stored history", **items)
+    for asking in search, recommend, similar:
+        asking.add_argument("--offset", type=int, default=0, metavar="N", help="the number of items to skip")
+    for asking in search, recommend, similar, *rankings:
+        asking.add_argument("--where", metavar="CONDITION", help="on the catalog's columns: 'in_stock AND price < 20'")
+        asking.add_argument("--model", choices=[*SPECS, "encoder"], help="default: the retriever, or else another")
+    serve = command("serve", "serve.serve", "answer over HTTP from the published release, with a page to try it")
+    serve.add_argument("--host", default="127.0.0.1", help="any but the loopback address needs SIDFLOW_SERVE_TOKEN")
+    serve.add_argument("--port", type=int, default=SERVE_PORT, metavar="N", help=f"default: {SERVE_PORT}")
     evaluate = command("evaluate", "evaluation.evaluate", "score the models and the plain baselines on later events")
     evaluate.add_argument(
         "--events", metavar="PATH", nargs="+", action="extend", required=True, help="a log, which is not ingested"
@@ -115,7 +139,7 @@ def parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--release", metavar="R", type=int, action="append", help="default: the published one")
     evaluate.add_argument("--against", metavar="FILE", action="append", default=[], help="your own rankings")
     evaluate.add_argument("--new-items", action="store_true", help="ask only for items that are new to each user")
-    for asking in search, recommend, evaluate:
+    for asking in search, recommend, similar, evaluate, *rankings:
         asking.add_argument("-k", "--k", type=int, default=10, help="the number of items (default: 10)")
 
     tokenize = command("tokenize", "standalone.tokenize", "give IDs to vectors that you already have", home=False)
@@ -148,7 +172,7 @@ class _Console(logging.Formatter):
 
 
 def _answers(arguments: Sequence[str]) -> Iterator[Answer]:
-    """A command's answer, then the error that ended it, if any. `up` answers, and goes on running."""
+    """A command's answer, then the error that ended it, if any. `up` and `serve` answer, and go on running."""
     try:
         options = parser().parse_args(arguments)
         handler, logger = logging.StreamHandler(), logging.getLogger("sidflow")

@@ -10,6 +10,7 @@ from contextlib import suppress
 from importlib import import_module
 
 from sidflow.config import Config
+from sidflow.flows.cli import SERVE_PORT
 from sidflow.flows.cli.answer import Answer
 from sidflow.flows.cli.options import open_workspace, stated_columns, stated_settings
 from sidflow.flows.steps import WORKER_SETTINGS
@@ -72,10 +73,11 @@ def up(options: Namespace) -> Iterator[Answer]:
         signal.signal(stop, signal.default_int_handler)
     logger.info("starting Prefect and MLflow; their logs are in %s", workspace.home / "logs")
     registry.follow_manifest(workspace)
-    with services.local_services(workspace, options.prefect_port, options.mlflow_port) as running:
+    serve_port = options.serve_port or services.free_port(SERVE_PORT)
+    with services.local_services(workspace, options.prefect_port, options.mlflow_port, serve_port) as running:
+        names = {"prefect": "Prefect:", "mlflow": "MLflow:", "serve": "Search:"}
         yield Answer(
-            running.urls,
-            [f"Prefect: {running.urls['prefect']}", f"MLflow:  {running.urls['mlflow']}", "Ctrl-C stops them."],
+            running.urls, [*(f"{names[key]:8} {url}" for key, url in running.urls.items()), "Ctrl-C stops them."]
         )
         with suppress(KeyboardInterrupt):
             while True:

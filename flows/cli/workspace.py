@@ -133,3 +133,14 @@ def export_sids(options: Namespace) -> Answer:
         "generation": release.generation.number,
     }
     return Answer(data, [f"Wrote {rows:,} {what} {release.number} to {options.out}."])
+
+
+def export_rankings(options: Namespace) -> Answer:
+    from sidflow.run import Run
+    from sidflow.tasks.exports.rankings import export_rankings
+
+    with Run(repaired(options)) as run:
+        release, out = _chosen(run.workspace, options), absolute(options.out)
+        name, rows = export_rankings(run, release, options.kind, out, options.k, options.where, options.model)
+    data = {"out": out, "rows": rows, "release": release.number, "model": registry.registered_name(name)}
+    return Answer(data, [f"Wrote {rows:,} rows, by {data['model']} of release {release.number}, to {options.out}."])

@@ -14,7 +14,7 @@ from sidflow.lib.models.erasure import without_users
 from sidflow.storage import store
 
 KEYED_FILES = ("weights.safetensors", "plan.safetensors")
-_CATALOG = re.compile(r"(-items-[0-9a-f]{8}/rows|/catalog)/[^/]+$")
+_CATALOG = re.compile(r"(-items-[0-9a-f]{8}/rows|/catalog|/attributes)/[^/]+$")
 
 
 def _plain_dictionaries(table: pa.Table) -> pa.Table:

@@ -13,7 +13,7 @@ from sidflow.lib.columns import Columns
 from sidflow.readers import float_ids, hints, lists, placeholders, times, ubi
 from sidflow.readers.rejects import IGNORED, id_problem, sift
 from sidflow.readers.tables import Records, literal, open_records, plain_spaces, trimmed
-from sidflow.readers.where import column_names, condition_sql
+from sidflow.readers.where import column_names, kept_rows
 from sidflow.storage import store
 from sidflow.storage.records import Reading
 
@@ -97,7 +97,7 @@ def _select(records: Records, reading: Reading, inputs: Inputs, settings: Events
         reading.notes.append(f"has no {' or '.join(lacking)} column")
     reading.notes += hints.unused_columns(records, fields)
     kinds = " ".join(f"WHEN {literal(name)} THEN '{kind}'" for name, kind in types.items())
-    kept = condition_sql(settings.where, records) if settings.where else "true"
+    kept = kept_rows(settings.where, records) if settings.where else "true"
     # The items of one list need a place each in the order of events. A reject keeps the row of the file.
     row = "if(reason IS NULL, row_number() OVER (), row)" if records.exploded else "row"
     return f"""

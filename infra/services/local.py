@@ -1,4 +1,4 @@
-"""Prefect's server and worker and MLflow's UI on this machine, and pointing a command at them."""
+"""Prefect's server and worker, MLflow's UI and `serve` on this machine, and pointing a command at them."""
 
 import atexit
 import logging
@@ -98,6 +98,15 @@ def _require_port(port: int, flag: str) -> None:
         raise InputError(f"Port {port} is not free. Choose another with {flag}.") from None
 
 
+def free_port(preferred: int) -> int:
+    try:
+        listener = socket.create_server((HOST, preferred))
+    except OSError:
+        listener = socket.create_server((HOST, 0))
+    with listener:
+        return int(listener.getsockname()[1])
+
+
 class Services:
     def __init__(self, workspace: Workspace, stack: ExitStack, environment: dict[str, str]) -> None:
         self.logs, self.stack, self.environment = workspace.home / "logs", stack, environment
@@ -134,7 +143,7 @@ class Services:
 
 
 @contextmanager
-def local_services(workspace: Workspace, prefect_port: int, mlflow_port: int) -> Iterator[Services]:
+def local_services(workspace: Workspace, prefect_port: int, mlflow_port: int, serve_port: int) -> Iterator[Services]:
     with ExitStack() as stack:
         try:
             stack.enter_context(_up_lock(workspace))
@@ -142,6 +151,7 @@ def local_services(workspace: Workspace, prefect_port: int, mlflow_port: int) ->
             raise InputError(f"`sidflow up` is already running for {workspace.home}.") from None
         _require_port(prefect_port, "--prefect-port")
         _require_port(mlflow_port, "--mlflow-port")
+        _require_port(serve_port, "--serve-port")
         prefect = f"http://{HOST}:{prefect_port}"
         mlflow = f"http://{HOST}:{mlflow_port}"
         tracking = registry.tracking_uri(workspace)
@@ -168,6 +178,9 @@ def local_services(workspace: Workspace, prefect_port: int, mlflow_port: int) ->
                 "--default-artifact-root",
                 workspace.at("artifacts"),
             )
+        tables = workspace.config.storage.tables
+        located = [f"--set=storage.tables={tables}"] if tables else []
+        services.serve("serve", f"sidflow.flows.cli serve --port {serve_port}", *located)
         services.wait_for(f"{prefect}/api/health")
         services.complete(f"prefect work-pool create {POOL} --type process --overwrite")
         services.serve("worker", f"prefect worker start --pool {POOL} --install-policy never")
@@ -176,5 +189,6 @@ def local_services(workspace: Workspace, prefect_port: int, mlflow_port: int) ->
         )
         if "mlflow" in services.running:
             services.wait_for(f"{mlflow}/health")
-        services.urls = {"prefect": prefect, "mlflow": mlflow}
+        services.urls = {"prefect": prefect, "mlflow": mlflow, "serve": f"http://{HOST}:{serve_port}"}
+        services.wait_for(services.urls["serve"])
         yield services

@@ -1,11 +1,11 @@
-"""`sidflow-encoder`: the items that a query finds."""
+"""`sidflow-encoder`: the items that a query finds, or that are like an item."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from sidflow.lib.arrays import Array
@@ -15,24 +15,27 @@ from sidflow.lib.counts.texts import Texts
 from sidflow.lib.encoder.encoder import Encoder
 from sidflow.lib.encoder.search import encoder_network
 from sidflow.lib.idmap import IdMap
-from sidflow.lib.index.exact import nearest
 from sidflow.lib.models.blend.combiner import Combiner
 from sidflow.lib.models.blend.files import load_combiners, load_counts
 from sidflow.lib.models.blend.ranker import Blend
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.requests import Question, Ranked, Requests
+from sidflow.lib.ragged import Ragged
 from sidflow.lib.text import normalize_queries
-from sidflow.serving.base import RankingModel
 from sidflow.serving.catalog import read_vectors
+from sidflow.serving.ranking import Candidates, Ranking, RankingModel, nearest_items
 from sidflow.serving.requests import InputFrame
 from sidflow.storage import store
 
 
 class SearchModel(RankingModel):
+    inputs = (Columns.QUERY, Columns.ITEM)
+
     def __init__(self, parts: Mapping[str, Path], settings: Mapping[str, Any]) -> None:
         self.encoder, table = Encoder.load(parts["encoder"]), str(parts["vectors"])
         ids = store.read_table(table, [Columns.ITEM])[Columns.ITEM]
-        self.items, self.vectors = IdMap(ids), read_vectors(table, ids)
+        super().__init__(parts, settings, IdMap(ids))
+        self.vectors = read_vectors(table, ids)
         self.blend = None
         if "texts" in parts:  # a version that was registered before format 3 has none
             texts = Texts.of(ids, store.read_table(str(parts["texts"])))
@@ -44,29 +47,25 @@ class SearchModel(RankingModel):
                 counts, combiners = load_counts(parts["blend"], Log.empty(), texts), load_combiners(parts["blend"])
             self.blend = Blend(counts, encoder_network(self.encoder, self.vectors), combiners)
 
-    def _nearest(self, queries: pa.Array, k: int, candidates: list[Array | None]) -> Ranked:
-        asked, ranked = self.encoder.queries(queries), Ranked.nothing(len(queries), k)
-        is_open = np.array([among is None for among in candidates], bool)
-        ranked.scores[is_open], ranked.items[is_open] = nearest(asked[is_open], self.vectors, k)
-        for row, given in enumerate(candidates):
-            if given is not None:
-                among = np.unique(given)
-                (scores,), (places,) = nearest(asked[row : row + 1], self.vectors[among], k)
-                ranked.scores[row, : len(places)], ranked.items[row, : len(places)] = scores, among[places]
-        return ranked
+    def likeness_vectors(self) -> Array:
+        return self.vectors
 
-    def predict(self, frame: Any, params: Mapping[str, Any]) -> pd.DataFrame:
-        request = InputFrame(frame, [Columns.QUERY, "candidates"], [Columns.QUERY])
-        k = min(self.k(params, len(request)), len(self.items))
+    def ranking(self, request: InputFrame, params: Mapping[str, Any]) -> Ranking:
         queries = normalize_queries(pa.array(request.texts(Columns.QUERY), pa.string()))
-        rows = np.flatnonzero(queries.is_valid())  # a query with no letter or digit finds nothing
-        given = [None if ids is None else self.items.known_rows(ids) for ids in request.id_lists("candidates")]
-        queries, candidates = queries.take(rows), [given[row] for row in rows]
-        if self.blend and params.get("counts", True):
-            items, log_scores = self.blend.rank(Requests.of_queries(queries), k, None, candidates)
-            found = Ranked(items, np.exp(log_scores))
-        else:
-            found = self._nearest(queries, k, candidates)
-        ranked = Ranked.nothing(len(request), k)
-        ranked.items[rows], ranked.scores[rows] = found
-        return self.answer(self.items.ids, ranked, request.frame.index)
+        blend = self.blend if params.get("counts", True) else None
+
+        def rank(rows: Array, allowed: Array | None, candidates: Candidates, depth: int) -> Ranked:
+            depth, asked = min(depth, len(self.items)), queries.take(rows)
+            places = np.flatnonzero(asked.is_valid())  # a query with no letter or digit finds nothing
+            asked, candidates = asked.take(places), [candidates[place] for place in places]
+            if blend:
+                requests = replace(Requests.of_queries(asked), allowed=allowed)
+                items, log_scores = blend.rank(requests, depth, None, candidates)
+                found = Ranked(items, np.exp(log_scores))
+            else:
+                found = nearest_items(self.encoder.queries(asked), self.vectors, allowed, candidates, depth)
+            ranked = Ranked.nothing(len(rows), depth)
+            ranked.items[places], ranked.scores[places] = found
+            return ranked
+
+        return Ranking(rank, bool(blend), Ragged.empty(len(request)))

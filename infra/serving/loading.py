@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,21 @@ from sidflow.lib.errors import InputError
 from sidflow.lib.models import SPECS
 from sidflow.serving.base import Model
 from sidflow.serving.encoder import SearchModel
+from sidflow.serving.ranking import RankingModel
 from sidflow.serving.tokenizer import TokenizerModel
 from sidflow.serving.trained import HistoryModel, RetrieverModel, UserModel
+from sidflow.storage import store
 
-_BY_INPUTS = {kind.inputs: kind for kind in (UserModel, HistoryModel, RetrieverModel)}
-MODELS: dict[str, type[Model]] = {"tokenizer": TokenizerModel, "encoder": SearchModel}
-MODELS |= {name: _BY_INPUTS[spec.inputs] for name, spec in SPECS.items()}
+RELEASE_FILE = "release.json"  # beside the settings; it is added once the release has its number
+
+
+def _simplest_taking(inputs: tuple[str, ...]) -> type[UserModel]:
+    return next(kind for kind in (UserModel, HistoryModel, RetrieverModel) if set(inputs) <= set(kind.inputs))
+
+
+RANKING_MODELS: dict[str, type[RankingModel]] = {name: _simplest_taking(spec.inputs) for name, spec in SPECS.items()}
+RANKING_MODELS["encoder"] = SearchModel
+MODELS: dict[str, type[Model]] = {"tokenizer": TokenizerModel, **RANKING_MODELS}
 
 
 class RequestError(MlflowException, InputError):
@@ -34,4 +44,13 @@ def answer(model: Model, frame: Any, params: Mapping[str, Any]) -> Any:
 
 def load_model(parts: Mapping[str, str]) -> Callable[[Any, Mapping[str, Any]], Any]:
     settings = json.loads(Path(parts["settings"]).read_text())
+    if (release := Path(parts["settings"]).with_name(RELEASE_FILE)).exists():
+        settings["release"] = json.loads(release.read_text())
     return partial(answer, MODELS[settings["model"]]({name: Path(path) for name, path in parts.items()}, settings))
+
+
+def load_stored(name: str, locations: Mapping[str, str], release: int) -> RankingModel:
+    """From a workspace's own copies of the files, which may be on S3."""
+    with ExitStack() as stack:
+        parts = {part: stack.enter_context(store.fetched(location)) for part, location in locations.items()}
+        return RANKING_MODELS[name](parts, {"release": release})  # type: ignore[call-arg]

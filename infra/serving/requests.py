@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sidflow.lib.arrays import Array
 from sidflow.lib.errors import InputError
 
 MAX_ROWS = 1_000_000
@@ -15,7 +16,7 @@ MAX_LIST_LENGTH = 1_000_000
 
 
 def _missing(value: Any) -> bool:
-    return bool(pd.api.types.is_scalar(value) and pd.isna(value))
+    return value is None or bool(pd.api.types.is_scalar(value) and pd.isna(value))
 
 
 def _as_id(value: Any, column: str) -> str | None:
@@ -23,6 +24,9 @@ def _as_id(value: Any, column: str) -> str | None:
         return str(value) if isinstance(value, str) else None
     if isinstance(value, Integral) and not isinstance(value, bool):
         return str(value)
+    # Beside a gap, pandas holds integers as floats. One that has the next integer for a neighbour has lost nothing.
+    if isinstance(value, float | np.floating) and value.is_integer() and abs(np.spacing(value)) <= 1:
+        return str(int(value))
     raise InputError(f"`{column}` holds {value!r:.60}. Ids must be text or integers; floats lose digits.")
 
 
@@ -45,17 +49,28 @@ class InputFrame:
         return len(self.frame)
 
     def _values(self, column: str) -> list[Any]:
-        values = self.frame[column].tolist() if column in self.frame else [None] * len(self)
+        if column not in self.frame:
+            return [None] * len(self)
+        series = self.frame[column]
+        values = list(series.to_numpy()) if series.dtype.kind == "f" else series.tolist()  # a float32 stays one
         # MLflow's server wraps each value of an `inputs` row in an array.
         return [value.item() if isinstance(value, np.ndarray) and not value.ndim else value for value in values]
 
     def texts(self, column: str) -> list[str | None]:
         """A whole number reads the same whether pandas held it as an integer or, beside a gap, as a float."""
-        values = (int(v) if isinstance(v, float) and v.is_integer() else v for v in self._values(column))
+        values = (int(v) if isinstance(v, float | np.floating) and v.is_integer() else v for v in self._values(column))
         return [None if _missing(value) else str(value) for value in values]
 
     def ids(self, column: str) -> list[str | None]:
         return [_as_id(value, column) for value in self._values(column)]
+
+    def whole_numbers(self, column: str, most: int) -> Array:
+        """(rows,), with nought for a missing one."""
+        texts = [text or "0" for text in self.texts(column)]
+        for text in set(texts):
+            if not (text.isdecimal() and len(text) < 20 and int(text) <= most):
+                raise InputError(f"`{column}` must be a whole number from 0 to {most:,}, not {text:.60}.")
+        return np.array(list(map(int, texts)), np.int64)
 
     def lists(self, column: str) -> list[Any]:
         values = [None if _missing(value) else value for value in self._values(column)]

@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 from mlflow.types import DataType, ParamSpec
 
@@ -16,13 +15,18 @@ from sidflow.lib.errors import InputError
 from sidflow.lib.idmap import IdMap
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.profiles import PROFILES, profile_vectors
-from sidflow.lib.models.common.requests import Requests
+from sidflow.lib.models.common.requests import Ranked, Requests
 from sidflow.lib.models.retriever.config import MODES
 from sidflow.lib.ragged import Ragged
 from sidflow.lib.text import normalize_queries
-from sidflow.serving.base import RankingModel
 from sidflow.serving.catalog import read_catalog
+from sidflow.serving.ranking import NARROWING, Candidates, Ranking, RankingModel
 from sidflow.serving.requests import InputFrame
+
+if TYPE_CHECKING:
+    from sidflow.lib.models.retriever.model import Retriever
+
+Ids = list[str | None] | None
 
 
 class UserModel(RankingModel):
@@ -36,26 +40,29 @@ class UserModel(RankingModel):
         self.model = stored.published(
             read_catalog({name: str(path) for name, path in parts.items()}, stored.description.columns)
         )
-        self.items, self.users = IdMap(self.model.catalog.table[Columns.ITEM]), IdMap(self.model.log.user_ids)
+        super().__init__(parts, settings, IdMap(self.model.catalog.table[Columns.ITEM]))
+        self.users = IdMap(self.model.log.user_ids)
         self.completed = Log.of_histories(stored.completed_histories(), self.model.catalog.table[Columns.ITEM])
         self.completed_users = IdMap(self.completed.user_ids)
 
-    def request(self, frame: Any) -> InputFrame:
-        return InputFrame(frame, [*self.inputs, "candidates"], self.inputs)
-
-    def _history(self, user: int, completed_user: int, given: list[str | None] | None) -> tuple[Array, Array, Array]:
-        """Items, times and kinds. A history that the request gives has just happened."""
+    def _history(self, user: int, completed_user: int, given: Ids, recent: Ids) -> tuple[Array, Array, Array]:
+        """Items, times and kinds. Those that the request gives have just happened."""
+        items = self.items.known_rows([*(given or ()), *(recent or ())])
+        times, kinds = np.full(len(items), np.nan), np.full(len(items), -1, np.int8)
         if given is not None or max(user, completed_user) < 0:
-            items = self.items.known_rows(given or ())
-            return items, np.full(len(items), np.nan), np.full(len(items), -1, np.int8)
+            return items, times, kinds
         log, row = (self.completed, completed_user) if completed_user >= 0 else (self.model.log, user)
-        events = slice(log.histories.starts[row], log.histories.stops[row])
-        return log.items[events], log.times[events], log.kinds[events]
+        stored = slice(log.histories.starts[row], log.histories.stops[row])
+        return (
+            np.append(log.items[stored], items),
+            np.append(log.times[stored], times),
+            np.append(log.kinds[stored], kinds),
+        )
 
     def requests(self, request: InputFrame) -> Requests:
         ids, given = request.ids(Columns.USER), request.id_lists("history")
         users = self.users.rows(ids)
-        histories = list(map(self._history, users, self.completed_users.rows(ids), given))
+        histories = list(map(self._history, users, self.completed_users.rows(ids), given, request.id_lists("recent")))
         items, times, kinds = ([history[part] for history in histories] for part in range(3))
         return Requests(
             users=users,
@@ -65,41 +72,45 @@ class UserModel(RankingModel):
             times=np.concatenate([np.empty(0), *times]),
             kinds=np.concatenate([np.empty(0, np.int8), *kinds]),
             moments=np.full(len(users), np.nan),
-            returning=np.array([own is None or not len(known) for own, known in zip(given, items, strict=True)], bool),
+            returning=np.array([not np.isnan(own[-1:]).any() for own in times], bool),
         )
 
     def options(self, params: Mapping[str, Any]) -> dict[str, Any]:
         return {}
 
-    def predict(self, frame: Any, params: Mapping[str, Any]) -> pd.DataFrame:
-        request = self.request(frame)
-        candidates = [None if ids is None else self.items.known_rows(ids) for ids in request.id_lists("candidates")]
-        k, options = self.k(params, len(request)), self.options(params)
-        requests, counts = self.requests(request), params.get("counts", True)
-        ranked = self.model.rank(requests, k, params.get("exclude_seen"), candidates, counts, **options)
-        return self.answer(self.items.ids, ranked, request.frame.index)
+    def ranking(self, request: InputFrame, params: Mapping[str, Any]) -> Ranking:
+        requests, counts, options = self.requests(request), params.get("counts", True), self.options(params)
+
+        def rank(rows: Array, allowed: Array | None, candidates: Candidates, depth: int) -> Ranked:
+            some = replace(requests.take(rows), allowed=allowed)
+            return self.model.rank(some, depth, params.get("exclude_seen"), candidates, counts, **options)
+
+        return Ranking(rank, self.model.blends(counts, **options), requests.histories)
 
 
 class HistoryModel(UserModel):
-    inputs = ("history", Columns.USER)
+    inputs = ("history", Columns.USER, "recent")
 
 
 class RetrieverModel(UserModel):
-    inputs = (Columns.QUERY, "history", Columns.USER)
+    inputs = (Columns.QUERY, "history", Columns.USER, "recent", Columns.ITEM)
 
     @classmethod
     def parameters(cls) -> list[ParamSpec]:
         return [*super().parameters(), ParamSpec("mode", DataType.string, MODES[0])]
 
     def request(self, frame: Any) -> InputFrame:
-        allowed = list(dict.fromkeys([*self.inputs, *self.profile_columns, "candidates"]))
+        allowed = list(dict.fromkeys([*self.inputs, *self.profile_columns, *NARROWING]))
         return InputFrame(frame, allowed, allowed)
+
+    def likeness_vectors(self) -> Array:
+        return cast("Retriever", self.model.network).likeness_vectors()
 
     def _profiles(self, request: InputFrame, users: Any) -> Any:
         """A value in the request replaces the stored one. Values that training never saw would only be noise."""
         log, columns = self.model.log, [name for name in self.profile_columns if name in request.frame]
         profiles = [dict(each or ()) for each in log.profiles.take(pa.array(users, mask=users < 0)).to_pylist()]
-        for name in set(columns) - {*self.inputs, "candidates"}:
+        for name in set(columns) - {*self.inputs, *NARROWING}:
             for profile, value in zip(profiles, request.texts(name), strict=True):
                 profile |= {} if value is None else {name: value}
         return profile_vectors(pa.array([list(each.items()) for each in profiles], PROFILES), log.profile_entries)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 # What loading a model takes: no Spark, Prefect or Great Expectations.
 SERVING = (
+    "duckdb",
     "faiss-cpu",
     "filelock",
     "mlflow",
@@ -15,6 +16,7 @@ SERVING = (
     "pydantic",
     "safetensors",
     "scipy",
+    "sqlglot",
     "tqdm",
 )
 

@@ -154,10 +154,27 @@ def _find(client: Any, model: str, record: ModelRecord) -> Any:
     return next((version for version in found if int(version.version) == record.version), None)
 
 
+def _logged_model(client: Any, version: Any) -> Any:
+    return client.get_logged_model(version.source.removeprefix("models:/"))
+
+
 def holds(model: str, record: ModelRecord) -> bool:
     import mlflow
 
     return _find(mlflow.MlflowClient(), model, record) is not None
+
+
+def note_release(model: str, record: ModelRecord, number: int) -> None:
+    """Tell a new version the number of its release, which its answers carry."""
+    import mlflow
+
+    from sidflow.serving.loading import RELEASE_FILE
+
+    client = mlflow.MlflowClient()
+    version = client.get_model_version(registered_name(model), str(record.version))
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, RELEASE_FILE).write_text(json.dumps(number))
+        _attach(folder, _logged_model(client, version).artifact_location, "artifacts")
 
 
 def _point(client: Any, alias: str, models: Mapping[str, ModelRecord | None]) -> bool:
@@ -202,7 +219,7 @@ def delete_version(workspace: Workspace, model: str, record: ModelRecord) -> Non
     from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
     if version := _find(client, model, record):
-        logged = client.get_logged_model(version.source.removeprefix("models:/"))
+        logged = _logged_model(client, version)
         # In a copy of a home, the database still names the files of the original.
         local = logged.artifact_location.startswith("/")
         if not local or logged.artifact_location.startswith(f"{_artifact_root(workspace)}/"):

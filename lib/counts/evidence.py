@@ -78,12 +78,16 @@ class Counts:
         """For requests that all ask one question. `sources` are as TO_RECOMMEND; `candidates` replace a shortlist."""
         (scores, whole), count = self._scores(requests), len(requests)
         by_name = {name: each for each in scores for name in each.names}
-        offers = [by_name.get(name, self.trends).best(name, most, barred) for name, most in sources.items()]
+        offers = [
+            by_name.get(name, self.trends).best(name, most, barred, requests.allowed) for name, most in sources.items()
+        ]
         offered = np.hstack([*offers, *([opinion.proposals] if opinion else [])])
         rows, items = np.repeat(np.arange(count), offered.shape[1]), offered.ravel()
         if given := {row: each for row, each in enumerate(candidates or ()) if each is not None}:
             items = np.concatenate([np.where(np.isin(rows, list(given)), -1, items), *given.values()])
             rows = np.append(rows, np.repeat(list(given), [len(each) for each in given.values()]))
+        if requests.allowed is not None:
+            items = np.where(requests.allowed[items], items, -1)
         shortlists = Ragged.of_pairs(rows, items, count)
         if len(barred.values):
             rows, items = shortlists.pairs()

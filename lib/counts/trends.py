@@ -76,9 +76,12 @@ class Trends:
     def _orders(self) -> Array:
         return np.argsort(-self.values[:, : len(TRENDING)].T, axis=1, kind="stable").astype(np.int32)
 
-    def best(self, name: str, count: int, barred: Ragged) -> Array:
+    def best(self, name: str, count: int, barred: Ragged, allowed: Array | None = None) -> Array:
         """(requests, count) items or -1, by one of TRENDING, without each request's `barred`."""
-        order = self._orders[TRENDING.index(name), : count + barred.lengths.max(initial=0)].astype(np.int64)
+        order = self._orders[TRENDING.index(name)]
+        if allowed is not None:
+            order = order[allowed[order]]
+        order = order[: count + barred.lengths.max(initial=0)].astype(np.int64)
         offered = np.tile(order, (len(barred), 1))
         if len(barred.values):
             is_barred = barred.holds(np.repeat(np.arange(len(barred)), len(order)), offered.ravel())

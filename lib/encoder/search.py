@@ -20,6 +20,6 @@ def encoder_network(encoder: Encoder, vectors: Array) -> Network:
         def figures(rows: Array, items: Array) -> dict[str, Array]:
             return {"encoder": pair_products(asked, vectors, rows, items)}
 
-        return Opinion(nearest(asked, vectors, count)[1], figures)
+        return Opinion(nearest(asked, vectors, count, requests.allowed)[1], figures)
 
     return opinion

@@ -42,6 +42,10 @@ class Published:
         """(requests,), by default."""
         return self.blend.offers_seen(requests) if self.blend else requests.searching
 
+    def blends(self, counts: bool = True, mode: str = "hybrid") -> bool:
+        """Without `counts`, or in a `mode` of the retriever that names one of its heads, the network answers alone."""
+        return bool(self.blend) and counts and mode == "hybrid"
+
     def rank(
         self,
         requests: Requests,
@@ -51,8 +55,7 @@ class Published:
         counts: bool = True,
         **options: Any,
     ) -> Ranked:
-        """Without `counts`, or in a `mode` of the retriever that names one of its heads, the network answers alone."""
-        if self.blend and counts and options.get("mode", "hybrid") == "hybrid":
+        if self.blend and self.blends(counts, options.get("mode", "hybrid")):
             return self.blend.rank(requests, k, exclude_seen, candidates)
         drop_seen = ~self.offers_seen(requests) if exclude_seen is None else exclude_seen
         return self.network.rank(requests, k, drop_seen, candidates, **options)

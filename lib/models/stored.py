@@ -79,6 +79,11 @@ class Stored:
             return pq.read_schema(self.folder / LEARNED).empty_table()
         return pq.ParquetFile(self.folder / COMPLETED).read()
 
+    def user_ids(self) -> pa.Array:
+        """Of the users who have a stored history. One may come twice."""
+        learned = pq.ParquetFile(self.folder / LEARNED).read([Columns.USER])[Columns.USER]
+        return pa.concat_arrays([*learned.chunks, self.completed_histories()[Columns.USER].combine_chunks()])
+
     def histories_of(self, user_ids: pa.Array) -> pa.Table:
         """The same columns, with a row for each of these users. It is null for a user who is unknown."""
         tables = [self.completed_histories(), pq.ParquetFile(self.folder / LEARNED).read()]

@@ -132,11 +132,11 @@ class Trial:
             able = SPECS[name].questions() if name in SPECS else [Question.SEARCH]
             if asked := [question for question in self.cases if question in able]:
                 logger.info("%s of release %d: answering", title_of(name), release.number)
-                with served_model(run, release, name) as model:
-                    for question in asked:
-                        own = params | {"exclude_seen": True} if self._drops_seen(question) else params
-                        found = model.predict(self._frame(question, inputs), own)["item_ids"].tolist()
-                        yield question, Answered(name, "model", release.number, self._rows(found, k))
+                model = served_model(run, release, name)
+                for question in asked:
+                    own = params | {"exclude_seen": True} if self._drops_seen(question) else params
+                    found = model.predict(self._frame(question, inputs), own)["item_ids"].tolist()
+                    yield question, Answered(name, "model", release.number, self._rows(found, k))
 
     def _drops_seen(self, question: Question) -> bool:
         return self.only_new and question != Question.SEARCH

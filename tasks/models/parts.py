@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 def described_catalog(run: Run, catalog: str) -> str:
-    """The table of the ids and the columns that hold words. Costs, stock and the like stay out of the registry."""
+    """The table of the ids and the columns that hold words."""
 
     def build(folder: str) -> Folder:
         pieces = store.pieces(run.at(catalog, "rows"))
@@ -84,6 +84,17 @@ def model_parts(run: Run, release: Draft, model: str) -> dict[str, str]:
         if generation.behaviour:
             parts["behaviour"] = run.at(generation.behaviour, behaviour.FILE)
     return parts
+
+
+def registered_parts(run: Run, release: Draft, model: str) -> dict[str, str]:
+    """With the tables that only filters and answers read."""
+    parts = model_parts(run, release, model)
+    if model == "tokenizer":
+        return parts
+    return parts | {
+        "attributes": run.at(release.data.catalog.folder, "rows"),
+        "sids": run.at(release.ids.folder, "sids"),
+    }
 
 
 @contextmanager

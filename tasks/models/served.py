@@ -1,18 +1,11 @@
 """A release's model, loaded as the registry would load it."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-
 from sidflow.run import Run
-from sidflow.serving.base import Model
-from sidflow.serving.loading import MODELS
-from sidflow.storage import store
-from sidflow.storage.records import Draft
-from sidflow.tasks.models.parts import model_parts
+from sidflow.serving.loading import load_stored
+from sidflow.serving.ranking import RankingModel
+from sidflow.storage.records import Release
+from sidflow.tasks.models.parts import registered_parts
 
 
-@contextmanager
-def served_model(run: Run, release: Draft, name: str) -> Iterator[Model]:
-    with ExitStack() as stack:
-        locations = model_parts(run, release, name)
-        yield MODELS[name]({part: stack.enter_context(store.fetched(each)) for part, each in locations.items()}, {})
+def served_model(run: Run, release: Release, name: str) -> RankingModel:
+    return load_stored(name, registered_parts(run, release, name), release.number)

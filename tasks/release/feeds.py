@@ -132,7 +132,7 @@ def check_feeds(run: Run, data: Data, parent: Release) -> list[Finding]:
 def check_search(run: Run, draft: Draft, parent: Release) -> list[Finding]:
     """Ask the draft and the published release the same recent searches, each over its own catalog."""
     new, old = draft.generation.encoder, parent.generation.encoder
-    if not (new and old and _has_changed(parent.data.catalog, draft.data.catalog)):
+    if not (new and old and _has_changed(parent.data.catalog, draft.data.catalog)) or draft.vectors == parent.vectors:
         return []
     searches = _recent(run, draft.data, Columns.QUERY)
     own, rival = search_ranks(run, new, draft.vectors, searches), search_ranks(run, old, parent.vectors, searches)

@@ -11,7 +11,7 @@ from sidflow.lib.release.tables import timing_findings
 from sidflow.run import Run
 from sidflow.storage import releases, store
 from sidflow.storage.records import Draft, Memory, ModelRecord, Release
-from sidflow.tasks.models.parts import model_parts
+from sidflow.tasks.models.parts import registered_parts
 from sidflow.tasks.release.prune import prune
 from sidflow.tracking import registry
 
@@ -45,7 +45,7 @@ def _register(run: Run, draft: Draft, model: str, tags: dict[str, str], mlflow_r
     record, generation = draft.models[model], draft.generation
     if record.version and registry.holds(model, record):
         return record
-    parts = model_parts(run, draft, model)
+    parts = registered_parts(run, draft, model)
     needs: tuple[str, ...] = ("torch",) if record.folder else ()
     if "encoder" in parts and generation.recipe["encoder.model"] != "dssm":
         needs = "torch", "transformers"
@@ -65,6 +65,9 @@ def _record(run: Run, draft: Draft, findings: list[Finding]) -> Release:
         draft = draft.but(models={name: _register(run, draft, name, tags, mlflow_run) for name in draft.models})
         stamps = {"created": datetime.now(UTC), "flow": run.flow, "run": run.id, "mlflow_run": mlflow_run}
         release = releases.save(run.workspace, Release(**dict(draft), **stamps, number=0, findings=findings))
+        for name, model in release.models.items():
+            if model.run == mlflow_run:
+                registry.note_release(name, model, release.number)
         registry.tag_run({"release": str(release.number), "held": " ".join(release.held)})
     return release
 

@@ -1,5 +1,6 @@
 """Give every item of the catalog its vector. An item whose text is unchanged keeps the one that it has."""
 
+import hashlib
 from collections.abc import Callable
 
 import numpy as np
@@ -9,7 +10,7 @@ from pydantic import BaseModel
 
 from sidflow.lib.arrays import Array, to_lists, to_matrix
 from sidflow.lib.columns import Columns
-from sidflow.lib.digests import digests
+from sidflow.lib.digests import column_digests, combined, digests
 from sidflow.lib.encoder.documents import Documents, text_columns
 from sidflow.lib.encoder.encoder import from_company
 from sidflow.lib.errors import InputError, some
@@ -19,7 +20,7 @@ from sidflow.readers.vectors import vector_width
 from sidflow.run import Run
 from sidflow.runners import Source, by_text
 from sidflow.storage import store
-from sidflow.storage.records import Data
+from sidflow.storage.records import Data, Release, fingerprint
 from sidflow.tasks.sids.encoder import load_encoder
 
 MOST_LINKS = 200_000
@@ -30,6 +31,10 @@ class Embedded(BaseModel):
     """The table `rows`: item_id, title, digest (of the text), changed (since the fit) and embedding."""
 
     folder: str
+
+
+class Content(BaseModel):
+    fingerprint: str
 
 
 def _heaviest_links(table: str, column: str, other: str, ids: pa.Array) -> pa.Table:
@@ -99,6 +104,31 @@ def _from_given(items: pa.Table, old: pa.Table | None, given: pa.Table, width: i
             ((to_matrix(old["embedding"])[rows] - vectors) ** 2).sum(1) <= MOVED * (vectors**2).sum(1)
         )
     return vectors, np.zeros(len(items), np.uint64), same
+
+
+def _content(run: Run, catalog: str, columns: list[str]) -> str:
+    """The fingerprint of the ids, and of these columns or else all that hold words."""
+
+    def build(_: str) -> Content:
+        pieces, digest = store.pieces(run.at(catalog, "rows")), hashlib.sha256()
+        first = pieces[0].read()
+        names = [Columns.ITEM, *(name for name in columns or text_columns(first) if name in first.column_names)]
+        for table in (piece.read(names) for piece in pieces):
+            digest.update(combined(*(column_digests(column) for column in table.columns)).tobytes())
+        return Content(fingerprint=fingerprint(names, digest.hexdigest()))
+
+    return run.workspace.step("item-content", (catalog, columns), Content, build).fingerprint
+
+
+def has_same_content(run: Run, data: Data, base: Release) -> bool:
+    """Whether the release's vectors still serve, as when only prices or stock have changed."""
+    if data.vectors != base.data.vectors:
+        return False
+    old, new, encoder = base.data.catalog.folder, data.catalog.folder, base.generation.encoder
+    if old == new:
+        return True
+    columns = load_encoder(run.at(encoder)).columns if encoder else []
+    return _content(run, old, columns) == _content(run, new, columns)
 
 
 def embed(run: Run, data: Data, encoder: str | None, previous: str | None, pairs: Callable[[], str]) -> Embedded:

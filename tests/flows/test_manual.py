@@ -19,7 +19,7 @@ from sidflow.run import Run
 from support import shell_examples, vector_table
 
 pytestmark = pytest.mark.usefixtures("spark")
-NEEDS_A_SERVER = re.compile(r"^sidflow up|spark://|s3://")
+NEEDS_A_SERVER = re.compile(r"^sidflow (up|serve)|spark://|s3://")
 FIRST_RUN = re.compile(r"^sidflow run .*--(events|vectors) ")
 BRIEF = QUICK | {"encoder": {"max_steps": 10}, "study": {"effort": 0.02, "top_shares": [0.1]}}
 
@@ -38,6 +38,7 @@ def examples():
 def files(tmp_path_factory, shop_files):
     folder = tmp_path_factory.mktemp("files")
     events, items, users = (pd.read_csv(shop_files[name]) for name in ("events", "items", "users"))
+    items = items.assign(price=items.index % 50 + 0.99, in_stock=items.index % 3 > 0)
     (folder / "logs").mkdir()
     for name, table in {
         "logs/day.csv": events,

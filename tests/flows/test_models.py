@@ -66,7 +66,7 @@ def test_a_model_answers_row_for_row_and_refuses_what_it_cannot_read(shop, name)
     )
     by_default = model.predict(request[:1], params={"k": 999})["item_ids"].iloc[0]
     assert len(by_default) == len(everything) == 400 > len(unseen)  # this shop's users come back for items
-    assert model.predict(request[:0]).shape == (0, 2)
+    assert model.predict(request[:0]).shape == (0, 3)
     for bad, message in ({"user": ["U000001"]}, "Did you mean `user_id`"), ({"user_id": [1.5]}, "floats lose digits"):
         with pytest.raises(InputError, match=message):
             model.predict(pd.DataFrame(bad))

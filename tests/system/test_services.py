@@ -189,6 +189,8 @@ def test_a_flow_started_from_the_form_finishes_and_its_version_is_in_mlflow(demo
             }
             assert addresses == {"127.0.0.1"}
             start_from_the_form(page, urls["prefect"])
+            page.goto(urls["serve"])
+            expect(page.get_by_role("heading", level=1)).to_contain_text("release")
             page.goto(f"{urls['mlflow']}/#/models/sidflow-tokenizer")
             expect(page.get_by_role("row").filter(has_text="Version 2")).to_contain_text("champion", timeout=30_000)
             assert demo.workspace().config.storage.keep_releases == 7

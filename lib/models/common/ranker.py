@@ -111,6 +111,8 @@ class Ranker(nn.Module, ABC):
             if allowed is not None:
                 mask[row] = True
                 mask[row, allowed] = False
+        if requests.allowed is not None:
+            mask |= ~requests.allowed
         rows, seen = requests.histories.pairs()
         mask[rows[drop_seen[rows]], seen[drop_seen[rows]]] = True
         return torch.from_numpy(mask).to(self.popularity.device)
@@ -119,8 +121,10 @@ class Ranker(nn.Module, ABC):
         """(requests, k) scores and items."""
         return top(self.scores(requests).masked_fill(mask, NEVER), k)
 
-    def proposals(self, scores: Tensor, barred: Ragged, count: int) -> Array:
-        """(requests, count): the best items by (requests, items) `scores`, or -1, without each row's `barred`."""
+    def proposals(self, scores: Tensor, allowed: Array | None, barred: Ragged, count: int) -> Array:
+        """(requests, count): the best `allowed` items by (requests, items) `scores`, or -1, without rows' `barred`."""
+        if allowed is not None:
+            scores = scores.masked_fill(self.tensor(~allowed), NEVER)
         pairs = seen_pairs(barred, scores.device)
         kept = scores[pairs]
         scores[pairs] = NEVER
@@ -137,7 +141,7 @@ class Ranker(nn.Module, ABC):
         def figures(rows: Array, items: Array) -> dict[str, Array]:
             return {"network": (scores[rows, items] - totals[rows]).cpu().numpy()}
 
-        return Opinion(self.proposals(scores, barred, count), figures)
+        return Opinion(self.proposals(scores, requests.allowed, barred, count), figures)
 
     @torch.no_grad()
     def rank(

@@ -30,6 +30,7 @@ class Requests:
     kinds: Array  # likewise; -1 where unknown
     moments: Array  # (n,) when each is asked; NaN for the end of the model's log
     returning: Array  # (n,) whether the history's last visit is over
+    allowed: Array | None = None  # (catalog,) the items that pass a filter which all of them have; at least one does
 
     @classmethod
     def of_sessions(cls, users: Array, histories: Ragged, queries: pa.Array, profiles: Array) -> Self:

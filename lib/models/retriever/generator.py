@@ -84,14 +84,16 @@ class Generator(nn.Module):
             total[pairs] += log_chances[places, self.trie.spelling[items[pairs], depth] - span.start]
         return total
 
-    def search(self, states: Tensor, width: int, first: Array | None = None) -> tuple[Tensor, Array]:
+    def search(
+        self, states: Tensor, width: int, first: Array | None = None, allowed: Array | None = None
+    ) -> tuple[Tensor, Array]:
         """Beam search: (states, at most width) log-probabilities and items. An ID that ends early keeps its place.
 
-        `first` gives each row the node of its first token.
+        `first` gives each row the node of its first token. Only prefixes of the (items,) `allowed` are followed.
         """
         trie, opened = self.trie, self.opening(states)
         nodes = np.zeros((len(states), 1), np.int64) if first is None else first[:, None]
-        totals = states.new_zeros(nodes.shape)
+        totals, closed = states.new_zeros(nodes.shape), None if allowed is None else ~trie.leading_to(allowed)
         for depth in range(first is not None, trie.depth):
             flat, span = nodes.ravel(), trie.spans[depth]
             alive = (totals > NEVER).flatten().cpu().numpy()
@@ -107,6 +109,8 @@ class Generator(nn.Module):
             scores[chosen] += log_chances[
                 ((fan_out > 1).cumsum() - 1)[parents[chosen]], trie.tokens[grown[chosen]] - span.start
             ]
+            if closed is not None:
+                scores[closed[grown]] = NEVER
             sizes, rows = counts.reshape(nodes.shape).sum(1), parents // nodes.shape[1]
             starts = sizes.cumsum() - sizes
             table = states.new_full((len(states), sizes.max()), NEVER)

@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sidflow.lib.arrays import Array
+from sidflow.lib.arrays import Array, unit_rows
 from sidflow.lib.counts.likeness import likeness, pair_products
 from sidflow.lib.encoder.documents import Documents
 from sidflow.lib.encoder.dssm import sketch
@@ -74,6 +74,12 @@ class Retriever(Sequential):
         )
         content: Tensor = self.project(self.dropout(self.content.index_select(0, items)))
         return 2 * content + tokens + self.ids.forward(items) * own[:, None]
+
+    @torch.no_grad()
+    def likeness_vectors(self) -> Array:
+        """(items, any) unit vectors, whose products are the mean of the cosines of content and of learned vectors."""
+        learned = self.kept(self.all_item_vectors).cpu().numpy()
+        return unit_rows(np.hstack([self.catalog.directions, unit_rows(learned - learned.mean(0))]))
 
     def states(self, inputs: Tensor) -> Tensor:
         return self.reader(inputs)  # type: ignore[no-any-return]
@@ -168,11 +174,11 @@ class Retriever(Sequential):
     def opinion(self, requests: Requests, count: int, barred: Ragged) -> Opinion:
         states, queries = self.read(requests)
         dense, directions = self._dense(requests, states, queries), self.catalog.directions
-        generated = self.generator.search(states, min(len(self.catalog), self.config.beam))[1]
-        proposals, asked = [self.proposals(dense, barred, count), generated], None
+        generated = self.generator.search(states, min(len(self.catalog), self.config.beam), None, requests.allowed)[1]
+        proposals, asked = [self.proposals(dense, requests.allowed, barred, count), generated], None
         if queries is not None and self.catalog.encoder:
             asked = queries[:, SKETCH_WIDTH:].contiguous()
-            proposals.append(self.proposals(products(asked, self.content), barred, count))
+            proposals.append(self.proposals(products(asked, self.content), requests.allowed, barred, count))
 
         bars = top(dense, min(len(self.catalog), SPELT_ITEMS))[0][:, -1]
 
@@ -206,12 +212,13 @@ class Retriever(Sequential):
         seen = torch.zeros_like(mask).index_put_(seen_pairs(requests.histories, mask.device), mask.new_ones(()))
         # Seen items take places in the beam that they may then lose.
         spare = self.config.history if mode == "generative" else 0
-        chances, found = self.generator.search(states, width + spare, first)
+        chances, found = self.generator.search(states, width + spare, first, requests.allowed)
         scores = states.new_full(mask.shape, NEVER).scatter_reduce_(1, self.tensor(found), chances, "amax")
         dense = self._dense(requests, states, queries).masked_fill_(mask, NEVER) if mode == "hybrid" else None
         if dense is None:  # where the beam misses most of what may be offered, as with candidates, score all of that
             reached = ((scores > NEVER) & ~mask).sum(1)
-            missed = (reached < room.clamp(max=k)) | (room + seen.sum(1) < len(self.catalog))
+            searched = len(self.catalog) if requests.allowed is None else int(requests.allowed.sum())
+            missed = (reached < room.clamp(max=k)) | (room + seen.sum(1) < searched)
             wanted = missed[:, None] & (first is None)
         else:
             wanted = torch.zeros_like(mask).scatter_(1, top(dense, width)[1], True)

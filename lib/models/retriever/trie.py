@@ -42,6 +42,12 @@ class Trie:
     def depth(self) -> int:
         return len(self.spans)
 
+    def leading_to(self, items: Array) -> Array:
+        """(nodes,): those above any of the items that an (items,) mask has."""
+        leads = np.zeros(len(self.parents), bool)
+        leads[self.paths[items]] = True
+        return leads
+
     def allowed(self, nodes: Array, depth: int) -> Array:
         """(nodes, tokens of this depth): those that lead on from each node."""
         span, (rows, children) = self.spans[depth], self.children.take(nodes).pairs()

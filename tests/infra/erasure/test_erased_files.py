@@ -41,8 +41,9 @@ def test_a_dictionary_keeps_no_value_of_a_removed_row(tmp_path):
     assert [column.chunk(0).dictionary.to_pylist() for column in left.columns] == [["bob"], ["tent"]]
 
 
-def test_an_item_outlives_its_seller(tmp_path):
-    table = f"{tmp_path}/data/1800000000-items-0123abcd/rows"
+@pytest.mark.parametrize("folder", ["data/1800000000-items-0123abcd/rows", "artifacts/attributes"])
+def test_an_item_outlives_its_seller(tmp_path, folder):
+    table = f"{tmp_path}/{folder}"
     store.write_table(table, pa.table({"item_id": ["a", "b"], "user_id": ["ann-7", "bob"]}))
     erase_folder(str(tmp_path), forgotten("ann-7"))
     assert store.read_table(table).to_pydict() == {"item_id": ["a", "b"], "user_id": [None, "bob"]}

@@ -1,0 +1,166 @@
+"""What the ranking models share: filters, pages, similar items, and the form of an answer."""
+
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from mlflow.models import ModelSignature
+from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
+from mlflow.types.schema import Array as ListOf
+
+from sidflow.lib.arrays import Array
+from sidflow.lib.columns import Columns
+from sidflow.lib.errors import InputError
+from sidflow.lib.idmap import IdMap
+from sidflow.lib.index.exact import nearest, nearest_among
+from sidflow.lib.models.blend.shortlists import PROPOSALS
+from sidflow.lib.models.common.paging import paged, without
+from sidflow.lib.models.common.requests import Ranked
+from sidflow.lib.ragged import Ragged
+from sidflow.serving.attributes import Attributes, ItemColumns
+from sidflow.serving.base import Model
+from sidflow.serving.requests import InputFrame
+
+MAX_K = 10_000  # also of the offset
+MAX_RESULTS = 100_000_000
+FIRST_DEPTH = 10  # of a network alone
+NARROWING = "candidates", "where", "offset"
+Candidates = list[Array | None]
+
+
+class Ranking(NamedTuple):
+    """How a model answers the rows of one request."""
+
+    rank: Callable[[Array, Array | None, Candidates, int], Ranked]  # some rows, allowed items, their candidates, depth
+    blends: bool
+    seen: Ragged  # for each row
+
+
+def nearest_items(queries: Array, vectors: Array, allowed: Array | None, candidates: Candidates, k: int) -> Ranked:
+    ranked, is_open = Ranked.nothing(len(queries), k), np.array([among is None for among in candidates], bool)
+    found = [(np.flatnonzero(is_open), nearest(queries[is_open], vectors, k, allowed))]
+    for row, given in enumerate(candidates):
+        if given is not None:
+            among = np.unique(given if allowed is None else given[allowed[given]])
+            found.append((np.array([row]), nearest_among(queries[row : row + 1], vectors, k, among)))
+    for rows, (scores, items) in found:
+        ranked.scores[rows, : items.shape[1]], ranked.items[rows, : items.shape[1]] = scores, items
+    return ranked
+
+
+class RankingModel(Model):
+    inputs: tuple[str, ...]  # the columns that ask something
+
+    def __init__(self, parts: Mapping[str, Path], settings: Mapping[str, Any], items: IdMap) -> None:
+        self.items, self.release = items, settings.get("release")
+        self._columns = None
+        if "attributes" in parts:  # a version that was registered before format 3 has none
+            self._columns = Attributes(parts["attributes"], items.ids), ItemColumns(parts["sids"], items.ids)
+
+    @classmethod
+    def parameters(cls) -> list[ParamSpec]:
+        return [
+            ParamSpec("k", DataType.long, 10),
+            ParamSpec("exclude_seen", DataType.boolean, None),
+            ParamSpec("counts", DataType.boolean, True),
+            ParamSpec("attributes", DataType.boolean, False),
+        ]
+
+    @classmethod
+    def signature(cls) -> ModelSignature:
+        outputs = [
+            ColSpec(ListOf(DataType.string), "item_ids"),
+            ColSpec(ListOf(DataType.double), "scores"),
+            ColSpec(DataType.long, "release"),
+        ]
+        return ModelSignature(None, Schema(outputs), ParamSchema(cls.parameters()))  # type: ignore[arg-type]
+
+    def request(self, frame: Any) -> InputFrame:
+        return InputFrame(frame, [*self.inputs, *NARROWING], self.inputs)
+
+    @abstractmethod
+    def ranking(self, request: InputFrame, params: Mapping[str, Any]) -> Ranking: ...
+
+    def likeness_vectors(self) -> Array:
+        """(items, any) unit vectors, of a model that takes `item_id`."""
+        raise NotImplementedError
+
+    @cached_property
+    def _likeness(self) -> Array:
+        return self.likeness_vectors()
+
+    @property
+    def columns(self) -> tuple[Attributes, ItemColumns]:
+        """Of the catalog, and of the table of IDs."""
+        if self._columns is None:
+            raise InputError(
+                "This version was registered without the catalog's columns, which `where` and `attributes` need. "
+                "The next one that a run registers has them."
+            )
+        return self._columns
+
+    def _similar(self, request: InputFrame, seen: Ragged) -> Ranking:
+        """The items nearest to each row's `item_id`, without it and without those `seen`."""
+        items = self.items.rows(request.ids(Columns.ITEM))
+
+        def rank(rows: Array, allowed: Array | None, candidates: Candidates, depth: int) -> Ranked:
+            unwanted = Ragged.of_lists([np.append(seen[row], items[row]) for row in rows])
+            depth = min(len(self.items), depth + int(unwanted.lengths.max()))
+            found = nearest_items(self._likeness[items[rows]], self._likeness, allowed, candidates, depth)
+            found.items[items[rows] < 0] = -1
+            return without(found, unwanted)
+
+        return Ranking(rank, False, seen)
+
+    def _page(self, ranking: Ranking, rows: Array, allowed: Array | None, request: InputFrame, k: int) -> Ranked:
+        given = request.id_lists("candidates")
+        candidates = [None if given[row] is None else self.items.known_rows(given[row] or ()) for row in rows]
+
+        def rank(some: Array, depth: int) -> Ranked:
+            return ranking.rank(rows[some], allowed, [candidates[place] for place in some], depth)
+
+        return paged(
+            rank, request.whole_numbers("offset", MAX_K)[rows], k, PROPOSALS if ranking.blends else FIRST_DEPTH
+        )
+
+    def predict(self, frame: Any, params: Mapping[str, Any]) -> pd.DataFrame:
+        request, k = self.request(frame), int(params.get("k", 10))
+        if not 1 <= k <= MAX_K:
+            raise InputError(f"`k` must be from 1 to {MAX_K:,}, not {k}.")
+        depth = k + int(request.whole_numbers("offset", MAX_K).max(initial=0))
+        if depth * len(request) > MAX_RESULTS:
+            raise InputError(
+                f"{len(request):,} rows of {depth:,} items pass the limit of {MAX_RESULTS:,}. Send fewer at a time."
+            )
+        groups = defaultdict(list)
+        asked = zip(request.texts("where"), request.ids(Columns.ITEM), request.texts(Columns.QUERY), strict=True)
+        for row, (condition, item, query) in enumerate(asked):
+            if item and query:
+                raise InputError(f"Row {row} has both a `query` and an `item_id`. Ask for one or the other.")
+            groups[(condition or "").strip(), bool(item)].append(row)
+
+        usual, k = self.ranking(request, params), min(k, len(self.items))
+        ranked = Ranked.nothing(len(request), k)
+        seen = usual.seen if params.get("exclude_seen") else Ragged.empty(len(request))
+        for (condition, has_item), rows in groups.items():
+            allowed = self.columns[0].passing(condition) if condition else None
+            if allowed is None or allowed.any():
+                ranking = self._similar(request, seen) if has_item else usual
+                ranked.items[rows], ranked.scores[rows] = self._page(ranking, np.array(rows), allowed, request, k)
+        return self._answer(ranked, request.frame.index, bool(params.get("attributes")))
+
+    def _answer(self, ranked: Ranked, index: pd.Index, with_attributes: bool) -> pd.DataFrame:
+        found = ranked.items >= 0
+        items, edges = ranked.items[found], np.append(0, found.sum(1).cumsum()).tolist()
+        values = {"item_ids": self.items.ids[items].tolist(), "scores": ranked.scores[found].tolist()}
+        if with_attributes:
+            attributes, sids = self.columns
+            values |= {"sids": sids.column("sid").take(items).to_pylist(), "attributes": attributes.of(items)}
+        columns = {name: [each[start:stop] for start, stop in pairwise(edges)] for name, each in values.items()}
+        return pd.DataFrame(columns | {"release": [self.release] * len(index)}, index, dtype=object)
