@@ -17,7 +17,8 @@ Later sources win:
 
 1. The defaults below.
 2. What the workspace [remembers](operation.md#what-the-workspace-remembers): `inputs`, `events`, `seed`, `features`,
-   `encoder`, `quantizer`, `ids`, `storage`, `exports` and the models' sections. To forget one, use `--reset KEY`, or `reset`.
+   `encoder`, `quantizer`, `ids`, `storage`, `exports` and the models' sections. To forget one, use `--reset KEY`,
+   or `reset`.
 3. `config.yaml` in the home. Scheduled runs take their settings from here.
 4. `--config FILE`, then `--set key.path=value`, then flags such as `--events`. In the form, every value that differs
    from its default.
