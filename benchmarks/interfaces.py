@@ -1,6 +1,7 @@
 """Every feature through every interface, on generated shops, with default settings.
 
-With WORKSPACES set to a folder, a part can take up what an earlier one has published there.
+With WORKSPACES set to a folder, a part can take up what an earlier one has published there. INTERFACES names those
+that `small_flows` uses.
 """
 
 import json
@@ -16,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import synthetic
 from common import SIDFLOW, Cost, Memory, measured, row, run_parts, sidflow, workspace
-from serving import loaded, served
+from serving import loaded, served, under_load
 from shops import SEED, GeneratedShop
 
 from sidflow.lib.models import SPECS
@@ -107,13 +108,17 @@ def _release(what, home, run, *arguments):
 
 
 def _asking(shop, home, models):
-    for name, arguments in {
+    commands = {
         "status": ["status"],
         "releases": ["releases"],
         "export sids": ["export", "sids", "--out", shop.folder / "sids.parquet"],
         "search": ["search", "steel kettle"],
+        "export similar": ["export", "similar", "--out", shop.folder / "similar.parquet"],
         **{f"recommend, {model}": ["recommend", "7", "--model", model] for model in models},
-    }.items():
+    }
+    if shop.items > LARGE[0]:  # every item would scan all the others
+        del commands["export similar"]
+    for name, arguments in commands.items():
         _show(name, sidflow(*arguments, "--home", home))
     row("", "seconds to the first answer", "ms for one row", "rows a second, 1,000 at once", "GiB")
     for name, requests in shop.requests(1000).items():
@@ -124,8 +129,8 @@ def _asking(shop, home, models):
 
 def small_flows(_):
     with _shop(SMALL) as shop:
-        for interface, opened in INTERFACES.items():
-            with opened(shop, home := shop.folder / interface.split()[0]) as run:
+        for interface in os.environ.get("INTERFACES", ",".join(INTERFACES)).split(","):
+            with INTERFACES[interface](shop, home := shop.folder / interface.split()[0]) as run:
                 for later, flows in enumerate([["sids", *SPECS], ["sids"], ["daily"], ["weekly"]]):
                     shop.write(later)
                     for flow in flows:
@@ -139,6 +144,20 @@ def small_commands(_):
         _show("study", sidflow("run", "study", "--home", home))
         _show("export sft", sidflow("export", "sft", "--home", home, "--out", shop.folder / "sft"))
         _asking(shop, home, SPECS)
+
+
+def small_server(_):
+    """After `small_flows`. Searches by known users, with a filter, across a rollback and a promotion."""
+    with workspace(f"shop-{SMALL[1]}") as folder:
+        home, requests = folder / "command", GeneratedShop(folder, *SMALL).requests(1000)["retriever"]
+
+        def disturb():
+            for command in ["rollback"], ["promote", sidflow("status", "--home", home).answer["release"]]:
+                sidflow(*command, "--home", home)
+                time.sleep(8)
+
+        row("requests a second", "ms, median", "99th percentile", "failed", "releases that answered", "GiB")
+        row(*under_load(home, requests.assign(where="brand < 'N'"), disturb))
 
 
 def _first_runs(size, flows):
@@ -168,9 +187,10 @@ def large_days(_):
 
 
 def large_commands(_):
-    """After `large_models`."""
+    """After `large_ids`, and for the models after `large_models`."""
     with _shop(LARGE) as shop:
-        _asking(shop, shop.folder / "home", SPECS)
+        published = sidflow("status", "--home", shop.folder / "home").answer["models"]
+        _asking(shop, shop.folder / "home", [name for name in SPECS if f"sidflow-{name}" in published])
 
 
 def longer_log(_):
@@ -206,6 +226,6 @@ def demo(_):
 if __name__ == "__main__":
     run_parts(
         __doc__,
-        *(standalone, demo, small_flows, small_commands),
+        *(standalone, demo, small_flows, small_commands, small_server),
         *(large_ids, large_models, large_commands, large_days, longer_log, huge_ids),
     )

@@ -1,14 +1,20 @@
 """A champion's speed, loaded in a new process and behind HTTP."""
 
+import http.client
+import itertools
 import json
 import os
 import sys
+import threading
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from subprocess import PIPE
+from urllib.parse import urlencode
 
 import pandas as pd
-from common import Memory, champion, measured, timed
+from common import SIDFLOW, Memory, champion, measured, timed
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from servers import background, free_port, listening, wait_until
@@ -45,6 +51,43 @@ def served(home, name, requests):
     ):
         wait_until(lambda: listening(port))
         return *_rates(post, requests, began), memory.peak
+
+
+def under_load(home, requests, disturb, clients=16):
+    """`sidflow serve`: requests a second, ms at the median and the 99th percentile, failures, releases seen, and GiB.
+
+    The rates are of ten quiet seconds. The clients then go on asking while `disturb` runs.
+    """
+    port, stop, rows = free_port(), threading.Event(), requests.to_dict("records")
+
+    def ask(first):
+        connection, answers = http.client.HTTPConnection("127.0.0.1", port), []
+        for fields in itertools.cycle(rows[first::clients]):
+            if stop.is_set():
+                return answers
+            began = time.perf_counter()
+            connection.request("GET", f"/search?{urlencode(fields)}")
+            release = json.load(connection.getresponse()).get("release")
+            answers.append((began, time.perf_counter() - began, release))
+
+    with (
+        background([SIDFLOW, "serve", "--home", home, "--port", port], home / "serve.log", stdout=PIPE) as server,
+        Memory(server.pid) as memory,
+        ThreadPoolExecutor(clients) as pool,
+    ):
+        server.stdout.readline()
+        asking = pool.map(ask, range(clients))
+        time.sleep(2)
+        start = time.perf_counter()
+        time.sleep(10)
+        try:
+            disturb()
+        finally:
+            stop.set()
+        answers = pd.DataFrame(itertools.chain(*asking), columns=["began", "seconds", "release"])
+    quiet = 1000 * answers["seconds"][answers["began"].between(start, start + 10)]
+    failures, releases = int(answers["release"].isna().sum()), answers["release"].nunique()
+    return len(quiet) / 10, quiet.median(), quiet.quantile(0.99), failures, releases, memory.peak
 
 
 if __name__ == "__main__":

@@ -7,7 +7,9 @@ import pyarrow.compute as pc
 def normalize(texts: pa.Array) -> pa.Array:
     """NFKC, lower case, and single spaces for everything but letters, marks and digits. Null becomes empty."""
     lowered = pc.utf8_lower(pc.utf8_normalize(pc.fill_null(texts.cast(pa.string()), ""), "NFKC"))
-    return pc.utf8_trim_whitespace(pc.replace_substring_regex(lowered, r"[^\p{L}\p{M}\p{N}]+", " "))
+    # Compiling the Unicode classes takes longer than all the rest of a request.
+    others = "[^a-z0-9]+" if pc.all(pc.string_is_ascii(lowered), min_count=0).as_py() else r"[^\p{L}\p{M}\p{N}]+"
+    return pc.utf8_trim_whitespace(pc.replace_substring_regex(lowered, others, " "))
 
 
 def normalize_queries(queries: pa.Array) -> pa.Array:

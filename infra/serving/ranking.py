@@ -18,7 +18,7 @@ from sidflow.lib.arrays import Array
 from sidflow.lib.columns import Columns
 from sidflow.lib.errors import InputError
 from sidflow.lib.idmap import IdMap
-from sidflow.lib.index.exact import nearest, nearest_among
+from sidflow.lib.index.exact import nearest
 from sidflow.lib.models.blend.shortlists import PROPOSALS
 from sidflow.lib.models.common.paging import paged, without
 from sidflow.lib.models.common.requests import Ranked
@@ -43,12 +43,13 @@ class Ranking(NamedTuple):
 
 
 def nearest_items(queries: Array, vectors: Array, allowed: Array | None, candidates: Candidates, k: int) -> Ranked:
-    ranked, is_open = Ranked.nothing(len(queries), k), np.array([among is None for among in candidates], bool)
-    found = [(np.flatnonzero(is_open), nearest(queries[is_open], vectors, k, allowed))]
+    ranked, is_open = Ranked.nothing(len(queries), k), np.array([given is None for given in candidates], bool)
+    among = None if allowed is None else np.flatnonzero(allowed)
+    found = [(np.flatnonzero(is_open), nearest(queries[is_open], vectors, k, among))]
     for row, given in enumerate(candidates):
         if given is not None:
             among = np.unique(given if allowed is None else given[allowed[given]])
-            found.append((np.array([row]), nearest_among(queries[row : row + 1], vectors, k, among)))
+            found.append((np.array([row]), nearest(queries[row : row + 1], vectors, k, among)))
     for rows, (scores, items) in found:
         ranked.scores[rows, : items.shape[1]], ranked.items[rows, : items.shape[1]] = scores, items
     return ranked

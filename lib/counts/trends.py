@@ -79,9 +79,12 @@ class Trends:
     def best(self, name: str, count: int, barred: Ragged, allowed: Array | None = None) -> Array:
         """(requests, count) items or -1, by one of TRENDING, without each request's `barred`."""
         order = self._orders[TRENDING.index(name)]
+        needed = reach = count + int(barred.lengths.max(initial=0))
         if allowed is not None:
-            order = order[allowed[order]]
-        order = order[: count + barred.lengths.max(initial=0)].astype(np.int64)
+            while reach < len(order) and allowed[order[:reach]].sum() < needed:
+                reach *= 8
+            order = order[:reach][allowed[order[:reach]]]
+        order = order[:needed].astype(np.int64)
         offered = np.tile(order, (len(barred), 1))
         if len(barred.values):
             is_barred = barred.holds(np.repeat(np.arange(len(barred)), len(order)), offered.ravel())

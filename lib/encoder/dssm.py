@@ -49,6 +49,8 @@ class Vocabulary:
         id_weights[np.diff(fields[2].starts).nonzero()[0][rows[parts[2]] >= 0]] += self.id_weight
         total = sparse.csr_array((len(documents.ids), len(keys)), dtype=np.float32)
         for field, part, weight in zip(fields, parts, (1, self.details_weight, id_weights), strict=True):
+            if not len(part):  # a query has only the first
+                continue
             counts = sparse.csr_array((np.ones(len(part), np.float32), part, field.starts), shape=total.shape)
             counts.sum_duplicates()
             counts.data = (1 + np.log(counts.data)) * self.idf[rows[counts.indices]]

@@ -20,6 +20,7 @@ def encoder_network(encoder: Encoder, vectors: Array) -> Network:
         def figures(rows: Array, items: Array) -> dict[str, Array]:
             return {"encoder": pair_products(asked, vectors, rows, items)}
 
-        return Opinion(nearest(asked, vectors, count, requests.allowed)[1], figures)
+        among = None if requests.allowed is None else np.flatnonzero(requests.allowed)
+        return Opinion(nearest(asked, vectors, count, among)[1], figures)
 
     return opinion

@@ -4,29 +4,27 @@ import numpy as np
 
 from sidflow.lib.arrays import Array
 
-COPIED_AT_ONCE = 1 << 13  # items
+QUERIES_AT_ONCE, ITEMS_AT_ONCE = 512, 4096
 
 
-def nearest(queries: Array, items: Array, k: int, allowed: Array | None = None) -> tuple[Array, Array]:
-    """(n, at most k) scores and rows of `items`, best first, among the (items,) `allowed`. The search is exact."""
+def nearest(queries: Array, items: Array, k: int, among: Array | None = None) -> tuple[Array, Array]:
+    """(n, at most k) scores and rows of `items`, best first, among these distinct rows or all. The search is exact.
+
+    `faiss.knn` would scan the items once for each query, unless there are hundreds of them.
+    """
     import faiss
 
-    if allowed is not None:
-        return nearest_among(queries, items, k, np.flatnonzero(allowed))
-    k = min(k, len(items))
+    count = len(items if among is None else among)
+    k = min(k, count)
     if not k or not len(queries):
         return np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
-    scores, rows = faiss.knn(queries, items, k, faiss.METRIC_INNER_PRODUCT)
-    return scores, rows
-
-
-def nearest_among(queries: Array, items: Array, k: int, among: Array) -> tuple[Array, Array]:
-    """As `nearest`, among these distinct rows."""
-    scores, rows = nearest(queries, items[:0], k)
-    for start in range(0, len(among), COPIED_AT_ONCE):
-        block = among[start : start + COPIED_AT_ONCE]
-        found, places = nearest(queries, items[block], k)
-        scores, rows = np.hstack([scores, found]), np.hstack([rows, block[places]])
-        best = np.argsort(-scores, axis=1, kind="stable")[:, :k]
-        scores, rows = np.take_along_axis(scores, best, 1), np.take_along_axis(rows, best, 1)
-    return scores, rows
+    best = faiss.ResultHeap(len(queries), k, keep_max=True)
+    for start in range(0, count, ITEMS_AT_ONCE):
+        stop = min(count, start + ITEMS_AT_ONCE)
+        rows = np.arange(start, stop) if among is None else among[start:stop]
+        block = items[start:stop] if among is None else items[rows]
+        for first in range(0, len(queries), QUERIES_AT_ONCE):
+            scores = queries[first : first + QUERIES_AT_ONCE] @ block.T
+            best.add_result_subset(first + np.arange(len(scores)), scores, rows)
+    best.finalize()
+    return best.D, best.I

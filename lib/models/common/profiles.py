@@ -42,6 +42,8 @@ def entries(profiles: pa.Array) -> tuple[Array, pa.Array]:
 
 def profile_vectors(profiles: pa.Array, known: pa.Array | None = None) -> Array:
     """(n, WIDTH): the sum of a fixed random vector for each entry, or for each that is `known`."""
+    if known is not None and not len(known):
+        return np.zeros((len(profiles), WIDTH), np.float32)
     rows, texts = entries(profiles)
     known = pc.unique(texts) if known is None else known
     columns = positions(texts, known)

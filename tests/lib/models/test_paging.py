@@ -30,8 +30,10 @@ def test_pages_add_up_to_one_order_though_the_ranker_changes_its_mind_with_the_d
 
 @pytest.mark.parametrize("share", [0, 0.01, 0.5, 1])
 def test_the_nearest_allowed_items_are_those_of_a_full_sort(share, rng, monkeypatch):
-    monkeypatch.setattr(exact, "COPIED_AT_ONCE", 32)
+    monkeypatch.setattr(exact, "ITEMS_AT_ONCE", 32)
+    monkeypatch.setattr(exact, "QUERIES_AT_ONCE", 2)
     queries, items = (rng.standard_normal((count, 8), np.float32) for count in (3, 300))
     allowed = rng.random(300) < share
     order = np.argsort(-np.where(allowed, queries @ items.T, -np.inf))[:, : min(10, allowed.sum())]
-    assert exact.nearest(queries, items, 10, allowed)[1].tolist() == order.tolist()
+    among = None if share == 1 else np.flatnonzero(allowed)
+    assert exact.nearest(queries, items, 10, among)[1].tolist() == order.tolist()
