@@ -64,11 +64,12 @@ def under_load(home, requests, disturb, clients=16):
         connection, answers = http.client.HTTPConnection("127.0.0.1", port), []
         for fields in itertools.cycle(rows[first::clients]):
             if stop.is_set():
-                return answers
+                break
             began = time.perf_counter()
             connection.request("GET", f"/search?{urlencode(fields)}")
             release = json.load(connection.getresponse()).get("release")
             answers.append((began, time.perf_counter() - began, release))
+        return answers
 
     with (
         background([SIDFLOW, "serve", "--home", home, "--port", port], home / "serve.log", stdout=PIPE) as server,
