@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from sidflow.lib.arrays import Array
 from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.evaluation.paired import FEWEST_CASES, Comparison, compare
+from sidflow.lib.evaluation.ranking import ndcg
 from sidflow.lib.models.blend.combiner import Policy
 from sidflow.lib.models.common.requests import Question
 from sidflow.lib.release.config import Gates
@@ -73,6 +74,22 @@ def _against_baseline(answers: Answers) -> AgainstBaseline:
     if answers.champion is not None:
         champion = _compared([answers.cases], [answers.champion], plain)
     return AgainstBaseline(answers.question, name, _compared([answers.cases], [answers.challenger], plain), champion)
+
+
+def event_score(answers: list[Answers]) -> float:
+    """The challenger's NDCG@10 as a new day will measure it: of each event alone, where there is a history or a query.
+
+    A basket scores far higher as a set than its items do one by one.
+    """
+    total = events = 0.0
+    asks_only_visits = all(each.question == Question.NEXT_VISIT for each in answers)
+    for each in answers:
+        requests, sizes = each.cases.requests, each.cases.wanted.lengths.clip(min=1)
+        gains = each.cases.hits(each.challenger) @ ndcg(np.arange(1, each.challenger.shape[1] + 1), DEPTH)
+        # Where a visit's later events are cases of their own, it stands only for its first.
+        weights = ((requests.histories.lengths > 0) | requests.searching) * (sizes if asks_only_visits else 1)
+        total, events = total + weights @ (gains / sizes), events + weights.sum()
+    return float(total / max(1, events))
 
 
 def _exposures(offered: Array, items: int) -> Array:

@@ -8,7 +8,7 @@ from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.evaluation.paired import TWO_SIDED_95
 from sidflow.lib.evaluation.ranking import ndcg, recall
 from sidflow.lib.models.common.requests import Question
-from sidflow.lib.release.challengers import AgainstBaseline, Answers, Judgement
+from sidflow.lib.release.challengers import AgainstBaseline, Answers, Judgement, event_score
 from sidflow.lib.reports.comparison import Figures, Row, Section
 
 _CASES = {Question.SEARCH: "searches", Question.NEXT_VISIT: "next visits", Question.NEXT_ITEM: "next items"}
@@ -71,6 +71,7 @@ def scored(title: str, answers: list[Answers], judgement: Judgement) -> Scored:
         f"{name}_10": float(np.concatenate([each[name] for each in figures]).mean()) for name in ("recall", "ndcg")
     }
     metrics["cases"] = sum(len(each.cases) for each in answers)
+    metrics["event_ndcg_10"] = event_score(answers)
     for against in judgement.against_baselines:
         prefix = against.question.replace(" ", "_")
         metrics[f"{prefix}_ndcg_10"] = against.challenger.own

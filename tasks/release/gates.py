@@ -35,7 +35,9 @@ def _earlier_days(run: Run, parent: Release) -> list[Day]:
 
 
 def _judged_scores(release: Release) -> dict[str, float]:
-    scores = {name: model.metrics.get("ndcg_10", 0) for name, model in release.models.items()}
+    metrics = {name: model.metrics for name, model in release.models.items()}
+    # Before format 3, every case was one event.
+    scores = {name: own.get("event_ndcg_10", own.get("ndcg_10", 0)) for name, own in metrics.items()}
     return scores | {"encoder": release.generation.metrics.get("encoder_ndcg_10", 0)}
 
 
