@@ -356,3 +356,18 @@ def test_new_rows_of_a_log_without_times_are_checked_as_a_day_is(shop, site):
     assert "day_item" in codes(site.run())
     pd.concat(days[:12]).to_csv(log, index=False)
     assert site.run().status == "published"
+
+
+def test_an_ordinary_day_of_large_baskets_is_no_collapse(site, rng):
+    """A visit is judged as a set, which scores far higher than a day's events do one by one."""
+    favourites = [rng.permutation(300)[:25] for _ in range(80)]
+    orders = [(day, user) for day in range(1, 27) for user in rng.permutation(80)[:20]]
+    lines = [(user, item, f"2026-03-{day:02} 10:00") for day, user in orders for item in favourites[user][day % 5 :]]
+    log, logs = pd.DataFrame(lines, columns=["user_id", "item_id", "timestamp"]), site.folder / "logs"
+    logs.mkdir()
+    for number, part in log.groupby(log["timestamp"] >= "2026-03-26"):
+        part.to_csv(logs / f"{number}.csv", index=False)
+        release = site.run_flow("sids" if number else "dhe", *SETTINGS, events=logs).release
+    judged, scored = release.models["dhe"].metrics, release.days[-1].scores["dhe"].value
+    assert not release.held and not release.data.suspect
+    assert judged["ndcg_10"] / 2 > scored == pytest.approx(judged["event_ndcg_10"], rel=0.3)
