@@ -6,6 +6,7 @@ from sidflow.flows.models import recount_searches, retrain, retrain_each
 from sidflow.flows.sids import Today, publish_ids, refit_if_due
 from sidflow.flows.steps import step
 from sidflow.lib.conditions import parse_condition
+from sidflow.lib.errors import InputError
 from sidflow.lib.models import SPECS
 from sidflow.lib.sids.scheme import check_remedy
 from sidflow.run import Run
@@ -36,6 +37,14 @@ def _remember(run: Run, today: Today) -> None:
             releases.remember(run.workspace, Memory(settings=run.settings_to_remember(sections), logs=index))
 
 
+def _export(run: Run) -> Outcome:
+    """A failure here must not hide what the run has published or held."""
+    try:
+        return Outcome(notes=step(write_daily_exports)(run))
+    except (InputError, OSError) as error:
+        return Outcome(failures={"exports": error})
+
+
 def run_daily(run: Run) -> Outcome:
     """`sids` retrains no model, `daily` those of `daily.models`, and a model's flow that model.
 
@@ -52,7 +61,7 @@ def run_daily(run: Run) -> Outcome:
             outcome += recount_searches(run)
         outcome += refit_if_due(run, bool(outcome.published))
         if run.config.exports.folder and run.flow in ("daily", "weekly"):
-            outcome += Outcome(notes=step(write_daily_exports)(run))
+            outcome += _export(run)
     if not outcome.held and not outcome.failures:
         _remember(run, today)
     return outcome.ending_at(releases.published(run.workspace) if today.parent or outcome.published else None)

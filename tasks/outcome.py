@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from sidflow.lib.errors import InputError
-from sidflow.lib.models import title_of
+from sidflow.lib.models import SPECS, title_of
 from sidflow.lib.release.findings import FEED_FAULTS
 from sidflow.storage.records import Release
 from sidflow.storage.workspace import Workspace
@@ -18,7 +18,7 @@ class Outcome:
 
     releases: list[Release] = field(default_factory=list)  # published or held, in order
     notes: list[str] = field(default_factory=list)
-    failures: dict[str, Exception] = field(default_factory=dict)  # by model
+    failures: dict[str, Exception] = field(default_factory=dict)  # by model, or of the `exports`
     current: Release | None = None  # published when the run ended
     details: dict[str, Any] = field(default_factory=dict)  # more for --json
 
@@ -167,7 +167,7 @@ def held_line(release: Release) -> str:
 
 def _failure_lines(outcome: Outcome) -> list[str]:
     return [
-        f"The {name} model failed: {str(error).rstrip('.') or type(error).__name__}."
+        f"The {name}{' model' if name in SPECS else ''} failed: {str(error).rstrip('.') or type(error).__name__}."
         for name, error in outcome.failures.items()
     ]
 

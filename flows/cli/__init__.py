@@ -82,6 +82,7 @@ def parser() -> argparse.ArgumentParser:
     up.add_argument("--prefect-port", type=int, default=4200, metavar="N")
     up.add_argument("--mlflow-port", type=int, default=5000, metavar="N")
     up.add_argument("--serve-port", type=int, metavar="N", help=f"default: {SERVE_PORT}, or any if that is taken")
+    up.add_argument("--no-serve", action="store_true", help="leave out `serve`, which holds the models in memory")
 
     command("status", "workspace.status", "show what is published, and how healthy it is")
     command("releases", "workspace.list_releases", "list every release and its state")

@@ -73,7 +73,7 @@ def up(options: Namespace) -> Iterator[Answer]:
         signal.signal(stop, signal.default_int_handler)
     logger.info("starting Prefect and MLflow; their logs are in %s", workspace.home / "logs")
     registry.follow_manifest(workspace)
-    serve_port = options.serve_port or services.free_port(SERVE_PORT)
+    serve_port = None if options.no_serve else options.serve_port or services.free_port(SERVE_PORT)
     with services.local_services(workspace, options.prefect_port, options.mlflow_port, serve_port) as running:
         names = {"prefect": "Prefect:", "mlflow": "MLflow:", "serve": "Search:"}
         yield Answer(

@@ -127,9 +127,12 @@ class Services:
             raise OSError(f"`{command}` failed. See {self.logs / 'deploy.log'}.")
 
     def check(self) -> None:
-        for name, process in self.running.items():
-            if process.poll() is not None:
-                raise OSError(f"The service {name} has stopped. See {self.logs / name}.log.")
+        for name in [name for name, process in self.running.items() if process.poll() is not None]:
+            stopped = f"The service {name} has stopped. See {self.logs / name}.log."
+            if name != "serve":
+                raise OSError(stopped)
+            logger.error("%s The schedules go on.", stopped)
+            del self.running[name]
 
     def wait_for(self, url: str) -> None:
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -143,7 +146,9 @@ class Services:
 
 
 @contextmanager
-def local_services(workspace: Workspace, prefect_port: int, mlflow_port: int, serve_port: int) -> Iterator[Services]:
+def local_services(
+    workspace: Workspace, prefect_port: int, mlflow_port: int, serve_port: int | None
+) -> Iterator[Services]:
     with ExitStack() as stack:
         try:
             stack.enter_context(_up_lock(workspace))
@@ -151,7 +156,8 @@ def local_services(workspace: Workspace, prefect_port: int, mlflow_port: int, se
             raise InputError(f"`sidflow up` is already running for {workspace.home}.") from None
         _require_port(prefect_port, "--prefect-port")
         _require_port(mlflow_port, "--mlflow-port")
-        _require_port(serve_port, "--serve-port")
+        if serve_port:
+            _require_port(serve_port, "--serve-port")
         prefect = f"http://{HOST}:{prefect_port}"
         mlflow = f"http://{HOST}:{mlflow_port}"
         tracking = registry.tracking_uri(workspace)
@@ -178,9 +184,10 @@ def local_services(workspace: Workspace, prefect_port: int, mlflow_port: int, se
                 "--default-artifact-root",
                 workspace.at("artifacts"),
             )
-        tables = workspace.config.storage.tables
-        located = [f"--set=storage.tables={tables}"] if tables else []
-        services.serve("serve", f"sidflow.flows.cli serve --port {serve_port}", *located)
+        if serve_port:
+            tables = workspace.config.storage.tables
+            located = [f"--set=storage.tables={tables}"] if tables else []
+            services.serve("serve", f"sidflow.flows.cli serve --port {serve_port}", *located)
         services.wait_for(f"{prefect}/api/health")
         services.complete(f"prefect work-pool create {POOL} --type process --overwrite")
         services.serve("worker", f"prefect worker start --pool {POOL} --install-policy never")
@@ -189,6 +196,7 @@ def local_services(workspace: Workspace, prefect_port: int, mlflow_port: int, se
         )
         if "mlflow" in services.running:
             services.wait_for(f"{mlflow}/health")
-        services.urls = {"prefect": prefect, "mlflow": mlflow, "serve": f"http://{HOST}:{serve_port}"}
-        services.wait_for(services.urls["serve"])
+        services.urls = {"prefect": prefect, "mlflow": mlflow}
+        if serve_port:
+            services.urls["serve"] = f"http://{HOST}:{serve_port}"
         yield services

@@ -154,6 +154,8 @@ def test_a_change_of_stock_embeds_and_trains_nothing_and_reaches_the_models_and_
     outcome = shop.run_flow("daily")
     assert not outcome.retrained and gone not in exported() and (shop.folder / "out/similar.parquet").exists()
     assert not shop.run_flow("daily").notes
+    assert "columns are" in str(shop.run_flow("daily", "exports.where=in_stok").failures["exports"])
+    assert shop.workspace().config.exports.where == "in_stock"
 
 
 @contextmanager

@@ -38,7 +38,7 @@ class Routes:
 
     def _loaded(self) -> Loaded:
         if self.follower.loaded is None:
-            raise HTTPException(503, "Nothing is published yet.")
+            raise HTTPException(503, "No release is loaded: none is published, or the server's log says why.")
         return self.follower.loaded
 
     async def rank(self, asked: Asking) -> Response:

@@ -61,7 +61,7 @@ class Follower:
                     loaded.models[name] = self._warm(run, loaded.release, name)
             return loaded.models[name]
 
-    def catch_up(self) -> None:
+    def _load_published(self) -> None:
         state = store.read_bytes(self.workspace.at(MANIFEST)), store.read_bytes(self.workspace.at(register.FILE))
         if state == self._state or state[0] is None:
             return
@@ -78,11 +78,14 @@ class Follower:
                 logger.info("Serving release %d", release.number)
         self._state = state
 
+    def catch_up(self) -> None:
+        try:
+            self._load_published()
+            self.is_behind = False
+        except Exception:  # whatever it was, the release that is loaded goes on answering
+            logger.exception("The published release could not be loaded")
+            self.is_behind = True
+
     def follow(self, stop: threading.Event) -> None:
         while not stop.wait(RETRY_SECONDS if self.is_behind else POLL_SECONDS):
-            try:
-                self.catch_up()
-                self.is_behind = False
-            except Exception:  # whatever it was, the release that is loaded goes on answering
-                logger.exception("The published release could not be loaded")
-                self.is_behind = True
+            self.catch_up()

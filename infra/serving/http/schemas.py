@@ -41,7 +41,7 @@ class Search(Asking):
 
 
 class Similar(Asking):
-    item_id: Text
+    item_id: Text = Field(min_length=1)
 
 
 class OneItem(_Strict):

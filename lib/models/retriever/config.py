@@ -17,4 +17,4 @@ class RetrieverConfig(SequenceConfig):
     learning_rate: float = Field(0.002, gt=0, description="Of AdamW, at its peak.")
     loss: Literal["cross-entropy", "focal", "mile"] = Field("cross-entropy", description="Of the tokens.")
     gamma: float = Field(1, ge=0, le=10, description="The exponent in the weights of Focal and MiLe.")
-    beam: int = Field(30, ge=1, le=10_000, description="Prefixes that beam search keeps; at least twice `k`.")
+    beam: int = Field(30, ge=1, le=10_000, description="Prefixes that beam search keeps, at the least.")
