@@ -44,7 +44,7 @@ def test_a_user_goes_from_every_release_stays_out_and_the_weights_can_be_trained
     report = cli("forget", USER, "U00004", "--home", site.home)
     assert not traces(site.home, USER) and not traces(site.home, "a query of their own")
     assert report["not_found"] == ["U00004"] and report["removed"]["rejected_values"] == 2  # in each stored copy
-    assert report["removed"]["events"] == 2 * (events["user_id"] == USER).sum() - 1  # both versions of the log
+    assert report["removed"]["events"] == 2 * (events["user_id"] == USER).sum()  # the old log, what it gained, and both
     for kind, folder in ("stored_models", "data"), ("model_versions", "artifacts"):
         assert report["removed"][kind] == len(list((site.home / folder).rglob("histories.parquet"))) >= 8
     assert rows_of_others(site).items() <= others.items() and site.sids() == sids and site.aliases_agree()

@@ -40,13 +40,23 @@ def _precedence(evidence: Evidence) -> Array:
     return np.where(outvotes, ID, named)
 
 
+def _overlooked(evidence: Evidence, is_best: Array) -> Array:
+    """(pairs,): the item that most of a query's shoppers choose, where the best-scored one is one that none has.
+
+    In a shop whose queries nearly all match their items' words, the combiner has not met this case.
+    """
+    columns = evidence.columns
+    is_favourite = (columns["clicks 4"] > OUTVOTING_CLICKS) & (columns["click share 4"] > 0.5)
+    return np.asarray(is_favourite & (_row_maxima(evidence, columns["clicks inf"] * is_best) == 0))
+
+
 def _search_scores(evidence: Evidence, scores: Array) -> Array:
     """The best score is the log of how well anything matches, from 0 to 1."""
     columns = evidence.columns
     scores = scores - _row_maxima(evidence, scores)
     named = columns["named"]
-    if named.any():
-        precedence = _precedence(evidence)
+    precedence = np.where(_row_maxima(evidence, named) > 0, _precedence(evidence), _overlooked(evidence, scores == 0))
+    if precedence.any():
         scores = scores + precedence * (1 + _row_maxima(evidence, np.where(precedence > 0, -scores, 0)))
         scores -= _row_maxima(evidence, scores)
     chosen = columns["clicks inf"] / (columns["clicks inf"] + 1)
