@@ -22,7 +22,10 @@ LENIENT = "gates.unjudged=promote"
 
 
 def answers(site, name):
-    return site.model(name).predict({"user_id": [USER, "nobody", OTHER]}, {"k": 20})
+    """The other user's is the network's own, since what goes together is counted from the histories that remain."""
+    model = site.model(name)
+    own = model.predict({"user_id": [OTHER]}, {"k": 20, "counts": False})
+    return pd.concat([model.predict({"user_id": [USER, "nobody"]}, {"k": 20}), own], ignore_index=True)
 
 
 def rows_of_others(site):

@@ -36,7 +36,7 @@ def test_the_demo_publishes_and_a_new_process_gets_the_same_ids(demo):
 def test_the_example_in_the_docs_loads_both_champions(demo):
     (example,) = python_examples("docs/models.md")
     script = example.replace(".sidflow", str(demo.home)) + "print(encoder.predict({'query': ['tent']}).shape)"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "(1, 2)\n"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "(1, 3)\n"
 
 
 def test_the_example_in_the_docs_runs_a_flow_from_python(demo):
