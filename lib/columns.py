@@ -1,5 +1,7 @@
 """The names of the columns that sidflow's tables and requests share."""
 
+import re
+
 
 class Columns:
     ITEM = "item_id"
@@ -14,3 +16,8 @@ class Columns:
     KEY = "key"
 
     ROWS_A_FILE = 1 << 40
+
+
+def attribute_name(header: str) -> str:
+    """What a column of a catalog or of profiles is stored as: `Feed Price` is `feed_price`."""
+    return re.sub(r"\W+", "_", header.casefold()).strip("_")

@@ -1,7 +1,6 @@
 """The catalog and the user profiles: one row an id, with any other columns as text."""
 
 import os
-import re
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from sidflow.config import Inputs
-from sidflow.lib.columns import Columns
+from sidflow.lib.columns import Columns, attribute_name
 from sidflow.readers import float_ids, formats, hints, lists, text
 from sidflow.readers.events import FIELDS
 from sidflow.readers.rejects import SCHEMA as REJECTS
@@ -38,7 +37,7 @@ def _attributes(records: Records, key: str, inputs: Inputs) -> dict[str, str]:
     # `day=2026-09-01/` in the path that the user gave picks a snapshot, and says nothing of any one row.
     picked = {name for location in (*inputs.items, *inputs.users) for name in formats.partitions(f"{location}/")}
     taken |= {sql for name, sql in records.columns if name in records.partitions & picked}
-    names = {re.sub(r"\W+", "_", name.casefold()).strip("_"): sql for name, sql in records.columns if sql not in taken}
+    names = {attribute_name(name): sql for name, sql in records.columns if sql not in taken}
     return {name: sql for name, sql in (names | renamed).items() if name and name != key}
 
 

@@ -1,6 +1,5 @@
 """The catalog's own columns beside a model: for filters, and for answers that ask for them."""
 
-import re
 from collections.abc import Callable
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
@@ -12,7 +11,7 @@ import pyarrow.compute as pc
 
 from sidflow.lib import column_types
 from sidflow.lib.arrays import Array
-from sidflow.lib.columns import Columns
+from sidflow.lib.columns import Columns, attribute_name
 from sidflow.lib.errors import InputError, some
 from sidflow.lib.idmap import positions
 from sidflow.storage import store
@@ -61,7 +60,7 @@ class Attributes(ItemColumns):
 
     def _values(self, use: "Use") -> pa.Array:
         """The column, as the kind of value that it is compared with."""
-        name = re.sub(r"\W+", "_", use.name.casefold()).strip("_")  # as the catalog's headers were read
+        name = attribute_name(use.name)
         if name not in self.names:
             raise InputError(
                 f"`where` names {use.name!r:.80}, but the catalog's columns are {some(self.names, 60)}. "

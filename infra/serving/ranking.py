@@ -55,6 +55,17 @@ def nearest_items(queries: Array, vectors: Array, allowed: Array | None, candida
     return ranked
 
 
+def _page(
+    ranking: Ranking, rows: Array, allowed: Array | None, candidates: Candidates, offsets: Array, k: int
+) -> Ranked:
+    """For some rows of a request. `candidates` and `offsets` are of all its rows."""
+
+    def rank(some: Array, depth: int) -> Ranked:
+        return ranking.rank(rows[some], allowed, [candidates[row] for row in rows[some]], depth)
+
+    return paged(rank, offsets[rows], k, PROPOSALS if ranking.blends else FIRST_DEPTH)
+
+
 class RankingModel(Model):
     inputs: tuple[str, ...]  # the columns that ask something
 
@@ -106,9 +117,8 @@ class RankingModel(Model):
             )
         return self._columns
 
-    def _similar(self, request: InputFrame, seen: Ragged) -> Ranking:
-        """The items nearest to each row's `item_id`, without it and without those `seen`."""
-        items = self.items.rows(request.ids(Columns.ITEM))
+    def _similar(self, items: Array, seen: Ragged) -> Ranking:
+        """The items nearest to each of the (rows,) `items`, without it and without those `seen`."""
 
         def rank(rows: Array, allowed: Array | None, candidates: Candidates, depth: int) -> Ranked:
             unwanted = Ragged.of_lists([np.append(seen[row], items[row]) for row in rows])
@@ -119,28 +129,18 @@ class RankingModel(Model):
 
         return Ranking(rank, False, seen)
 
-    def _page(self, ranking: Ranking, rows: Array, allowed: Array | None, request: InputFrame, k: int) -> Ranked:
-        given = request.id_lists("candidates")
-        candidates = [None if given[row] is None else self.items.known_rows(given[row] or ()) for row in rows]
-
-        def rank(some: Array, depth: int) -> Ranked:
-            return ranking.rank(rows[some], allowed, [candidates[place] for place in some], depth)
-
-        return paged(
-            rank, request.whole_numbers("offset", MAX_K)[rows], k, PROPOSALS if ranking.blends else FIRST_DEPTH
-        )
-
     def predict(self, frame: Any, params: Mapping[str, Any]) -> pd.DataFrame:
         request, k = self.request(frame), int(params.get("k", 10))
         if not 1 <= k <= MAX_K:
             raise InputError(f"`k` must be from 1 to {MAX_K:,}, not {k}.")
-        depth = k + int(request.whole_numbers("offset", MAX_K).max(initial=0))
+        offsets = request.whole_numbers("offset", MAX_K)
+        depth = k + int(offsets.max(initial=0))
         if depth * len(request) > MAX_RESULTS:
             raise InputError(
                 f"{len(request):,} rows of {depth:,} items pass the limit of {MAX_RESULTS:,}. Send fewer at a time."
             )
-        groups = defaultdict(list)
-        asked = zip(request.texts("where"), request.ids(Columns.ITEM), request.texts(Columns.QUERY), strict=True)
+        groups, item_ids = defaultdict(list), request.ids(Columns.ITEM)
+        asked = zip(request.texts("where"), item_ids, request.texts(Columns.QUERY), strict=True)
         for row, (condition, item, query) in enumerate(asked):
             if item and query:
                 raise InputError(f"Row {row} has both a `query` and an `item_id`. Ask for one or the other.")
@@ -149,11 +149,13 @@ class RankingModel(Model):
         usual, k = self.ranking(request, params), min(k, len(self.items))
         ranked = Ranked.nothing(len(request), k)
         seen = usual.seen if params.get("exclude_seen") else Ragged.empty(len(request))
+        similar = self._similar(self.items.rows(item_ids), seen)
+        candidates = [None if ids is None else self.items.known_rows(ids) for ids in request.id_lists("candidates")]
         for (condition, has_item), rows in groups.items():
             allowed = self.columns[0].passing(condition) if condition else None
             if allowed is None or allowed.any():
-                ranking = self._similar(request, seen) if has_item else usual
-                ranked.items[rows], ranked.scores[rows] = self._page(ranking, np.array(rows), allowed, request, k)
+                page = _page(similar if has_item else usual, np.array(rows), allowed, candidates, offsets, k)
+                ranked.items[rows], ranked.scores[rows] = page
         return self._answer(ranked, request.frame.index, bool(params.get("attributes")))
 
     def _answer(self, ranked: Ranked, index: pd.Index, with_attributes: bool) -> pd.DataFrame:

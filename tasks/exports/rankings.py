@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, Literal
 
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -60,7 +59,7 @@ def export_rankings(
     layout = pa.schema({key: pa.string(), **lists, "release": pa.int64()}, {_STAMP: _stamp(run, release, k, where)})
 
     def answer(_: int, ids: list[str]) -> pa.Table:
-        found = _model(*source).predict(pd.DataFrame({key: ids, "where": where}), {"k": k})
+        found = _model(*source).predict({key: ids, "where": where}, {"k": k})
         return pa.table({key: ids} | found.to_dict("list"), layout)
 
     def tables() -> Iterator[pa.Table]:
