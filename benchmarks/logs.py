@@ -65,7 +65,7 @@ def with_ids(folder, events, items, *settings):
     inputs = {"inputs": {name: str(folder / f"{name}.csv") for name in ("events", "items")}}
     with Run(Workspace(folder / "home", merged(assignments(["refit=never", *settings]), inputs)), "sids") as run:
         release = run_daily(run).release
-        catalog = load_catalog(model_parts(run, release, "retriever"))
+        catalog = load_catalog(model_parts(run, release.but(index=None), "retriever"))
         features = split_events(run, release.data)
         log = read_histories(run, release.data, features, catalog.table["item_id"]).log
         # These tables set methods side by side and publish nothing, so no events are kept to judge.

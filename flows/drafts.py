@@ -7,7 +7,7 @@ from sidflow.lib.models import SPECS
 from sidflow.lib.release.challengers import challenger_findings
 from sidflow.lib.release.findings import Finding, note
 from sidflow.run import Run
-from sidflow.storage.records import Data, Draft, Generation, ModelRecord, Release
+from sidflow.storage.records import Data, Draft, Generation, Index, ModelRecord, Release
 from sidflow.tasks.features.pairs import count_pairs
 from sidflow.tasks.features.split import Features, split_events
 from sidflow.tasks.release.gates import accepted_baseline, gate_tables
@@ -17,9 +17,10 @@ from sidflow.tasks.sids.blend import EncoderBlend, blend_encoder
 from sidflow.tasks.sids.checks import validate_ids
 from sidflow.tasks.sids.codebooks import fit_codebooks
 from sidflow.tasks.sids.drift import figures_at_fit, measure_drift, recent_start
-from sidflow.tasks.sids.embed import embed, has_same_content
+from sidflow.tasks.sids.embed import embed, has_same_content, lenders
 from sidflow.tasks.sids.encoder import train_encoder
 from sidflow.tasks.sids.generation import record_generation
+from sidflow.tasks.sids.index import index_items
 from sidflow.tasks.sids.monitor import compare_ids, monitor
 
 
@@ -30,7 +31,9 @@ class Proposal(NamedTuple):
 
 def _with_champions(draft: Draft, parent: Release) -> Draft:
     """The parent's models, to be registered again wherever the tables that they carry have changed."""
-    tables, parents = ((each.data.catalog.folder, each.vectors, each.ids.folder) for each in (draft, parent))
+    tables, parents = (
+        (each.data.catalog.folder, each.vectors, each.index, each.ids.folder) for each in (draft, parent)
+    )
     if tables == parents:
         return draft.but(models=parent.models, reports=parent.reports | draft.reports)
     same_ids = draft.generation.number == parent.generation.number
@@ -38,7 +41,9 @@ def _with_champions(draft: Draft, parent: Release) -> Draft:
     return draft.with_models_of(parent, names)
 
 
-def _propose(run: Run, data: Data, generation: Generation, vectors: str, parent: Release | None) -> Proposal:
+def _propose(
+    run: Run, data: Data, generation: Generation, vectors: str, index: Index | None, parent: Release | None
+) -> Proposal:
     """The release that a generation gives on this data: IDs, their checks, and the report."""
     ids = step(assign)(run, generation, join_behaviour(run, vectors, generation.behaviour), parent)
     findings = step(validate_ids)(run, data, ids)
@@ -51,6 +56,8 @@ def _propose(run: Run, data: Data, generation: Generation, vectors: str, parent:
         data=data,
         generation=generation,
         vectors=vectors,
+        lenders=lenders(run, vectors),
+        index=index,
         ids=ids,
         diagnosis=monitored.diagnosis,
         reports={"hourglass": monitored.report},
@@ -75,10 +82,13 @@ def update(run: Run, data: Data, base: Release, parent: Release) -> Proposal:
     def recent_pairs() -> str:
         return step(count_pairs)(run, step(split_events)(run, data, recent_start(data)))
 
-    vectors = base.vectors
+    vectors, encoder = base.vectors, base.generation.encoder
     if not has_same_content(run, data, base):
-        vectors = step(embed)(run, data, base.generation.encoder, base.vectors, recent_pairs).folder
-    draft, findings = _propose(run, data, base.generation, vectors, parent)
+        vectors = step(embed)(run, data, encoder, base.vectors, recent_pairs).folder
+    index = step(index_items)(
+        run, data, encoder, vectors, base.generation.recipe.get("encoder.text_columns"), base.index
+    )
+    draft, findings = _propose(run, data, base.generation, vectors, index, parent)
     draft = draft.but(at_fit=base.at_fit)
     return Proposal(draft.but(drift=step(measure_drift)(run, draft, base)), findings)
 
@@ -104,11 +114,16 @@ def refit(run: Run, data: Data, parent: Release | None) -> Proposal:
     if run.config.ids.needs_events:
         behaviour = step(fit_behaviour)(run, features or step(split_events)(run, data), vectors)
     codebooks = step(fit_codebooks)(run, join_behaviour(run, vectors, behaviour), parent)
+    index = step(index_items)(
+        run, data, encoder.folder if encoder else None, vectors, run.config.encoder.text_columns, None
+    )
     blend = (
-        step(blend_encoder)(run, data, features, encoder.folder, vectors) if features and encoder else EncoderBlend()
+        step(blend_encoder)(run, data, features, encoder.folder, vectors, index)
+        if features and encoder
+        else EncoderBlend()
     )
     generation = step(record_generation)(run, data, features, encoder, vectors, codebooks, behaviour, blend.folder)
-    draft, findings = _propose(run, data, generation, vectors, parent)
+    draft, findings = _propose(run, data, generation, vectors, index, parent)
     if features:
         findings = [*findings, _split_note(features)]
     if blend.summary:

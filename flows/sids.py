@@ -134,7 +134,7 @@ def _publish_around_suspect_days(run: Run, today: Today, proposal: Proposal, mem
 def publish_ids(run: Run, will_train: bool = False) -> tuple[Outcome, Today]:
     def attempt() -> tuple[Outcome, Today]:
         today = propose_ids(run, will_train)
-        memory = Memory(settings=run.settings_to_remember({*INPUT_SECTIONS, "storage"}), logs=today.logs)
+        memory = Memory(settings=run.settings_to_remember({*INPUT_SECTIONS, "storage", "index"}), logs=today.logs)
         if today.proposal and today.review.findings:
             return _publish_around_suspect_days(run, today, today.proposal, memory), today
         if today.proposal:

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, create_model, field
 
 from sidflow.lib.encoder.config import EncoderConfig
 from sidflow.lib.errors import InputError
+from sidflow.lib.index.config import IndexConfig
 from sidflow.lib.models import SPECS
 from sidflow.lib.quantize.config import QuantizerConfig
 from sidflow.lib.release.config import Gates
@@ -165,6 +166,9 @@ class Storage(Settings):
 
     tables: Location | None = Field(None, description="Folder or `s3://` prefix of the tables. By default, the home.")
     artifacts: Location | None = Field(None, description="Of MLflow's files, when it first makes the experiment.")
+    share_files: bool = Field(
+        True, description="On S3, a registered model reads its large files from the tables, and has no copy of them."
+    )
     keep_releases: int = Field(10, ge=2, description="Releases of all but this many runs are pruned.")
 
 
@@ -199,6 +203,7 @@ class _Pipeline(Settings):
     encoder: EncoderConfig = EncoderConfig()
     quantizer: QuantizerConfig = QuantizerConfig()
     ids: IdConfig = IdConfig()
+    index: IndexConfig = IndexConfig()
     daily: Daily = Daily()
     exports: Exports = Exports()
     study: StudyConfig = StudyConfig()

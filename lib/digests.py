@@ -27,11 +27,11 @@ def hash_span(points: Array, start: int, stop: int, salt: int) -> np.uint64:
 
 
 @kernel
-def _hash_each(points: Array, edges: Array) -> Array:
-    keys = np.zeros(len(edges) - 1, np.uint64)
+def hash_spans(points: Array, starts: Array, stops: Array) -> Array:
+    keys = np.zeros(len(starts), np.uint64)
     for text in range(len(keys)):
-        if edges[text] < edges[text + 1]:
-            keys[text] = hash_span(points, edges[text], edges[text + 1], ID_SALT)
+        if starts[text] < stops[text]:
+            keys[text] = hash_span(points, starts[text], stops[text], ID_SALT)
     return keys
 
 
@@ -43,7 +43,8 @@ def code_points(texts: pa.Array) -> tuple[Array, Array]:
 
 def digests(ids: pa.Array) -> Array:
     """A uint64 for each id, the same in every process and version. An empty id has 0."""
-    return _hash_each(*code_points(ids))
+    points, edges = code_points(ids)
+    return hash_spans(points, edges[:-1], edges[1:])
 
 
 def column_digests(column: pa.Array) -> Array:
@@ -66,6 +67,23 @@ def combined(*columns: Array) -> Array:
     for column in columns:
         _fold(keys, column.astype(np.uint64))
     return keys
+
+
+@kernel
+def _fold_rows(words: Array, factors: Array) -> Array:
+    keys = np.zeros(len(words), np.uint64)
+    for row in range(len(words)):
+        total = np.uint64(0)
+        for place in range(len(factors)):
+            total += np.uint64(words[row, place]) * factors[place]
+        keys[row] = mix(total)
+    return keys
+
+
+def row_digests(vectors: Array) -> Array:
+    """One uint64 for each row of (n, width) float32."""
+    factors = combined(np.arange(vectors.shape[1])) | np.uint64(1)
+    return _fold_rows(np.ascontiguousarray(vectors).view(np.uint32), factors)
 
 
 def uniform(keys: Array) -> Array:

@@ -25,14 +25,14 @@ class IdMap:
     """For many small look-ups. For one large one, `positions` is faster and keeps nothing."""
 
     def __init__(self, ids: pa.Array) -> None:
-        self.ids: Array = ids.to_numpy(zero_copy_only=False)
+        self.ids = ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else ids
 
     def __len__(self) -> int:
         return len(self.ids)
 
     @cached_property
     def _rows(self) -> dict[str, int]:
-        return dict(zip(self.ids, range(len(self.ids)), strict=True))
+        return dict(zip(self.ids.to_pylist(), range(len(self.ids)), strict=True))
 
     def rows(self, ids: Iterable[str | None]) -> Array:
         """Each id's row, or -1."""

@@ -35,6 +35,16 @@ class Ragged:
         return cls.of_lengths(pairs & 0xFFFFFFFF, np.bincount(pairs >> 32, minlength=count))
 
     @classmethod
+    def side_by_side(cls, parts: Sequence[Self]) -> Self:
+        """Each list of the first part, followed by that of the others. No part's values have gaps."""
+        if len(parts) == 1:
+            return parts[0]
+        lengths = np.array([part.lengths for part in parts])
+        rows = np.repeat(np.arange(lengths.size) % lengths.shape[1], lengths.ravel())
+        values = np.concatenate([part.values for part in parts])
+        return cls.of_lengths(values[np.argsort(rows, kind="stable")], lengths.sum(0))
+
+    @classmethod
     def empty(cls, count: int) -> Self:
         return cls.of_lengths(np.empty(0, np.int64), np.zeros(count, np.int64))
 
@@ -50,6 +60,10 @@ class Ragged:
 
     def take(self, rows: Array | slice) -> Self:
         return type(self)(self.values, self.starts[rows], self.stops[rows])
+
+    def only(self, kept: Array) -> Self:
+        """With all but the (lists,) `kept` emptied."""
+        return type(self)(self.values, self.starts, np.where(kept, self.stops, self.starts))
 
     def last(self, count: int) -> Self:
         return type(self)(self.values, np.maximum(self.starts, self.stops - count), self.stops)
@@ -77,8 +91,15 @@ class Ragged:
         rows, values = self.pairs()
         return self.of_pairs(rows, values, len(self))
 
+    def _keys(self) -> Array:
+        rows, values = self.pairs()
+        return np.sort((rows << 32) + values)
+
     def holds(self, rows: Array, values: Array) -> Array:
         """Whether each of these lists has the value beside it."""
-        own_rows, own = self.pairs()
-        keys = np.sort((own_rows << 32) + own)
-        return np.asarray(sorted_positions((rows.astype(np.int64) << 32) + values, keys) >= 0)
+        return np.asarray(sorted_positions((rows.astype(np.int64) << 32) + values, self._keys()) >= 0)
+
+    def counts(self, rows: Array, values: Array) -> Array:
+        """How often it has."""
+        keys, wanted = self._keys(), (rows.astype(np.int64) << 32) + values
+        return np.asarray(keys.searchsorted(wanted, "right") - keys.searchsorted(wanted))

@@ -14,12 +14,13 @@ from sidflow.lib.arrays import Array
 from sidflow.lib.columns import Columns, attribute_name
 from sidflow.lib.errors import InputError, some
 from sidflow.lib.idmap import positions
+from sidflow.lib.index.allowed import Allowed
 from sidflow.storage import store
 
 if TYPE_CHECKING:
     from sidflow.lib.conditions import Use
 
-KEPT_FILTERS = 64  # each has a byte for every item
+KEPT_FILTERS = 64  # each has a few bytes for every item
 MOST_MENTIONS = 100
 _WRONG_KIND = {
     "number": "compares {name} with a number, but its values are not all numbers written in one way: {values}. "
@@ -31,7 +32,7 @@ _WRONG_KIND = {
 class ItemColumns:
     """A stored table in the order of a model's items. A column is read when it is first needed."""
 
-    def __init__(self, table: Path, item_ids: Array) -> None:
+    def __init__(self, table: Path, item_ids: pa.Array) -> None:
         # Open files outlast their folder, which may be pruned while the model serves.
         self._files = [store.open_parquet(file) for file in store.table_files(str(table))]
         self._item_ids, self.names = item_ids, self._files[0].schema_arrow.names
@@ -42,7 +43,7 @@ class ItemColumns:
 
     @cached_property
     def _rows(self) -> Array:
-        return positions(pa.array(self._item_ids, pa.string()), self._read(Columns.ITEM))
+        return positions(self._item_ids, self._read(Columns.ITEM))
 
 
 @cache
@@ -53,10 +54,10 @@ def _database() -> Any:
 
 
 class Attributes(ItemColumns):
-    def __init__(self, table: Path, item_ids: Array) -> None:
+    def __init__(self, table: Path, item_ids: pa.Array) -> None:
         super().__init__(table, item_ids)
         self._read_as = cache(lambda name, reading: reading(self.column(name)))
-        self.passing: Callable[[str], Array] = lru_cache(KEPT_FILTERS)(self._passing)
+        self.passing: Callable[[str], Allowed] = lru_cache(KEPT_FILTERS)(self._passing)
 
     def _values(self, use: "Use") -> pa.Array:
         """The column, as the kind of value that it is compared with."""
@@ -82,8 +83,8 @@ class Attributes(ItemColumns):
         is_number = pa.types.is_integer(quoted.type) or pa.types.is_floating(quoted.type)
         return own.cast(pa.float64()) if own.type != texts.type and (is_number or not use.texts) else texts
 
-    def _passing(self, condition: str) -> Array:
-        """(items,). As in SQL, an item with no value passes no comparison."""
+    def _passing(self, condition: str) -> Allowed:
+        """As in SQL, an item with no value passes no comparison."""
         import duckdb
 
         from sidflow.lib.conditions import condition_sql, parse_condition
@@ -101,7 +102,7 @@ class Attributes(ItemColumns):
         try:
             with _database().cursor() as cursor:
                 found = cursor.from_arrow(pa.table(columns)).project(f"coalesce({sql}::BOOLEAN, false) AS passes")
-                return np.asarray(found.fetchnumpy()["passes"])
+                return Allowed(np.asarray(found.fetchnumpy()["passes"]))
         except duckdb.Error as error:
             raise InputError(f"`where` cannot be applied: {str(error).splitlines()[0]:.300}") from None
 

@@ -9,6 +9,7 @@ from sidflow.lib.arrays import Array, to_matrix
 from sidflow.lib.columns import Columns
 from sidflow.lib.encoder.encoder import Encoder
 from sidflow.lib.idmap import positions
+from sidflow.lib.index.items import ItemIndex
 from sidflow.lib.models.common.catalog import Catalog
 from sidflow.storage import store
 
@@ -26,13 +27,27 @@ def read_vectors(table: str, item_ids: pa.Array) -> Array:
     return vectors
 
 
+def read_index(parts: Mapping[str, str]) -> ItemIndex:
+    with store.fetched(parts["index"]) as base, store.fetched(parts["changes"]) as changes:
+        return ItemIndex.load(base, changes)
+
+
 def read_catalog(parts: Mapping[str, str], columns: list[str]) -> Catalog:
-    """A recommender has the part `catalog`; the retriever has `sids`, `vectors`, `texts` and perhaps `encoder`."""
+    """A recommender has the part `catalog`. The others have `vectors` and perhaps `texts`, or `index` and `changes`;
+    and perhaps `sids` and `encoder`."""
     if "catalog" in parts:
         return Catalog(store.read_table(parts["catalog"]).combine_chunks(), columns)
-    sids = store.read_table(parts["sids"], [Columns.ITEM, "tokens"]).sort_by(Columns.ITEM).combine_chunks()
-    matrix = read_vectors(parts["vectors"], sids[Columns.ITEM])
-    catalog = Catalog(pa.table({Columns.ITEM: sids[Columns.ITEM]}), [], sids["tokens"].combine_chunks(), matrix)
+    if "index" in parts:
+        index = read_index(parts)
+        catalog = Catalog(index.texts.items, [], index=index)
+    else:
+        ids = store.read_table(parts["vectors"], [Columns.ITEM]).sort_by(Columns.ITEM).combine_chunks()
+        catalog = Catalog(ids, [], vectors=read_vectors(parts["vectors"], ids[Columns.ITEM]))
+    if "sids" in parts:
+        sids = store.read_table(parts["sids"], [Columns.ITEM, "tokens"]).combine_chunks()
+        catalog.tokens = (
+            sids["tokens"].take(positions(catalog.table[Columns.ITEM], sids[Columns.ITEM])).combine_chunks()
+        )
     if "texts" in parts:
         catalog.searched = store.read_table(parts["texts"])
     if "encoder" in parts:

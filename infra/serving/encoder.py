@@ -11,50 +11,48 @@ import pyarrow as pa
 from sidflow.lib.arrays import Array
 from sidflow.lib.columns import Columns
 from sidflow.lib.counts.evidence import Counts
-from sidflow.lib.counts.texts import Texts
-from sidflow.lib.encoder.encoder import Encoder
 from sidflow.lib.encoder.search import encoder_network
 from sidflow.lib.idmap import IdMap
+from sidflow.lib.index.allowed import Allowed
+from sidflow.lib.index.search import VectorSearch
 from sidflow.lib.models.blend.combiner import Combiner
 from sidflow.lib.models.blend.files import load_combiners, load_counts
 from sidflow.lib.models.blend.ranker import Blend
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.requests import Question, Ranked, Requests
+from sidflow.lib.models.common.selection import Candidates
 from sidflow.lib.ragged import Ragged
 from sidflow.lib.text import normalize_queries
-from sidflow.serving.catalog import read_vectors
-from sidflow.serving.ranking import Candidates, Ranking, RankingModel, nearest_items
+from sidflow.serving.catalog import read_catalog
+from sidflow.serving.ranking import Ranking, RankingModel, nearest_items
 from sidflow.serving.requests import InputFrame
-from sidflow.storage import store
 
 
 class SearchModel(RankingModel):
     inputs = (Columns.QUERY, Columns.ITEM)
 
     def __init__(self, parts: Mapping[str, Path], settings: Mapping[str, Any]) -> None:
-        self.encoder, table = Encoder.load(parts["encoder"]), str(parts["vectors"])
-        ids = store.read_table(table, [Columns.ITEM])[Columns.ITEM]
-        super().__init__(parts, settings, IdMap(ids))
-        self.vectors = read_vectors(table, ids)
-        self.blend = None
-        if "texts" in parts:  # a version that was registered before format 3 has none
-            texts = Texts.of(ids, store.read_table(str(parts["texts"])))
-            counts, combiners = (
-                Counts.of(Log.empty(), texts),
-                {Question.SEARCH: Combiner.unfitted(Question.SEARCH, True)},
-            )
+        self.catalog = read_catalog({name: str(path) for name, path in parts.items() if name != "sids"}, [])
+        assert self.catalog.encoder
+        self.encoder, self.blend = self.catalog.encoder, None
+        super().__init__(parts, settings, IdMap(self.catalog.table[Columns.ITEM]))
+        if "texts" in parts or "index" in parts:  # a version that was registered before format 3 has neither
+            texts = self.catalog.texts
             if "blend" in parts:
                 counts, combiners = load_counts(parts["blend"], Log.empty(), texts), load_combiners(parts["blend"])
-            self.blend = Blend(counts, encoder_network(self.encoder, self.vectors), combiners)
+            else:
+                counts = Counts.of(Log.empty(), texts)
+                combiners = {Question.SEARCH: Combiner.unfitted(Question.SEARCH, True)}
+            self.blend = Blend(counts, encoder_network(self.encoder, self.catalog.by_query), combiners, counts.scanned)
 
-    def likeness_vectors(self) -> Array:
-        return self.vectors
+    def similar_items(self) -> VectorSearch:
+        return self.catalog.index.by_item if self.catalog.index else self.catalog.by_query
 
     def ranking(self, request: InputFrame, params: Mapping[str, Any]) -> Ranking:
         queries = normalize_queries(pa.array(request.texts(Columns.QUERY), pa.string()))
         blend = self.blend if params.get("counts", True) else None
 
-        def rank(rows: Array, allowed: Array | None, candidates: Candidates, depth: int) -> Ranked:
+        def rank(rows: Array, allowed: Allowed | None, candidates: Candidates, depth: int) -> Ranked:
             depth, asked = min(depth, len(self.items)), queries.take(rows)
             places = np.flatnonzero(asked.is_valid())  # a query with no letter or digit finds nothing
             asked, candidates = asked.take(places), [candidates[place] for place in places]
@@ -63,7 +61,7 @@ class SearchModel(RankingModel):
                 items, log_scores = blend.rank(requests, depth, None, candidates)
                 found = Ranked(items, np.exp(log_scores))
             else:
-                found = nearest_items(self.encoder.queries(asked), self.vectors, allowed, candidates, depth)
+                found = nearest_items(self.encoder.queries(asked), self.catalog.by_query, allowed, candidates, depth)
             ranked = Ranked.nothing(len(rows), depth)
             ranked.items[places], ranked.scores[places] = found
             return ranked

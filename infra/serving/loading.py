@@ -1,8 +1,8 @@
 """Loading a registered model from its files."""
 
 import json
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -42,15 +42,28 @@ def answer(model: Model, frame: Any, params: Mapping[str, Any]) -> Any:
         raise RequestError(str(error), INVALID_PARAMETER_VALUE) from None
 
 
+@contextmanager
+def _fetched(locations: Mapping[str, str]) -> Iterator[dict[str, Path]]:
+    """Files that a model has opened or mapped outlast these folders."""
+    if missing := [location for location in locations.values() if not store.exists(location)]:
+        raise InputError(
+            f"The model needs {missing[0]}, which is gone. Its release may have been pruned: load a later one."
+        )
+    with ExitStack() as stack:
+        yield {part: stack.enter_context(store.fetched(location)) for part, location in locations.items()}
+
+
 def load_model(parts: Mapping[str, str]) -> Callable[[Any, Mapping[str, Any]], Any]:
     settings = json.loads(Path(parts["settings"]).read_text())
     if (release := Path(parts["settings"]).with_name(RELEASE_FILE)).exists():
         settings["release"] = json.loads(release.read_text())
-    return partial(answer, MODELS[settings["model"]]({name: Path(path) for name, path in parts.items()}, settings))
+    with _fetched(settings.get("shared", {})) as shared:
+        return partial(
+            answer, MODELS[settings["model"]]({name: Path(path) for name, path in parts.items()} | shared, settings)
+        )
 
 
 def load_stored(name: str, locations: Mapping[str, str], release: int) -> RankingModel:
     """From a workspace's own copies of the files, which may be on S3."""
-    with ExitStack() as stack:
-        parts = {part: stack.enter_context(store.fetched(location)) for part, location in locations.items()}
+    with _fetched(locations) as parts:
         return RANKING_MODELS[name](parts, {"release": release})  # type: ignore[call-arg]

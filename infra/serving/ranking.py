@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,10 +17,12 @@ from sidflow.lib.arrays import Array
 from sidflow.lib.columns import Columns
 from sidflow.lib.errors import InputError
 from sidflow.lib.idmap import IdMap
-from sidflow.lib.index.exact import nearest
+from sidflow.lib.index.allowed import Allowed
+from sidflow.lib.index.search import VectorSearch
 from sidflow.lib.models.blend.shortlists import PROPOSALS
 from sidflow.lib.models.common.paging import paged, without
 from sidflow.lib.models.common.requests import Ranked
+from sidflow.lib.models.common.selection import Candidates
 from sidflow.lib.ragged import Ragged
 from sidflow.serving.attributes import Attributes, ItemColumns
 from sidflow.serving.base import Model
@@ -31,32 +32,34 @@ MAX_K = 10_000  # also of the offset
 MAX_RESULTS = 100_000_000
 FIRST_DEPTH = 10  # of a network alone
 NARROWING = "candidates", "where", "offset"
-Candidates = list[Array | None]
 
 
 class Ranking(NamedTuple):
     """How a model answers the rows of one request."""
 
-    rank: Callable[[Array, Array | None, Candidates, int], Ranked]  # some rows, allowed items, their candidates, depth
+    rank: Callable[
+        [Array, Allowed | None, Candidates, int], Ranked
+    ]  # some rows, allowed items, their candidates, depth
     blends: bool
     seen: Ragged  # for each row
 
 
-def nearest_items(queries: Array, vectors: Array, allowed: Array | None, candidates: Candidates, k: int) -> Ranked:
+def nearest_items(
+    queries: Array, search: VectorSearch, allowed: Allowed | None, candidates: Candidates, k: int
+) -> Ranked:
     ranked, is_open = Ranked.nothing(len(queries), k), np.array([given is None for given in candidates], bool)
-    among = None if allowed is None else np.flatnonzero(allowed)
-    found = [(np.flatnonzero(is_open), nearest(queries[is_open], vectors, k, among))]
+    found = [(np.flatnonzero(is_open), search.nearest(queries[is_open], k, allowed))]
     for row, given in enumerate(candidates):
         if given is not None:
-            among = np.unique(given if allowed is None else given[allowed[given]])
-            found.append((np.array([row]), nearest(queries[row : row + 1], vectors, k, among)))
+            among = np.unique(given if allowed is None else given[allowed.mask[given]])
+            found.append((np.array([row]), search.among(queries[row : row + 1], k, among)))
     for rows, (scores, items) in found:
         ranked.scores[rows, : items.shape[1]], ranked.items[rows, : items.shape[1]] = scores, items
     return ranked
 
 
 def _page(
-    ranking: Ranking, rows: Array, allowed: Array | None, candidates: Candidates, offsets: Array, k: int
+    ranking: Ranking, rows: Array, allowed: Allowed | None, candidates: Candidates, offsets: Array, k: int
 ) -> Ranked:
     """For some rows of a request. `candidates` and `offsets` are of all its rows."""
 
@@ -99,13 +102,9 @@ class RankingModel(Model):
     @abstractmethod
     def ranking(self, request: InputFrame, params: Mapping[str, Any]) -> Ranking: ...
 
-    def likeness_vectors(self) -> Array:
-        """(items, any) unit vectors, of a model that takes `item_id`."""
+    def similar_items(self) -> VectorSearch:
+        """Of unit vectors, in a model that takes `item_id`."""
         raise NotImplementedError
-
-    @cached_property
-    def _likeness(self) -> Array:
-        return self.likeness_vectors()
 
     @property
     def columns(self) -> tuple[Attributes, ItemColumns]:
@@ -120,10 +119,11 @@ class RankingModel(Model):
     def _similar(self, items: Array, seen: Ragged) -> Ranking:
         """The items nearest to each of the (rows,) `items`, without it and without those `seen`."""
 
-        def rank(rows: Array, allowed: Array | None, candidates: Candidates, depth: int) -> Ranked:
+        def rank(rows: Array, allowed: Allowed | None, candidates: Candidates, depth: int) -> Ranked:
             unwanted = Ragged.of_lists([np.append(seen[row], items[row]) for row in rows])
             depth = min(len(self.items), depth + int(unwanted.lengths.max()))
-            found = nearest_items(self._likeness[items[rows]], self._likeness, allowed, candidates, depth)
+            search = self.similar_items()
+            found = nearest_items(search.vectors[items[rows].clip(min=0)], search, allowed, candidates, depth)
             found.items[items[rows] < 0] = -1
             return without(found, unwanted)
 
@@ -153,7 +153,7 @@ class RankingModel(Model):
         candidates = [None if ids is None else self.items.known_rows(ids) for ids in request.id_lists("candidates")]
         for (condition, has_item), rows in groups.items():
             allowed = self.columns[0].passing(condition) if condition else None
-            if allowed is None or allowed.any():
+            if allowed is None or allowed.count:
                 page = _page(similar if has_item else usual, np.array(rows), allowed, candidates, offsets, k)
                 ranked.items[rows], ranked.scores[rows] = page
         return self._answer(ranked, request.frame.index, bool(params.get("attributes")))
@@ -161,7 +161,7 @@ class RankingModel(Model):
     def _answer(self, ranked: Ranked, index: pd.Index, with_attributes: bool) -> pd.DataFrame:
         found = ranked.items >= 0
         items, edges = ranked.items[found], np.append(0, found.sum(1).cumsum()).tolist()
-        values = {"item_ids": self.items.ids[items].tolist(), "scores": ranked.scores[found].tolist()}
+        values = {"item_ids": self.items.ids.take(items).to_pylist(), "scores": ranked.scores[found].tolist()}
         if with_attributes:
             attributes, sids = self.columns
             values |= {"sids": sids.column("sid").take(items).to_pylist(), "attributes": attributes.of(items)}

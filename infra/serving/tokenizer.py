@@ -16,12 +16,13 @@ from sidflow.lib.arrays import Array
 from sidflow.lib.columns import Columns
 from sidflow.lib.encoder.encoder import Encoder
 from sidflow.lib.errors import InputError
-from sidflow.lib.idmap import IdMap
+from sidflow.lib.idmap import IdMap, positions
+from sidflow.lib.index.vectors import Vectors
 from sidflow.lib.quantize.storage import from_bytes
 from sidflow.lib.quantize.vectors import check_width
 from sidflow.lib.sids.behaviour import Behaviour
 from sidflow.serving.base import Model
-from sidflow.serving.catalog import read_vectors
+from sidflow.serving.catalog import read_index, read_vectors
 from sidflow.serving.requests import InputFrame
 from sidflow.storage import store
 
@@ -41,7 +42,12 @@ class TokenizerModel(Model):
         self.behaviour = Behaviour.from_bytes(parts["behaviour"].read_bytes()) if "behaviour" in parts else None
         self.sids = store.read_table(str(parts["sids"])).combine_chunks()
         self.items = IdMap(self.sids[Columns.ITEM])
-        self.vectors = read_vectors(str(parts["vectors"]), self.sids[Columns.ITEM])
+        if "index" in parts:
+            index = read_index({name: str(path) for name, path in parts.items()})
+            rows = positions(self.sids[Columns.ITEM], index.texts.items[Columns.ITEM])
+            self.vectors = index.vectors.times(index.lengths).reordered(rows)
+        else:
+            self.vectors = Vectors.of(read_vectors(str(parts["vectors"]), self.sids[Columns.ITEM]))
 
     @classmethod
     def signature(cls) -> ModelSignature:
@@ -75,7 +81,7 @@ class TokenizerModel(Model):
         rows = self.items.rows(request.ids(Columns.ITEM))
         found = self.sids.take(pa.array(rows, mask=rows < 0))
         answer = {name: found[name].to_pylist() for name in ("sid", "tokens", "codes")}
-        vectors = self.vectors[rows]
+        vectors = self.vectors[rows.clip(min=0)]
         if len(unknown := np.flatnonzero(rows < 0)):
             vectors[unknown] = self._embed(request, unknown)
             ids = pa.array(request.ids(Columns.ITEM), pa.string()).take(unknown)

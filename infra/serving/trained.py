@@ -13,14 +13,17 @@ from sidflow.lib.arrays import Array
 from sidflow.lib.columns import Columns
 from sidflow.lib.errors import InputError
 from sidflow.lib.idmap import IdMap
+from sidflow.lib.index.allowed import Allowed
+from sidflow.lib.index.search import VectorSearch
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.profiles import PROFILES, profile_vectors
 from sidflow.lib.models.common.requests import Ranked, Requests
+from sidflow.lib.models.common.selection import Candidates
 from sidflow.lib.models.retriever.config import MODES
 from sidflow.lib.ragged import Ragged
 from sidflow.lib.text import normalize_queries
 from sidflow.serving.catalog import read_catalog
-from sidflow.serving.ranking import NARROWING, Candidates, Ranking, RankingModel
+from sidflow.serving.ranking import NARROWING, Ranking, RankingModel
 from sidflow.serving.requests import InputFrame
 
 if TYPE_CHECKING:
@@ -81,7 +84,7 @@ class UserModel(RankingModel):
     def ranking(self, request: InputFrame, params: Mapping[str, Any]) -> Ranking:
         requests, counts, options = self.requests(request), params.get("counts", True), self.options(params)
 
-        def rank(rows: Array, allowed: Array | None, candidates: Candidates, depth: int) -> Ranked:
+        def rank(rows: Array, allowed: Allowed | None, candidates: Candidates, depth: int) -> Ranked:
             some = replace(requests.take(rows), allowed=allowed)
             return self.model.rank(some, depth, params.get("exclude_seen"), candidates, counts, **options)
 
@@ -103,8 +106,8 @@ class RetrieverModel(UserModel):
         allowed = list(dict.fromkeys([*self.inputs, *self.profile_columns, *NARROWING]))
         return InputFrame(frame, allowed, allowed)
 
-    def likeness_vectors(self) -> Array:
-        return cast("Retriever", self.model.network).likeness_vectors()
+    def similar_items(self) -> VectorSearch:
+        return cast("Retriever", self.model.network).similar_items()
 
     def _profiles(self, request: InputFrame, users: Any) -> Any:
         """A value in the request replaces the stored one. Values that training never saw would only be noise."""

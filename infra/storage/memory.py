@@ -11,7 +11,7 @@ from sidflow.overrides import merged, without
 
 INPUT_SECTIONS = {"inputs", "events"}
 # One-off choices, such as `refit` and when to search, are not remembered.
-SECTIONS = {*INPUT_SECTIONS, *GENERATION_SECTIONS, "storage", "exports", *SPECS}
+SECTIONS = {*INPUT_SECTIONS, *GENERATION_SECTIONS, "storage", "index", "exports", *SPECS}
 _LEFT_OUT = {name: {"search"} for name in SPECS} | {"storage": {"tables"}}
 _KEYS = dict(fields(Config))
 _MAPS = [key for key, field in _KEYS.items() if get_origin(field.annotation) is dict]

@@ -173,6 +173,17 @@ class Ids(BaseModel):
     changed_error: float | None
 
 
+class Index(BaseModel):
+    """Of a large catalog, for serving."""
+
+    base: str  # folder that holds `index`, which releases share
+    changes: str  # folder that holds this release's `changes` to it
+    source: str  # fingerprint of the vectors and texts
+    columns: list[str]  # of the texts
+    target: float  # the recall that it was tuned to
+    recalls: dict[str, float]  # as measured then, for `similar` items and for `queries`
+
+
 class Search(BaseModel):
     folder: str
     purpose: str  # fingerprints: of the settings that its result is for
@@ -209,6 +220,8 @@ class Draft(BaseModel, frozen=True):
     days: list[Day] = []  # the latest that were checked, oldest first
     generation: Generation
     vectors: str  # folder of the table `rows`
+    lenders: list[str] = []  # the earlier such folders whose rows that table borrows
+    index: Index | None = None
     ids: Ids
     diagnosis: Diagnosis
     reports: dict[str, str]  # HTML files, by name

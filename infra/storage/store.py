@@ -4,6 +4,7 @@ A table is a folder of Parquet files. S3 takes its credentials, region and endpo
 settings, such as AWS_ENDPOINT_URL.
 """
 
+import json
 import os
 import tempfile
 import uuid
@@ -14,14 +15,17 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock
 from pyarrow import fs
 
+from sidflow.lib.arrays import Array
 from sidflow.lib.columns import Columns
 
 ROW_GROUP_BYTES = 32 << 20
+BORROWED = "_borrowed.json"
 
 
 def is_remote(location: str) -> bool:
@@ -70,6 +74,13 @@ def children(folder: str, recursive: bool = False) -> list[str]:
     entries = system.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=recursive))
     scheme = "s3://" if is_remote(folder) else ""
     return sorted(scheme + entry.path for entry in entries if entry.is_file or not recursive)
+
+
+def size(location: str) -> int:
+    """The bytes of a file, or of all those below a folder."""
+    system, path = locate(location)
+    entries = system.get_file_info(fs.FileSelector(path, recursive=True) if is_folder(location) else [path])
+    return sum(entry.size for entry in entries if entry.is_file)
 
 
 def delete(location: str) -> None:
@@ -181,10 +192,20 @@ class Piece(NamedTuple):
     group: int
     rows: int
     size: int  # bytes, uncompressed
+    skipped: Sequence[int] = ()  # rows of the group that a table which borrows it leaves out
 
     def read(self, columns: Sequence[str] | None = None) -> pa.Table:
         with open_parquet(self.file) as file:
-            return file.read_row_group(self.group, columns, use_threads=False)
+            table = file.read_row_group(self.group, columns, use_threads=False)
+        return table.take(self._kept()) if self.skipped else table
+
+    def _kept(self) -> Array:
+        return np.delete(np.arange(self.rows + len(self.skipped)), self.skipped)
+
+    def without(self, rows: Array) -> "Piece":
+        """Less these of its rows."""
+        skipped = [*self.skipped, *self._kept()[rows].tolist()]
+        return self._replace(rows=self.rows - len(rows), skipped=skipped)
 
     def _time_statistics(self) -> Any:
         with open_parquet(self.file) as file:
@@ -218,8 +239,27 @@ def file_pieces(file: str) -> list[Piece]:
         ]
 
 
+def _steps_folder(table: str) -> str:
+    """Borrowed files are named from here, so that a workspace can be moved."""
+    return table.rsplit("/", 2)[0] + "/"
+
+
+def borrow(table: str, borrowed: Sequence[Piece]) -> None:
+    """Make pieces of other steps' tables part of this one, with no copy. Only `pieces` and `read_table` see them."""
+    named = [piece._replace(file=piece.file.removeprefix(_steps_folder(table))) for piece in borrowed if piece.rows]
+    write_bytes(f"{table}/{BORROWED}", json.dumps(named).encode())
+
+
 def pieces(*tables: str) -> list[Piece]:
-    return [piece for table in tables for file in table_files(table) for piece in file_pieces(file)]
+    found = []
+    for table in tables:
+        for file in children(table):
+            if file.endswith(".parquet"):
+                found += file_pieces(file)
+            elif file.endswith(f"/{BORROWED}"):
+                borrowed = json.loads(read_bytes(file) or "[]")
+                found += [Piece(_steps_folder(table) + name, *fields) for name, *fields in borrowed]
+    return found
 
 
 def schema(table: str) -> pa.Schema:

@@ -109,19 +109,31 @@ def _attach(folder: str, root: str, path: str) -> None:
             get_artifact_repository(root).log_artifacts(str(local), path)
 
 
+def lies_with_tables(workspace: Workspace) -> bool:
+    """Whether the open run's models are kept below the tables' root, so that whoever loads one can read those too."""
+    import mlflow
+
+    return bool(mlflow.get_artifact_uri().startswith(f"{workspace.root}/"))
+
+
 def register(
     model: str,
     parts: Mapping[str, str],
     settings: dict[str, Any],
     tags: Mapping[str, str],
     needs: tuple[str, ...],
+    shared: Mapping[str, str],
 ) -> int:
-    """Log a new version inside the open run. `parts` are its files and folders; `needs`, packages beyond the usual."""
+    """Log a new version inside the open run. `parts` are its files and folders; `needs`, packages beyond the usual.
+
+    It has no copy of the `shared` parts, and fetches them as it is loaded.
+    """
     import mlflow
 
     from sidflow.serving import entry
     from sidflow.serving.loading import MODELS
 
+    parts = {name: location for name, location in parts.items() if name not in shared}
     with tempfile.TemporaryDirectory() as folder:
         artifacts, wheel = {name: f"{folder}/{name}" for name in parts}, build_wheel(Path(folder))
         tables = {name: location for name, location in parts.items() if store.is_folder(location)}
@@ -131,7 +143,7 @@ def register(
             else:
                 store.copy(location, artifacts[name])
         artifacts["settings"] = f"{folder}/settings.json"
-        Path(artifacts["settings"]).write_text(json.dumps({"model": model, **settings}))
+        Path(artifacts["settings"]).write_text(json.dumps({"model": model, "shared": dict(shared), **settings}))
         logged = mlflow.pyfunc.log_model(
             name=model,
             python_model=entry.__file__,

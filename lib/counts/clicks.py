@@ -11,12 +11,13 @@ from sidflow.lib.arrays import Array
 from sidflow.lib.counts.scores import Scores
 from sidflow.lib.counts.trends import decayed
 from sidflow.lib.digests import digests
+from sidflow.lib.kernels import kernel
 from sidflow.lib.models.common.log import Log
-from sidflow.lib.ragged import Ragged
 from sidflow.lib.text import squashed
 
 HALF_LIVES = 1, 4, 15, 60, np.inf  # days
 CLICKS = tuple(f"clicks {days}" for days in HALF_LIVES)
+MOST_ITEMS = 1000  # that are kept for one query
 SHARES = tuple(f"click share {days}" for days in HALF_LIVES)
 
 
@@ -27,26 +28,49 @@ def query_keys(queries: pa.Array) -> Array:
 
 @dataclass(frozen=True)
 class Clicks:
-    keys: Array  # (pairs,) of the queries, sorted
-    items: Array
+    keys: Array  # (pairs,) of the queries, sorted; within one, its most chosen items come first
+    items: Array  # (pairs,) places in `rows`
     values: Array  # (pairs, CLICKS)
+    rows: Array  # of the catalog, or -1
 
     @classmethod
-    def of(cls, log: Log) -> Self:
+    def of(cls, log: Log, count: int) -> Self:
+        """For a catalog of `count` items."""
         events = np.flatnonzero(log.queries >= 0)
         keys, numbers = np.unique(query_keys(log.texts), return_inverse=True)
         pairs, groups = np.unique(numbers[log.queries[events]] << 32 | log.items[events], return_inverse=True)
         columns = [decayed(groups, log.end - log.times[events], days, len(pairs)) for days in HALF_LIVES]
-        return cls(keys[pairs >> 32], pairs & 0xFFFFFFFF, np.column_stack(columns).astype(np.float32))
+        values, queries = np.column_stack(columns).astype(np.float32), pairs >> 32
+        order = np.lexsort((-values.sum(1), queries))
+        order = order[np.arange(len(order)) - np.searchsorted(queries, queries) < MOST_ITEMS]
+        items = (pairs[order] & 0xFFFFFFFF).astype(np.int32)
+        return cls(keys[queries[order]], items, values[order], np.arange(count))
 
     def scores(self, queries: pa.Array) -> tuple[Scores, dict[str, Array]]:
         """And (queries,) figures of each query as a whole."""
-        keys = query_keys(queries)
-        found = Ragged(self.items, *(np.searchsorted(self.keys, keys, side) for side in ("left", "right")))
-        rows, places = found.places()
-        clicks = self.values[places]
-        totals = np.column_stack([np.bincount(rows, column, len(keys)) for column in clicks.T])
-        values = np.column_stack([clicks, clicks / (totals[rows] + 0.1), np.log1p(clicks[:, -1])])
-        edges = np.append(0, found.lengths.cumsum())
-        scores = Scores((*CLICKS, *SHARES, "log clicks"), edges, self.items[places], values.astype(np.float32))
+        edges, items, values, totals = _scores(query_keys(queries), self.keys, self.items, self.values, self.rows)
+        scores = Scores((*CLICKS, *SHARES, "log clicks"), edges, items, values)
         return scores, {"asked lately": totals[:, 1], "asked": totals[:, -1]}
+
+
+@kernel
+def _scores(asked: Array, keys: Array, items: Array, clicks: Array, rows: Array) -> tuple[Array, Array, Array, Array]:
+    """The edges, items and values of `Scores`, and (asked, CLICKS) totals. The arguments are as in `Clicks`."""
+    starts, stops, kinds = np.searchsorted(keys, asked), np.searchsorted(keys, asked, "right"), clicks.shape[1]
+    room, count = (stops - starts).sum(), 0
+    found, values = np.empty(room, np.int64), np.empty((room, 2 * kinds + 1), np.float32)
+    edges, totals = np.zeros(len(asked) + 1, np.int64), np.zeros((len(asked), kinds))
+    for query in range(len(asked)):
+        for pair in range(starts[query], stops[query]):
+            found[count] = rows[items[pair]]
+            if found[count] >= 0:
+                for kind in range(kinds):
+                    values[count, kind] = clicks[pair, kind]
+                    totals[query, kind] += clicks[pair, kind]
+                count += 1
+        edges[query + 1] = count
+        for entry in range(edges[query], count):
+            for kind in range(kinds):
+                values[entry, kinds + kind] = values[entry, kind] / (totals[query, kind] + 0.1)
+            values[entry, -1] = np.log1p(values[entry, kinds - 1])
+    return edges, found[:count], values[:count], totals

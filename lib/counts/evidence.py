@@ -11,10 +11,11 @@ from sidflow.lib.counts import habits, words
 from sidflow.lib.counts.clicks import CLICKS, Clicks
 from sidflow.lib.counts.neighbours import FOLLOWS, Neighbours
 from sidflow.lib.counts.scores import Scores
-from sidflow.lib.counts.texts import Texts
+from sidflow.lib.counts.texts import IndexedTexts, Texts
 from sidflow.lib.counts.trends import TRENDING, Trends
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.requests import Opinion, Requests
+from sidflow.lib.models.common.selection import shortlists_of
 from sidflow.lib.ragged import Ragged
 
 # The columns whose best items are shortlisted, and how many of each. They cover every baseline's top ten.
@@ -25,6 +26,7 @@ TO_RECOMMEND = (
 )
 TO_SEARCH = dict.fromkeys((*CLICKS, *words.BM25), 10) | {"tf-idf": 50, "query covered": 20, "own 5 events": 5}
 TO_SEARCH |= {"named": 20}
+INDEXED_READS = 16_384
 
 
 class Evidence(NamedTuple):
@@ -51,20 +53,26 @@ class Counts:
     @classmethod
     def of(cls, log: Log, texts: Texts) -> Self:
         count = len(texts.items)
-        return cls(Neighbours(log, count, log.end), texts, Trends.of(log, count), Clicks.of(log), log.end)
+        return cls(Neighbours(log, count, log.end), texts, Trends.of(log, count), Clicks.of(log, count), log.end)
 
     @property
     def item_count(self) -> int:
         return len(self.texts.items)
 
-    def _scores(self, requests: Requests) -> tuple[list[Scores], dict[str, Array]]:
+    @property
+    def scanned(self) -> int:
+        """About how many items a request reads."""
+        return min(self.item_count, INDEXED_READS) if isinstance(self.texts, IndexedTexts) else self.item_count
+
+    def _scores(self, requests: Requests) -> tuple[list[Scores | words.Matches], dict[str, Array]]:
         own, whole = habits.habits(requests, self.now)
-        scores = [own, self.neighbours.near(requests), self.neighbours.alike(requests)]
+        scores: list[Scores | words.Matches] = [own, self.neighbours.near(requests), self.neighbours.alike(requests)]
         if requests.searching.any():
-            for found, figures in self.clicks.scores(requests.queries), self.texts.words.scores(requests.queries):
+            queries = requests.queries
+            for found, figures in self.clicks.scores(queries), self.texts.words.scores(queries, requests.allowed):
                 scores.append(found)
                 whole |= figures
-            scores.append(self.texts.names.scores(requests.queries))
+            scores.append(self.texts.names.scores(queries))
         return scores, whole
 
     def evidence(
@@ -76,23 +84,13 @@ class Counts:
         opinion: Opinion | None = None,
     ) -> Evidence:
         """For requests that all ask one question. `sources` are as TO_RECOMMEND; `candidates` replace a shortlist."""
-        (scores, whole), count = self._scores(requests), len(requests)
+        scores, whole = self._scores(requests)
         by_name = {name: each for each in scores for name in each.names}
         offers = [
             by_name.get(name, self.trends).best(name, most, barred, requests.allowed) for name, most in sources.items()
         ]
         offered = np.hstack([*offers, *([opinion.proposals] if opinion else [])])
-        rows, items = np.repeat(np.arange(count), offered.shape[1]), offered.ravel()
-        if given := {row: each for row, each in enumerate(candidates or ()) if each is not None}:
-            items = np.concatenate([np.where(np.isin(rows, list(given)), -1, items), *given.values()])
-            rows = np.append(rows, np.repeat(list(given), [len(each) for each in given.values()]))
-        if requests.allowed is not None:
-            items = np.where(requests.allowed[items], items, -1)
-        shortlists = Ragged.of_pairs(rows, items, count)
-        if len(barred.values):
-            rows, items = shortlists.pairs()
-            shortlists = Ragged.of_pairs(rows, np.where(barred.holds(rows, items), -1, items), count)
-
+        shortlists = shortlists_of(offered, requests.allowed, barred, candidates)
         rows, items = shortlists.pairs()
         columns = self.trends.at(items) | {name: values.astype(np.float32)[rows] for name, values in whole.items()}
         for each in scores:

@@ -1,5 +1,7 @@
 """Queries that name one item: by its id, a model number or its whole title."""
 
+from typing import NamedTuple, Self
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,7 +10,8 @@ from sidflow.lib.arrays import Array
 from sidflow.lib.columns import Columns
 from sidflow.lib.counts.scores import Scores
 from sidflow.lib.digests import digests
-from sidflow.lib.ragged import Ragged
+from sidflow.lib.index.layout import Layout
+from sidflow.lib.kernels import kernel
 from sidflow.lib.text import normalize, squashed
 
 MOST_HOLDERS = 10  # of a code, as with an item's sizes; one that more share, such as 1080p, names no item
@@ -26,8 +29,13 @@ def _codes_in(texts: pa.Array) -> tuple[Array, pa.Array]:
     return np.asarray(rows.filter(long)), codes.filter(long)
 
 
-class Names:
-    def __init__(self, items: pa.Table, text_columns: list[str], code_columns: list[str]) -> None:
+class NameIndex(NamedTuple):
+    name_keys: Array  # sorted
+    name_items: Array
+    name_kinds: Array
+
+    @classmethod
+    def of(cls, items: pa.Table, text_columns: list[str], code_columns: list[str]) -> Self:
         """`text_columns` has the title first."""
         everyone, found = np.arange(len(items)), []
         whole = dict.fromkeys(code_columns, CODE)
@@ -36,20 +44,43 @@ class Names:
             found.append((everyone, squashed(normalize(items[name].combine_chunks())), kind))
         found += [(*_codes_in(items[name].combine_chunks()), CODE) for name in text_columns]
         tables = [
-            pa.table({"key": digests(texts), "item": rows.astype(np.int64), "kind": np.full(len(rows), kind)})
+            pa.table({"key": digests(texts), "item": rows.astype(np.int32), "kind": np.full(len(rows), kind, np.int8)})
             for rows, texts, kind in found
         ]
         names = pa.concat_tables(tables).group_by(["key", "item"]).aggregate([("kind", "max")])
-        names = names.sort_by([("key", "ascending"), ("item", "ascending")])
+        names = names.sort_by([("key", "ascending"), ("kind_max", "descending"), ("item", "ascending")])
         keys, kinds = names["key"].to_numpy(), names["kind_max"].to_numpy()
-        holders = np.searchsorted(keys, keys, "right") - np.searchsorted(keys, keys)
-        kept = (keys != 0) & ((holders <= MOST_HOLDERS) | (kinds > CODE))
-        self.keys, self.items, self.kinds = keys[kept], names["item"].to_numpy()[kept], kinds[kept]
+        earlier = np.arange(len(keys)) - np.searchsorted(keys, keys)
+        kept = (keys != 0) & ((earlier <= MOST_HOLDERS) | (kinds > CODE))  # enough to show that a code is common
+        return cls(keys[kept], names["item"].to_numpy()[kept], kinds[kept])
+
+
+@kernel
+def _named(keys: Array, index: NameIndex, first: int) -> Array:
+    """(any, 3): a query, an entry and the kind of name. The index's items are the entries from `first` on."""
+    starts, stops = np.searchsorted(index.name_keys, keys), np.searchsorted(index.name_keys, keys, "right")
+    found, count = np.empty(((stops - starts).sum(), 3), np.int64), 0
+    for query in range(len(keys)):
+        for at in range(starts[query], stops[query]):
+            found[count, 0], found[count, 1], found[count, 2] = (
+                query,
+                first + index.name_items[at],
+                index.name_kinds[at],
+            )
+            count += 1
+    return found
+
+
+class Names(NamedTuple):
+    indexes: dict[int, NameIndex]  # by the layout's entry of their first item
+    layout: Layout
 
     def scores(self, queries: pa.Array) -> Scores:
         """`named` is CODE, TITLE or ID. Case, spaces and punctuation do not count."""
         keys = digests(squashed(queries))
-        found = Ragged(self.items, *(np.searchsorted(self.keys, keys, side) for side in ("left", "right")))
-        places = found.places()[1]
-        values = self.kinds[places, None].astype(np.float32)
-        return Scores(("named",), np.append(0, found.lengths.cumsum()), self.items[places], values)
+        found = np.concatenate([_named(keys, index, first) for first, index in self.indexes.items()])
+        rows, entries, kinds = found[np.argsort(found[:, 0], kind="stable")].T
+        items = self.layout.items[entries].astype(np.int64)
+        kept = (items >= 0) & ((np.bincount(rows)[rows] <= MOST_HOLDERS) | (kinds > CODE))
+        edges = np.searchsorted(rows[kept], np.arange(len(keys) + 1))
+        return Scores(("named",), edges, items[kept], kinds[kept, None].astype(np.float32))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.index.allowed import Allowed
 from sidflow.lib.kernels import kernel
 from sidflow.lib.ragged import Ragged
 
@@ -70,9 +71,9 @@ class Scores(NamedTuple):
         found = _values_at(self.edges, self.items, self.values, rows, items, catalog)
         return dict(zip(self.names, found.T, strict=True))
 
-    def best(self, name: str, count: int, barred: Ragged, allowed: Array | None = None) -> Array:
+    def best(self, name: str, count: int, barred: Ragged, allowed: Allowed | None = None) -> Array:
         """(requests, count) items in no order, or -1. `barred` has lists made by `Ragged.of_pairs`."""
         column = np.ascontiguousarray(self.values[:, self.names.index(name)])
         if allowed is not None:
-            column = column * allowed[self.items]
+            column = column * allowed.mask[self.items]
         return _best(self.edges, self.items, column, count, np.append(0, barred.stops), barred.values)

@@ -1,6 +1,7 @@
 """The part of a catalog that a search reads."""
 
 import re
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
@@ -9,12 +10,15 @@ import pyarrow as pa
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.columns import Columns
-from sidflow.lib.counts.names import Names
+from sidflow.lib.counts.names import NameIndex, Names
+from sidflow.lib.counts.postings import WordIndex
 from sidflow.lib.counts.words import Words
 from sidflow.lib.digests import digests
 from sidflow.lib.encoder.documents import Documents
 from sidflow.lib.idmap import positions, sorted_positions
+from sidflow.lib.index.layout import Layout
 
+PROPOSED_BY_WORDS = 1024
 CODE_PREFIX = "code:"
 _HOLDS_CODES = re.compile(
     r"(?i)(^|[_\W])(sku|mpn|upc|ean|gtin|isbn|asin|barcode|model|part|article|(item|product)(?=[_\W]?(n|code)))"
@@ -53,10 +57,42 @@ class Texts:
         order = np.argsort(self.keys)
         return np.append(order, -1)[sorted_positions(keys, self.keys[order])]
 
+    def reordered(self, item_ids: pa.Array) -> "Texts":
+        """For some of its items, in the order of these ids."""
+        return Texts.of(item_ids, self.items)
+
+    def word_index(self, base: WordIndex | None = None) -> WordIndex:
+        return WordIndex.of(Documents.of_items(self.items, self._words), base)
+
+    def name_index(self) -> NameIndex:
+        return NameIndex.of(self.items, self._words, self._codes)
+
     @cached_property
     def words(self) -> Words:
-        return Words(Documents.of_items(self.items, self._words))
+        return Words([self.word_index()], Layout.of(len(self.items)), len(self.items))
 
     @cached_property
     def names(self) -> Names:
-        return Names(self.items, self._words, self._codes)
+        return Names({0: self.name_index()}, Layout.of(len(self.items)))
+
+
+class IndexedTexts(Texts):
+    """Of a large catalog, from stored indexes. A query's words propose a bounded number of its items."""
+
+    def __init__(self, item_ids: pa.Array, words: Words, names: Names) -> None:
+        super().__init__(pa.table({Columns.ITEM: item_ids}))
+        self.words, self.names = words, names
+
+    @classmethod
+    def extending(cls, words: WordIndex, names: NameIndex, added: Texts, layout: Layout, item_ids: pa.Array) -> Self:
+        word_indexes, name_indexes = [words], {0: names}
+        if len(added.items):
+            word_indexes.append(added.word_index(words))
+            name_indexes[words.item_count] = added.name_index()
+        return cls(item_ids, Words(word_indexes, layout, PROPOSED_BY_WORDS), Names(name_indexes, layout))
+
+    def reordered(self, item_ids: pa.Array) -> Texts:
+        """It reads far more postings, since the plain baselines that use it have no other source of items."""
+        layout = self.words.layout.reordered(positions(item_ids, self.items[Columns.ITEM]))
+        words = replace(self.words, layout=layout, most=16 * PROPOSED_BY_WORDS)
+        return IndexedTexts(item_ids, words, self.names._replace(layout=layout))

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.index.allowed import Allowed
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.ragged import Ragged
 
@@ -27,9 +28,10 @@ def _firsts(events: Array, groups: Array, items: Array) -> Array:
     return events[np.unique(groups[events].astype(np.int64) << 32 | items[events], return_index=True)[1]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Trends:
-    values: Array  # (items, NAMES) float32; nought for an item with no events
+    table: Array  # (any, NAMES) float32
+    rows: Array  # (items,) of the table; -1 for an item with no events
 
     @classmethod
     def of(cls, log: Log, count: int) -> Self:
@@ -66,24 +68,38 @@ class Trends:
                 repeated / (by_users - repeated + 5),
                 bought / (events + 5) * (log.kinds != 2).any(),
             ]
-            yield cls(np.column_stack(columns).astype(np.float32))
+            active = events > 0
+            table = np.column_stack([each[active] for each in columns]).astype(np.float32)
+            yield cls(table, np.where(active, active.cumsum(dtype=np.int32) - 1, -1))
+
+    def values(self, items: Array | slice = slice(None), names: int = len(NAMES)) -> Array:
+        """(items, the first of NAMES), with nought for an item that has no events."""
+        rows = self.rows[items]
+        values = np.zeros((len(rows), names), np.float32)
+        values[rows >= 0] = self.table[rows[rows >= 0], :names]
+        return values
 
     def at(self, items: Array) -> dict[str, Array]:
-        found = dict(zip(NAMES, self.values[items].T, strict=True))
+        found = dict(zip(NAMES, self.values(items).T, strict=True))
         return found | {"new": (found["events"] == 0).astype(np.float32), "log events": np.log1p(found["events"])}
 
     @cached_property
     def _orders(self) -> Array:
-        return np.argsort(-self.values[:, : len(TRENDING)].T, axis=1, kind="stable").astype(np.int32)
+        return np.argsort(-self.values(names=len(TRENDING)).T, axis=1, kind="stable").astype(np.int32)
 
-    def best(self, name: str, count: int, barred: Ragged, allowed: Array | None = None) -> Array:
+    def _orders_among(self, mask: Array) -> Array:
+        return np.array([order[mask[order]] for order in self._orders])
+
+    def best(self, name: str, count: int, barred: Ragged, allowed: Allowed | None = None) -> Array:
         """(requests, count) items or -1, by one of TRENDING, without each request's `barred`."""
         order = self._orders[TRENDING.index(name)]
         needed = reach = count + int(barred.lengths.max(initial=0))
-        if allowed is not None:
-            while reach < len(order) and allowed[order[:reach]].sum() < needed:
+        if allowed is not None and allowed.is_few:
+            order = allowed.kept(self._orders_among)[TRENDING.index(name)]
+        elif allowed is not None:
+            while reach < len(order) and allowed.mask[order[:reach]].sum() < needed:
                 reach *= 8
-            order = order[:reach][allowed[order[:reach]]]
+            order = order[:reach][allowed.mask[order[:reach]]]
         order = order[:needed].astype(np.int64)
         offered = np.tile(order, (len(barred), 1))
         if len(barred.values):

@@ -3,149 +3,203 @@
 Items are indexed by word, and only the distinct words by n-gram. That is a tenth of the size of an index of n-grams.
 """
 
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from scipy import sparse
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.counts.lexicon import Likes
+from sidflow.lib.counts.postings import Postings, WordIndex, inverse_frequency
 from sidflow.lib.counts.scores import Scores, entry_of
-from sidflow.lib.digests import digests
-from sidflow.lib.encoder.documents import Documents
-from sidflow.lib.encoder.dssm import DETAILS_WEIGHT
-from sidflow.lib.encoder.ngrams import bags
+from sidflow.lib.encoder.ngrams import split_words, word_bags, word_keys
 from sidflow.lib.idmap import sorted_positions
-from sidflow.lib.kernels import kernel
+from sidflow.lib.index.allowed import Allowed
+from sidflow.lib.index.layout import Layout
+from sidflow.lib.kernels import in_parallel, kernel
+from sidflow.lib.quantize.simd import prefetch
+from sidflow.lib.ragged import Ragged
 
 QUERY_WORDS = 32
-LEAST_LIKENESS = 0.1  # the cosine of two words' n-grams
 BM25_SETTINGS = np.array([[1.2, 0.75], [0.9, 0.4], [1.2, 1.0]])  # k1 and b
 BM25 = tuple(f"bm25 {k1} {b}" for k1, b in BM25_SETTINGS)
 NAMES = "tf-idf", "query covered", "words covered", "last word covered", "item covered", *BM25
-# Numbers are words of their own, and so is each character of a script that has no spaces.
-_APART = r"(\d+|[\x{0E00}-\x{109F}\x{1780}-\x{17FF}\x{2E80}-\x{10FFFF}])"
+SKIPPED = 64  # postings that a filter may reject, for each that is wanted
+AHEAD = 8  # items whose words are asked for before they are needed
+PAIR_COST = 20_000  # in the units of `in_parallel`
 
 
-def _words(texts: pa.Array) -> tuple[Array, pa.Array]:
-    """For every word: its text's row, and the word."""
-    lists = pc.ascii_split_whitespace(pc.replace_substring_regex(texts, _APART, r" \1 "))
-    words = pc.list_flatten(lists)
-    real = pc.not_equal(words, "")
-    return np.asarray(pc.list_parent_indices(lists).filter(real)), words.filter(real)
+class _Terms(NamedTuple):
+    """The words of some queries."""
+
+    edges: Array  # (queries + 1,) between them
+    distinct: Array  # this and the next two: (terms,). The number of each among the distinct words
+    weights: Array  # IDF, as a share of the query's
+    lengths: Array  # of their n-gram vectors, as a share of the query's
+
+
+@kernel
+def _holders(
+    terms: _Terms, likes: Likes, postings: Postings, items: Array, mask: Array, most: int
+) -> tuple[Array, Array]:
+    """(queries + 1,) edges, and for each query at most `most` entries that hold a word like one of its own.
+
+    `items` has each entry's row of the catalog, or -1. (catalog,) `mask` has those allowed, unless it is empty.
+    """
+    word_edges, word_items = postings.word_edges, postings.word_items
+    counts = np.zeros(len(terms.distinct), np.int64)  # of each term's postings
+    for term, word in enumerate(terms.distinct):
+        for other in likes.words[likes.edges[word] : likes.edges[word + 1]]:
+            counts[term] += word_edges[other + 1] - word_edges[other]
+    edges, count = np.zeros(len(terms.edges), np.int64), 0
+    found = np.empty(min(counts.sum(), min(most, len(items)) * (len(edges) - 1)), np.int64)
+    places, nothing = np.empty(len(items), np.int64), np.empty((len(found), 0), np.float32)
+    for query in range(len(edges) - 1):
+        first, own = terms.edges[query], counts[terms.edges[query] : terms.edges[query + 1]]
+        is_all = own.sum() <= most or len(items) <= most
+        for done, term in enumerate(np.argsort(own)):  # a rare word leaves its share to the others
+            stop = count + (most - (count - edges[query])) // (1 if is_all else len(own) - done)
+            word = terms.distinct[first + term]
+            for like in range(likes.edges[word], likes.edges[word + 1]):
+                other, room = likes.words[like], stop - count
+                if not is_all and like + 1 < likes.edges[word + 1]:
+                    room -= room // 4  # for the words that are less alike
+                full, end = count + room, word_edges[other + 1]
+                for posting in range(
+                    word_edges[other], end if is_all else min(end, word_edges[other] + SKIPPED * room)
+                ):
+                    if count == full:
+                        break
+                    entry = word_items[posting]
+                    if items[entry] >= 0 and (not len(mask) or mask[items[entry]]):
+                        count = entry_of(entry, edges[query], count, places, found, nothing)[1]
+        edges[query + 1] = count
+    return edges, found[:count]
 
 
 @kernel
 def _match(
-    word_edges: Array,  # (queries + 1,) between their words
-    word_weights: Array,  # (words,) IDF, as a share of the query's
-    same: Array,  # (words,) each in the vocabulary, or -1
-    lengths: Array,  # (words,) of their n-gram vectors, as a share of the query's
-    like_edges: Array,  # this and the next two: the (words, vocabulary) cosines, as a CSR matrix
-    like_words: Array,
-    cosines: Array,
-    posting_edges: Array,  # this and the next two: the (vocabulary, catalog) counts, as a CSR matrix
-    posting_items: Array,
-    posting_counts: Array,
-    vocabulary: Array,  # (vocabulary, 2) IDF, and the length of the n-gram vector
-    sizes: Array,  # (catalog, 3) the length of the n-gram vector, the sum of IDF, and words against the mean
-    items: Array,  # (room,) written to
-    values: Array,  # (room, NAMES + 2) written to; the last two are scratch
-) -> Array:
-    bounds, places, count = np.zeros(len(word_edges), np.int64), np.empty(len(sizes), np.int64), 0
-    for row in range(len(word_edges) - 1):
-        words = word_edges[row + 1] - word_edges[row]
-        for word in range(word_edges[row], word_edges[row + 1]):
-            for like in range(like_edges[word], like_edges[word + 1]):
-                other, cosine = like_words[like], cosines[like]
-                idf, length = vocabulary[other]
-                for posting in range(posting_edges[other], posting_edges[other + 1]):
-                    item, times = posting_items[posting], posting_counts[posting]
-                    entry, count = entry_of(item, bounds[row], count, places, items, values)
-                    own = values[entry]
-                    own[0] += cosine * lengths[word] * length * np.sqrt(times) / sizes[item, 0]
-                    if own[-2] != word + 1:
-                        own[-2], own[-1] = word + 1, 0
-                    gain = max(0, cosine - own[-1])  # a query's word counts by its best match
-                    own[-1] += gain
-                    own[1] += gain * word_weights[word]
-                    own[2] += gain / words
-                    own[3] += gain * (word == word_edges[row + 1] - 1)
-                    own[4] += gain * idf / sizes[item, 1]
-                    if other == same[word]:
+    start: int,  # this and the next: a range of the queries
+    stop: int,
+    terms: _Terms,
+    same: Array,  # (distinct words,) each in the lexicon, or -1
+    likes: Likes,
+    postings: Postings,
+    edges: Array,  # (queries + 1,) between their `entries`
+    entries: Array,  # (pairs,) items of the postings; any outside them are skipped
+    values: Array,  # (pairs, NAMES) added to
+) -> None:
+    _, _, item_edges, item_words, item_counts, vocabulary, sizes = postings
+    places, hits = np.empty(len(vocabulary), np.int64), np.empty((1024, 2), np.int64)
+    for query in range(start, stop):
+        first, words = terms.edges[query], terms.distinct[terms.edges[query] : terms.edges[query + 1]]
+        room, count = (likes.edges[words + 1] - likes.edges[words]).sum(), 0
+        met, cosines = np.empty(room, np.int64), np.empty((room, len(words)), np.float32)
+        for term, word in enumerate(words):
+            for like in range(likes.edges[word], likes.edges[word + 1]):
+                row, count = entry_of(likes.words[like], 0, count, places, met, cosines)
+                cosines[row, term] = likes.cosines[like]
+        for pair in range(edges[query], edges[query + 1]):
+            coming = entries[min(pair + AHEAD, len(entries) - 1)]
+            if 0 <= coming < len(sizes):
+                prefetch(item_words, item_edges[coming])
+                prefetch(item_counts, item_edges[coming])
+                prefetch(sizes, 3 * coming)
+            item, found = entries[pair], 0
+            if not 0 <= item < len(sizes):
+                continue
+            for at in range(item_edges[item], min(item_edges[item + 1], item_edges[item] + len(hits))):
+                row = places[item_words[at]]
+                if 0 <= row < count and met[row] == item_words[at]:
+                    hits[found, 0], hits[found, 1] = at, row
+                    found += 1
+            for term in range(len(words)):
+                best = rarity = np.float32(0)  # a query's word counts by its best match
+                for hit in range(found):
+                    cosine = cosines[hits[hit, 1], term]
+                    if not cosine:
+                        continue
+                    other, times = item_words[hits[hit, 0]], item_counts[hits[hit, 0]]
+                    idf, length = vocabulary[other, 0], vocabulary[other, 1]
+                    values[pair, 0] += cosine * terms.lengths[first + term] * length * np.sqrt(times) / sizes[item, 0]
+                    if cosine > best:
+                        best, rarity = cosine, idf
+                    if other == same[words[term]]:
                         for setting in range(len(BM25_SETTINGS)):
-                            k1, b = BM25_SETTINGS[setting]
-                            own[5 + setting] += idf * times * (k1 + 1) / (times + k1 * (1 - b + b * sizes[item, 2]))
-        bounds[row + 1] = count
-    return bounds
+                            k1, b = np.float32(BM25_SETTINGS[setting, 0]), np.float32(BM25_SETTINGS[setting, 1])
+                            damping = times + k1 * (1 - b + b * sizes[item, 2])
+                            values[pair, 5 + setting] += idf * times * (k1 + 1) / damping
+                if best:
+                    values[pair, 1] += best * terms.weights[first + term]
+                    values[pair, 2] += best / len(words)
+                    values[pair, 3] += best * (term == len(words) - 1)
+                    values[pair, 4] += best * rarity / sizes[item, 1]
 
 
+@dataclass(frozen=True, eq=False)
 class Words:
-    def __init__(self, documents: Documents) -> None:
-        self.count = len(documents.ids)
-        (title_rows, titles), (detail_rows, details) = _words(documents.titles), _words(documents.details)
-        words = pa.concat_arrays([titles, details]).dictionary_encode()
-        keys = digests(words.dictionary)
-        self._order = np.argsort(keys)
-        self._keys = keys[self._order]
-        weights = np.repeat(np.array([1, DETAILS_WEIGHT], np.float32), [len(titles), len(details)])
-        ends = np.asarray(words.indices), np.append(title_rows, detail_rows).astype(np.int32)
-        self.postings = sparse.csr_array((weights, ends), shape=(len(keys), self.count))
-        holders = np.diff(self.postings.indptr)
+    indexes: list[WordIndex]  # of the layout's entries, one after the other
+    layout: Layout
+    most: int  # items that a query's words propose, of each index. Any item's scores are exact.
 
-        grams = bags(words.dictionary)
-        self._grams, columns = np.unique(grams.keys, return_inverse=True)
-        gram_holders = np.bincount(columns, np.repeat(holders, np.diff(grams.starts)), len(self._grams))
-        self._gram_idf = 1 + np.log((self.count + 1) / (1 + np.append(gram_holders.clip(max=self.count), 0)))
-        vectors, lengths = self._gram_vectors(words.dictionary)
-        self._by_gram = vectors.T.tocsr()
-        idf = self._idf(holders)
-        self.vocabulary = np.column_stack([idf, lengths]).astype(np.float32)
-        totals = self.postings.T @ np.column_stack([lengths**2, idf, np.ones(len(idf))])
-        sizes = np.sqrt(totals[:, 0]), totals[:, 1], totals[:, 2] * self.count / max(1e-9, totals[:, 2].sum())
-        self.sizes = np.column_stack(sizes).astype(np.float32)
-
-    def _idf(self, holders: Array) -> Array:
-        return np.asarray(np.log1p((self.count - holders + 0.5) / (holders + 0.5)))
-
-    def _gram_vectors(self, words: pa.Array) -> tuple[sparse.csr_array, Array]:
-        """(words, n-grams) unit vectors, and their lengths before. N-grams that no item has count in the length."""
-        grams = bags(words)
-        rows = np.repeat(np.arange(len(words)), np.diff(grams.starts))
-        columns = sorted_positions(grams.keys, self._grams)
-        weights, known = self._gram_idf[columns], columns >= 0
-        lengths = np.sqrt(np.bincount(rows, weights**2, len(words)))
-        entries = (weights / lengths[rows]).astype(np.float32)[known], (rows[known], columns[known])
-        return sparse.csr_array(entries, shape=(len(words), len(self._grams))), lengths
-
-    def scores(self, queries: pa.Array) -> tuple[Scores, dict[str, Array]]:
+    def scores(self, queries: pa.Array, allowed: Allowed | None = None) -> tuple["Matches", dict[str, Array]]:
         """For normalised queries; and (queries,) figures of each query as a whole."""
-        rows, words = _words(queries)
-        first = np.arange(len(rows)) - np.searchsorted(rows, rows) < QUERY_WORDS
-        rows, words = rows[first], words.filter(first)
-        vectors, lengths = self._gram_vectors(words)
-        cosines = vectors @ self._by_gram
-        cosines.data = np.where(cosines.data < LEAST_LIKENESS, 0, cosines.data.clip(max=1))
-        cosines.eliminate_zeros()
-        same = np.append(self._order, -1)[sorted_positions(digests(words), self._keys)]
-        holders = np.where(same >= 0, self.postings.indptr[same + 1] - self.postings.indptr[same], 0)
-        idf, counts = self._idf(holders), np.bincount(rows, minlength=len(queries))
-        room = min(len(queries) * self.count, int(np.diff(self.postings.indptr)[cosines.indices].sum()))
-        items, values = np.empty(room, np.int64), np.empty((room, len(NAMES) + 2), np.float32)
-        edges = _match(
+        rows, words = split_words(queries)
+        early = np.flatnonzero(np.arange(len(rows)) - np.searchsorted(rows, rows) < QUERY_WORDS)
+        rows, words = rows[early], words.take(early)
+        keys, first, distinct = np.unique(word_keys(words), return_index=True, return_inverse=True)
+        vectors = self.indexes[0].rarity.vectors(word_bags(words.take(first)))
+        holders = sum(index.holders(keys) for index in self.indexes)[distinct]  # type: ignore[index]
+        idf, lengths = inverse_frequency(holders, len(self.layout.items)), vectors.lengths[distinct]
+        counts = np.bincount(rows, minlength=len(queries))
+        terms = _Terms(
             np.append(0, counts.cumsum()),
-            idf / np.bincount(rows, idf)[rows],
-            same,
-            lengths / np.sqrt(np.bincount(rows, lengths**2))[rows],
-            cosines.indptr.astype(np.int64),
-            cosines.indices.astype(np.int64),
-            cosines.data,
-            self.postings.indptr,
-            self.postings.indices,
-            self.postings.data,
-            self.vocabulary,
-            self.sizes,
-            items,
-            values,
+            distinct,
+            (idf / np.bincount(rows, idf)[rows]).astype(np.float32),
+            (lengths / np.sqrt(np.bincount(rows, lengths**2))[rows]).astype(np.float32),
         )
-        whole = {"query words": counts, "unknown words": np.bincount(rows, same < 0, len(queries))}
-        return Scores(NAMES, edges, items[: edges[-1]], values[: edges[-1], : len(NAMES)]), whole
+        similar = [
+            (sorted_positions(keys, each.lexicon.word_keys), each.lexicon.like(vectors)) for each in self.indexes
+        ]
+        whole = {"query words": counts, "unknown words": np.bincount(rows, holders == 0, len(queries))}
+        return Matches(self, terms, similar, allowed), whole
+
+
+@dataclass(eq=False)
+class Matches:
+    """As `Scores`, but worked out for the items that are asked about."""
+
+    words: Words
+    terms: _Terms
+    similar: list[tuple[Array, Likes]]  # for each index
+    allowed: Allowed | None
+    names: tuple[str, ...] = NAMES
+
+    def _values(self, edges: Array, entries: Array) -> Array:
+        values, work = np.zeros((len(entries), len(NAMES)), np.float32), PAIR_COST * len(entries)
+        for index, (same, likes) in zip(self.words.indexes, self.similar, strict=True):
+            in_parallel(_match, len(edges) - 1, work, self.terms, same, likes, index.postings, edges, entries, values)
+            entries = entries - index.item_count
+        return values
+
+    @cached_property
+    def _proposed(self) -> Scores:
+        layout, most, allowed = self.words.layout, self.words.most, self.allowed
+        mask, parts, first = np.empty(0, bool) if allowed is None else allowed.mask, [], 0
+        for index, (_, likes) in zip(self.words.indexes, self.similar, strict=True):
+            items = layout.items[first : first + index.item_count]
+            edges, entries = _holders(self.terms, likes, index.postings, items, mask, most)
+            parts.append(Ragged(entries + first, edges[:-1], edges[1:]))
+            first += index.item_count
+        found = Ragged.side_by_side(parts)
+        edges = np.append(0, found.stops)
+        return Scores(NAMES, edges, layout.items[found.values].astype(np.int64), self._values(edges, found.values))
+
+    def best(self, name: str, count: int, barred: Ragged, allowed: Allowed | None = None) -> Array:
+        return self._proposed.best(name, count, barred)
+
+    def at(self, rows: Array, items: Array, catalog: int) -> dict[str, Array]:
+        edges = np.searchsorted(rows, np.arange(len(self.terms.edges)))
+        return dict(zip(NAMES, self._values(edges, self.words.layout.entries[items].astype(np.int64)).T, strict=True))

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import save_file
 from scipy import sparse
 
 from sidflow.lib.arrays import Array, unit_rows
@@ -19,6 +19,7 @@ from sidflow.lib.digests import digests
 from sidflow.lib.encoder.documents import Documents
 from sidflow.lib.encoder.ngrams import bags, id_bags, random_vectors
 from sidflow.lib.idmap import sorted_positions
+from sidflow.lib.mapped import mapped_tensors
 
 DETAILS_WEIGHT = 0.5  # of an item's other attributes, against its title
 ID_WEIGHT = 0.3  # of the vector that an item learns from its events
@@ -112,7 +113,7 @@ class Dssm:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        tensors = load_file(folder / "dssm.safetensors")
+        tensors = mapped_tensors(folder / "dssm.safetensors")
         weights = tensors["weights"].tolist() if "weights" in tensors else WEIGHTS_BEFORE_FORMAT_3
         return cls(Vocabulary(tensors["keys"], tensors["idf"], *weights), tensors["vectors"])
 

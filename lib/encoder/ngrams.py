@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from sidflow.lib.arrays import Array
-from sidflow.lib.digests import code_points, digests, hash_span, mix
+from sidflow.lib.digests import code_points, digests, hash_span, hash_spans, mix
 from sidflow.lib.kernels import kernel
+from sidflow.lib.ragged import Ragged
 
 WORD, SPACE, DIGIT, UNSPACED = range(4)
 
@@ -32,14 +33,14 @@ def _kind(point: int) -> int:
 
 
 @kernel
-def _features(points: Array, edges: Array) -> tuple[Array, Array]:
-    starts = np.zeros(len(edges), np.int64)
-    keys = np.empty(4 * len(points) + 1, np.uint64)
+def _features(points: Array, firsts: Array, ends: Array) -> tuple[Array, Array]:
+    starts = np.zeros(len(firsts) + 1, np.int64)
+    keys = np.empty(4 * (ends - firsts).sum() + 1, np.uint64)
     padded = np.empty(len(points) + 2, np.uint32)
     count = 0
-    for text in range(len(edges) - 1):
-        at = edges[text]
-        end = edges[text + 1]
+    for text in range(len(firsts)):
+        at = firsts[text]
+        end = ends[text]
         previous = np.uint64(0)
         while at < end:
             kind = _kind(points[at])
@@ -75,7 +76,42 @@ def _features(points: Array, edges: Array) -> tuple[Array, Array]:
 
 def bags(texts: pa.Array) -> Bags:
     """Words, pairs of words, and 3- and 4-grams (1- and 2-grams where words are not spaced)."""
-    return Bags(*_features(*code_points(texts)))
+    points, edges = code_points(texts)
+    return Bags(*_features(points, edges[:-1], edges[1:]))
+
+
+@kernel
+def _split(points: Array, edges: Array) -> tuple[Array, Array, Array]:
+    found, count = np.empty((3, len(points)), np.int64), 0
+    for text in range(len(edges) - 1):
+        before = SPACE
+        for at in range(edges[text], edges[text + 1]):
+            kind = _kind(points[at])
+            if kind != SPACE:
+                if kind != before or kind == UNSPACED:
+                    found[0, count], found[1, count] = text, at
+                    count += 1
+                found[2, count - 1] = at + 1
+            before = kind
+    return found[0, :count], found[1, :count], found[2, :count]
+
+
+def split_words(texts: pa.Array) -> tuple[Array, Ragged]:
+    """For every word of some normalised texts: its text's row, and its code points.
+
+    Numbers are words of their own, and so is each character of a script that has no spaces.
+    """
+    points, edges = code_points(texts)
+    rows, starts, stops = _split(points, edges)
+    return rows, Ragged(points, starts, stops)
+
+
+def word_keys(words: Ragged) -> Array:
+    return hash_spans(words.values, words.starts, words.stops)
+
+
+def word_bags(words: Ragged) -> Bags:
+    return Bags(*_features(words.values, words.starts, words.stops))
 
 
 def id_bags(ids: pa.Array) -> Bags:

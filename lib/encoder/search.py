@@ -3,24 +3,22 @@
 import numpy as np
 
 from sidflow.lib.arrays import Array
-from sidflow.lib.counts.likeness import pair_products
 from sidflow.lib.encoder.encoder import Encoder
-from sidflow.lib.index.exact import nearest
+from sidflow.lib.index.search import VectorSearch
 from sidflow.lib.models.blend.shortlists import Network
 from sidflow.lib.models.common.requests import Opinion, Requests
 from sidflow.lib.ragged import Ragged
 
 
-def encoder_network(encoder: Encoder, vectors: Array) -> Network:
-    """`vectors` are the (items, width) unit vectors of the catalog."""
+def encoder_network(encoder: Encoder, search: VectorSearch) -> Network:
+    """`search` is of the catalog's unit vectors."""
 
     def opinion(requests: Requests, count: int, _: Ragged) -> Opinion:
         asked = encoder.queries(requests.queries).astype(np.float32)
 
         def figures(rows: Array, items: Array) -> dict[str, Array]:
-            return {"encoder": pair_products(asked, vectors, rows, items)}
+            return {"encoder": search.vectors.products(asked, rows, items)}
 
-        among = None if requests.allowed is None else np.flatnonzero(requests.allowed)
-        return Opinion(nearest(asked, vectors, count, among)[1], figures)
+        return Opinion(search.nearest(asked, count, requests.allowed).items, figures)
 
     return opinion

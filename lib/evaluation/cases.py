@@ -123,7 +123,8 @@ class Cases:
             requests, targets = self.requests.take(rows), model.tensor(self.targets[rows, None])
             with torch.no_grad():
                 scores = model.scores(requests)
-            rivals = ~model.mask(requests, np.ones(len(rows), bool), []).scatter_(1, targets, True)
+            rivals = torch.ones_like(scores, dtype=torch.bool).scatter_(1, targets, False)
+            rivals[requests.histories.pairs()] = False
             signs = (scores.gather(1, targets) - scores).sign_().mul_(rivals)
             shares[rows] = 0.5 + 0.5 * (signs.sum(1) / rivals.sum(1).clamp(min=1)).cpu().numpy()
         return shares

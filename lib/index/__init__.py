@@ -1,1 +1,1 @@
-"""Finding the nearest items."""
+"""Finding a catalog's best items without reading all of it."""

@@ -3,18 +3,19 @@
 import numpy as np
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.index.vectors import ItemVectors
 
 QUERIES_AT_ONCE, ITEMS_AT_ONCE = 512, 4096
 
 
-def nearest(queries: Array, items: Array, k: int, among: Array | None = None) -> tuple[Array, Array]:
+def nearest(queries: Array, items: Array | ItemVectors, k: int, among: Array | None = None) -> tuple[Array, Array]:
     """(n, at most k) scores and rows of `items`, best first, among these distinct rows or all. The search is exact.
 
     `faiss.knn` would scan the items once for each query, unless there are hundreds of them.
     """
     import faiss
 
-    count = len(items if among is None else among)
+    count = items.shape[0] if among is None else len(among)
     k = min(k, count)
     if not k or not len(queries):
         return np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)

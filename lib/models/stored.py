@@ -20,6 +20,7 @@ from sidflow.lib.models import SPECS
 from sidflow.lib.models.blend.files import has_blend, load_combiners, load_counts, save_blend
 from sidflow.lib.models.blend.ranker import Blend, Combiners
 from sidflow.lib.models.common.catalog import Catalog
+from sidflow.lib.models.common.indexes import load_indexes
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.method import Plan
 from sidflow.lib.models.common.ranker import Ranker
@@ -102,8 +103,10 @@ class Stored:
         network = self.on(catalog, SPECS[self.description.name].method(self.description.settings).learned(log))
         if not has_blend(self.folder):
             return Published(network, log, None)
+        if catalog.index:
+            network.indexes = load_indexes(self.folder, catalog.texts)
         counts = load_counts(self.folder, log, catalog.texts)
-        return Published(network, log, Blend(counts, network.opinion, self.combiners()))
+        return Published(network, log, Blend(counts, network.opinion, self.combiners(), network.scanned))
 
     def on(self, catalog: Catalog, log: Log | None = None) -> Ranker:
         """The network alone. By default, its users are those of its training."""

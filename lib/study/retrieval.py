@@ -47,11 +47,11 @@ def _ranks_given_first(model: Retriever, cases: Cases) -> Array:
     ranks = np.empty(len(cases.targets))
     for rows in model.chunks(cases.requests):
         requests, targets = cases.requests.take(rows), cases.targets[rows]
-        mask = model.mask(requests, ~requests.searching, [])
-        scores, items = model.best(
-            requests, min(10, len(model.catalog)), mask, "generative", first=model.trie.paths[targets, 1]
+        barred = requests.histories.only(~requests.searching).distinct()
+        found = model.best(
+            requests, min(10, len(model.catalog)), barred, [], "generative", first=model.trie.paths[targets, 1]
         )
-        ranks[rows] = target_ranks(items.masked_fill(scores.isinf(), -1).cpu().numpy(), targets)
+        ranks[rows] = target_ranks(found.items, targets)
     return ranks
 
 

@@ -12,7 +12,6 @@ from sidflow.lib.arrays import Array
 from sidflow.lib.columns import Columns
 from sidflow.lib.counts.evidence import Counts
 from sidflow.lib.counts.rewind import rewound
-from sidflow.lib.counts.texts import Texts
 from sidflow.lib.evaluation import questions
 from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.features.roles import Role
@@ -87,7 +86,7 @@ class Bench(NamedTuple):
     def answers(self, cases: dict[Question, Cases], model: Published, theirs: dict[Question, Array]) -> list[Answers]:
         """Of a challenger and of the plain baselines, beside `theirs` of the champion."""
         assert model.blend
-        counts, answers = Counts.of(self.log.learnable(), Texts.of(self.item_ids, model.catalog.searched)), []
+        counts, answers = Counts.of(self.log.learnable(), model.catalog.texts.reordered(self.item_ids)), []
         for question, some in cases.items():
             policy = model.blend.combiner_of(question).policy
             answers.append(

@@ -14,7 +14,7 @@ from sidflow.lib.models.common.catalog import Catalog
 from sidflow.run import Run
 from sidflow.serving.catalog import read_catalog
 from sidflow.storage import store
-from sidflow.storage.records import Data, Draft, Folder
+from sidflow.storage.records import Data, Draft, Folder, Index
 from sidflow.tasks.sids import behaviour, codebooks
 
 if TYPE_CHECKING:
@@ -35,19 +35,30 @@ def described_catalog(run: Run, catalog: str) -> str:
     return run.at(run.workspace.step("described-items", catalog, Folder, build).folder, "rows")
 
 
-def searched_catalog(run: Run, catalog: str, columns: list[str] | None) -> str:
-    """The table that `Texts` takes. `columns` are `encoder.text_columns`."""
+def searched_names(run: Run, catalog: str, columns: list[str] | None) -> dict[str, str]:
+    """As `searched_columns`. `columns` are `encoder.text_columns`."""
+    first = store.pieces(run.at(catalog, "rows"))[0].read()
+    return searched_columns(first.column_names, text_columns(first) if columns is None else columns)
 
+
+def searched_tables(run: Run, catalog: str, names: dict[str, str]) -> Iterator[pa.Table]:
+    """The pieces of the table that `Texts` takes."""
+    for piece in store.pieces(run.at(catalog, "rows")):
+        table = piece.read(list(dict.fromkeys(names.values())))
+        yield pa.table({new: table[old] for new, old in names.items()})
+
+
+def searched_catalog(run: Run, catalog: str, columns: list[str] | None) -> str:
     def build(folder: str) -> Folder:
-        pieces = store.pieces(run.at(catalog, "rows"))
-        first = pieces[0].read()
-        names = searched_columns(first.column_names, text_columns(first) if columns is None else columns)
-        for number, piece in enumerate(pieces):
-            table = piece.read(list(dict.fromkeys(names.values())))
-            store.write_table(run.at(folder, "rows"), pa.table({new: table[old] for new, old in names.items()}), number)
+        for number, table in enumerate(searched_tables(run, catalog, searched_names(run, catalog, columns))):
+            store.write_table(run.at(folder, "rows"), table, number)
         return Folder(folder=folder)
 
     return run.at(run.workspace.step("searched-items", (catalog, columns), Folder, build).folder, "rows")
+
+
+def index_parts(run: Run, index: Index) -> dict[str, str]:
+    return {"index": run.at(index.base, "index"), "changes": run.at(index.changes, "changes")}
 
 
 def release_texts(run: Run, release: Draft) -> str:
@@ -70,10 +81,10 @@ def model_parts(run: Run, release: Draft, model: str) -> dict[str, str]:
     parts = {"model": run.at(record.folder, "model")} if record and record.folder else {}
     if model in SPECS and not SPECS[model].reads_ids:
         return parts | {"catalog": described_catalog(run, release.data.catalog.folder)}
-    parts["vectors"] = run.at(release.vectors, "rows")
+    parts |= index_parts(run, release.index) if release.index else {"vectors": run.at(release.vectors, "rows")}
     if generation.encoder:
         parts["encoder"] = run.at(generation.encoder, "model")
-    if model != "tokenizer":
+    if model != "tokenizer" and not release.index:
         parts["texts"] = release_texts(run, release)
     if model == "encoder" and generation.blend:
         parts["blend"] = run.at(generation.blend, "model")

@@ -39,7 +39,7 @@ def study(run: Run, release: Draft, features: Features) -> Study:
         from sidflow.lib.study.variants import variants
 
         began = time.monotonic()
-        catalog = load_catalog(model_parts(run, release, "retriever"))
+        catalog = load_catalog(model_parts(run, release.but(index=None), "retriever"))
         assert catalog.vectors is not None
         log = read_histories(run, data, features, catalog.table[Columns.ITEM]).log.learnable()
         experiment = Experiment(catalog, log, retriever, config.study, config.seed)

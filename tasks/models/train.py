@@ -15,6 +15,7 @@ from sidflow.lib.models import SPECS
 from sidflow.lib.models.blend.fit import fit_combiners
 from sidflow.lib.models.blend.ranker import Combiners
 from sidflow.lib.models.common.catalog import Catalog
+from sidflow.lib.models.common.indexes import save_indexes
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.method import Method, Plan
 from sidflow.lib.models.common.ranker import Ranker
@@ -122,8 +123,11 @@ def train_model(
         write_sections(run, folder, baselines, dated=not is_warm)
         with store.staged(run.at(folder, "model")) as target:
             save(target, description, plan, model, combiners, whole)
+            rng = seeded(run.config.seed)
+            tunings = save_indexes(target, model.eval().spaces(rng), catalog.keys, run.config.index.recall, rng)
         until = record_seen(run, folder, data, features, *sources).until
         metrics = {"seconds": time.monotonic() - began, "warm_start": is_warm, "events": len(log)}
+        metrics |= {f"index_recall_{space}": tuning.recall for space, tuning in tunings.items()}
         return Trained(
             record=ModelRecord(folder=folder, inputs=inputs, trained_until=until, search=search, metrics=metrics)
         )

@@ -10,6 +10,7 @@ from sidflow.lib.release.findings import Finding, decide
 from sidflow.lib.release.tables import timing_findings
 from sidflow.run import Run
 from sidflow.storage import releases, store
+from sidflow.storage.leases import named_folders
 from sidflow.storage.records import Draft, Memory, ModelRecord, Release
 from sidflow.tasks.models.parts import registered_parts
 from sidflow.tasks.release.prune import prune
@@ -18,6 +19,7 @@ from sidflow.tracking import registry
 logger = logging.getLogger(__name__)
 Result = TypeVar("Result")
 ATTEMPTS = 4
+LEAST_SHARED_BYTES = 8 << 20
 
 
 def following(run: Run, parent: Release) -> Draft:
@@ -33,12 +35,24 @@ def release_metrics(draft: Draft) -> dict[str, float]:
     for number, level in enumerate(draft.diagnosis.levels, 1):
         diagnosis |= {f"level_{number}_{name}": value for name, value in level.model_dump(exclude_none=True).items()}
     groups: dict[str, Mapping[str, float]] = {"drift": draft.drift, "ids": draft.changes}
+    groups["index_recall"] = draft.index.recalls if draft.index else {}
     groups |= {name: draft.models[name].metrics for name in draft.retrained}
     scored = [day for day in draft.days if day.scores]
     if scored and draft.kind not in ("model", "counts"):
         groups["day"] = {f"{name}_ndcg_10": score.value for name, score in scored[-1].scores.items()}
     prefixed = {f"{group}_{name}": value for group, figures in groups.items() for name, value in figures.items()}
     return {name: float(value) for name, value in (diagnosis | prefixed | draft.generation.metrics).items()}
+
+
+def _shared(run: Run, draft: Draft, parts: Mapping[str, str]) -> dict[str, str]:
+    """On S3, which has no hard links: the large parts that are kept for as long as the release is."""
+    workspace = run.workspace
+    if not (
+        run.config.storage.share_files and store.is_remote(workspace.root) and registry.lies_with_tables(workspace)
+    ):
+        return {}
+    lasting = {name: each for name, each in parts.items() if named_folders(each) <= named_folders(draft)}
+    return {name: location for name, location in lasting.items() if store.size(location) >= LEAST_SHARED_BYTES}
 
 
 def _register(run: Run, draft: Draft, model: str, tags: dict[str, str], mlflow_run: str) -> ModelRecord:
@@ -53,7 +67,7 @@ def _register(run: Run, draft: Draft, model: str, tags: dict[str, str], mlflow_r
     settings = {"generation": generation.number, "attributes": attributes}
     if record.trained_until:
         tags = tags | {"trained_until": record.trained_until.isoformat()}
-    version = registry.register(model, parts, settings, tags, needs)
+    version = registry.register(model, parts, settings, tags, needs, _shared(run, draft, parts))
     return record.model_copy(update={"version": version, "run": mlflow_run})
 
 

@@ -1,5 +1,7 @@
 """Fit the blend with which the registered encoder searches: its cosines, the catalog's words and the log's clicks."""
 
+from dataclasses import replace
+
 from pydantic import BaseModel
 
 from sidflow.lib.columns import Columns
@@ -13,17 +15,13 @@ from sidflow.lib.models.common.requests import Question, Requests
 from sidflow.lib.release.challengers import DEPTH, Answers
 from sidflow.lib.reports.scoring import scored
 from sidflow.run import Run
-from sidflow.serving.catalog import read_vectors
 from sidflow.storage import store
-from sidflow.storage.records import Data, Draft, Folder
+from sidflow.storage.records import Data, Draft, Folder, Index
 from sidflow.tasks.features.histories import read_histories
 from sidflow.tasks.features.seen import read_seen
 from sidflow.tasks.features.split import Features
-from sidflow.tasks.models.parts import catalog_ids, searched_catalog
+from sidflow.tasks.models.parts import catalog_ids, index_parts, load_catalog, searched_catalog
 from sidflow.tasks.sids.encoder import load_encoder, validation_cases
-from sidflow.tasks.sids.retrieval import item_ids_of
-
-MOST_ITEMS = 2_000_000  # whose vectors one process holds to fit it
 
 
 class EncoderBlend(BaseModel):
@@ -31,9 +29,11 @@ class EncoderBlend(BaseModel):
     summary: str = ""
 
 
-def blend_encoder(run: Run, data: Data, features: Features, encoder: str, vectors: str) -> EncoderBlend:
+def blend_encoder(
+    run: Run, data: Data, features: Features, encoder: str, vectors: str, index: Index | None
+) -> EncoderBlend:
     searches = validation_cases(run.at(features.table(Role.VALIDATION)))[Columns.QUERY]
-    if searches.null_count == len(searches) or data.catalog.rows > MOST_ITEMS:
+    if searches.null_count == len(searches):
         return EncoderBlend()
 
     def build(folder: str) -> EncoderBlend:
@@ -41,11 +41,15 @@ def blend_encoder(run: Run, data: Data, features: Features, encoder: str, vector
         from sidflow.lib.training.loop import seeded
         from sidflow.tasks.models.judge import Bench
 
-        ids, search = item_ids_of(run, vectors), Question.SEARCH
-        texts = Texts.of(
-            ids, store.read_table(searched_catalog(run, data.catalog.folder, run.config.encoder.text_columns))
-        )
-        network = encoder_network(load_encoder(run.at(encoder)), read_vectors(run.at(vectors, "rows"), ids))
+        parts = {"encoder": run.at(encoder, "model")}
+        if index:
+            parts |= index_parts(run, index)
+        else:
+            parts["vectors"] = run.at(vectors, "rows")
+            parts["texts"] = searched_catalog(run, data.catalog.folder, run.config.encoder.text_columns)
+        catalog, search = load_catalog(parts), Question.SEARCH
+        ids, texts = catalog.table[Columns.ITEM].combine_chunks(), catalog.texts
+        network = encoder_network(load_encoder(run.at(encoder)), catalog.by_query)
         bench = Bench.of(run, data, features, ids, [read_seen(run, encoder)])
         log = bench.log.anonymous().learnable()
         combiners = fit_combiners(log, texts, network, [search], seeded(run.config.seed))
@@ -53,16 +57,17 @@ def blend_encoder(run: Run, data: Data, features: Features, encoder: str, vector
         with store.staged(run.at(folder, "model")) as target:
             save_blend(target, combiners, counts)
 
+        plain = replace(counts, texts=texts.reordered(ids)) if index else counts
         answers, policy = [], combiners[search].policy
         for cases in bench.cases([search]).values():
             requests = Requests.of_queries(cases.requests.queries)
-            found = Blend(counts, network, combiners).rank(requests, DEPTH).items
-            baselines = rank_by_baselines(counts, policy.baselines, requests, DEPTH, True)
+            found = Blend(counts, network, combiners, counts.scanned).rank(requests, DEPTH).items
+            baselines = rank_by_baselines(plain, policy.baselines, requests, DEPTH, True)
             answers.append(Answers(search, cases, found, None, baselines, policy=policy))
         sentence = scored("Encoder", answers, bench.judgement(answers, False)).sentence
         return EncoderBlend(folder=folder, summary=f"Encoder: {sentence}" if answers else "")
 
-    return run.workspace.step("encoder-blend", (features.folder, encoder, vectors), EncoderBlend, build)
+    return run.workspace.step("encoder-blend", (features.folder, encoder, vectors, index), EncoderBlend, build)
 
 
 def recount(run: Run, release: Draft, features: Features) -> Folder:

@@ -20,10 +20,12 @@ from sidflow.readers.vectors import vector_width
 from sidflow.run import Run
 from sidflow.runners import Source, by_text
 from sidflow.storage import store
+from sidflow.storage.leases import named_folders
 from sidflow.storage.records import Data, Release, fingerprint
 from sidflow.tasks.sids.encoder import load_encoder
 
 MOST_LINKS = 200_000
+MOST_LENDERS, MOST_SKIPPED = 50, 0.25  # earlier tables; and their outdated rows, as a share of the catalog
 MOVED = 0.02  # a given vector counts as changed when its squared move passes this share of its squared length
 
 
@@ -75,14 +77,16 @@ def _placed_by_behaviour(
     return placed.append_column("embedding", to_lists(vectors))
 
 
-def _from_text(
-    folder: str, items: pa.Table, old: pa.Table | None, placed: pa.Table | None
-) -> tuple[Array, Array, Array]:
-    encoder = load_encoder(folder)
-    texts = digests(pc.binary_join_element_wise(Documents.of_items(items, encoder.columns).texts(), "", "."))
-    rows = positions(items[Columns.ITEM], old[Columns.ITEM]) if old else np.full(len(items), -1)
-    same = (rows >= 0) & (old["digest"].to_numpy()[rows] == texts) if old else rows >= 0
-    fresh = encoder.items(items.filter(~same))
+def _text_digests(folder: str, items: pa.Table) -> Array:
+    return digests(
+        pc.binary_join_element_wise(Documents.of_items(items, load_encoder(folder).columns).texts(), "", ".")
+    )
+
+
+def _from_text(folder: str, items: pa.Table, old: pa.Table | None, rows: Array, placed: pa.Table | None) -> Array:
+    """`rows` has each item's row of `old` with the same text, or -1."""
+    same = rows >= 0 if old else np.zeros(len(items), bool)
+    fresh = load_encoder(folder).items(items.filter(~same))
     vectors = np.empty((len(items), fresh.shape[1]), np.float32)
     vectors[~same] = fresh
     if old:
@@ -90,23 +94,23 @@ def _from_text(
     if placed:
         rows = positions(items[Columns.ITEM], placed[Columns.ITEM])
         vectors[rows >= 0] = to_matrix(placed["embedding"])[rows[rows >= 0]]
-    return vectors, texts, same
+    return vectors
 
 
-def _from_given(items: pa.Table, old: pa.Table | None, given: pa.Table, width: int) -> tuple[Array, Array, Array]:
+def _from_given(
+    items: pa.Table, old: pa.Table | None, old_rows: Array, given: pa.Table, width: int
+) -> tuple[Array, Array]:
+    """The vectors, and which have hardly moved from their `old_rows`."""
     rows = positions(items[Columns.ITEM], given[Columns.ITEM])
     if (rows < 0).any():
         raise InputError(f"Items of the catalog have no vector: {some(items['item_id'].filter(rows < 0))}. Add them.")
-    vectors, same = to_matrix(given["embedding"], width)[rows], np.zeros(len(items), bool)
+    vectors, same = to_matrix(given["embedding"], width)[rows], old_rows >= 0
     if old:
-        rows = positions(items[Columns.ITEM], old[Columns.ITEM])
-        same = (rows >= 0) & (
-            ((to_matrix(old["embedding"])[rows] - vectors) ** 2).sum(1) <= MOVED * (vectors**2).sum(1)
-        )
-    return vectors, np.zeros(len(items), np.uint64), same
+        same &= ((to_matrix(old["embedding"])[old_rows] - vectors) ** 2).sum(1) <= MOVED * (vectors**2).sum(1)
+    return vectors, same
 
 
-def _content(run: Run, catalog: str, columns: list[str]) -> str:
+def content_of(run: Run, catalog: str, columns: list[str]) -> str:
     """The fingerprint of the ids, and of these columns or else all that hold words."""
 
     def build(_: str) -> Content:
@@ -128,18 +132,39 @@ def has_same_content(run: Run, data: Data, base: Release) -> bool:
     if old == new:
         return True
     columns = load_encoder(run.at(encoder)).columns if encoder else []
-    return _content(run, old, columns) == _content(run, new, columns)
+    return content_of(run, old, columns) == content_of(run, new, columns)
+
+
+def lenders(run: Run, vectors: str) -> list[str]:
+    """The folders of earlier vectors that this one borrows rows from."""
+    return sorted(named_folders(*(piece.file for piece in store.pieces(run.at(vectors, "rows")))) - {vectors})
+
+
+def _may_borrow(run: Run, data: Data, previous: str) -> bool:
+    """A large table takes its unchanged rows from the one before, until too many files and rows are in the way."""
+    pieces = store.pieces(run.at(previous, "rows"))
+    is_tidy = sum(len(piece.skipped) for piece in pieces) <= MOST_SKIPPED * data.catalog.rows
+    return data.catalog.rows >= run.config.index.min_items and is_tidy and len(lenders(run, previous)) < MOST_LENDERS
+
+
+def _borrow_all_but(target: str, pieces: list[store.Piece], outdated: pa.Array) -> None:
+    ids = pa.concat_tables(piece.read([Columns.ITEM]) for piece in pieces)[Columns.ITEM]
+    gone = np.split(positions(ids, outdated) >= 0, np.cumsum([piece.rows for piece in pieces[:-1]], dtype=int))
+    store.borrow(target, [piece.without(np.flatnonzero(rows)) for piece, rows in zip(pieces, gone, strict=True)])
 
 
 def embed(run: Run, data: Data, encoder: str | None, previous: str | None, pairs: Callable[[], str]) -> Embedded:
     """`previous` is a folder of vectors from the same generation. `pairs` is called only for items with no text."""
     catalog, old_rows = run.at(data.catalog.folder, "rows"), previous and run.at(previous, "rows")
     model = encoder and run.at(encoder)
+    borrows = bool(model and previous and _may_borrow(run, data, previous))
 
     def build(folder: str) -> Embedded:
         target, sources = run.at(folder, "rows"), {"items": Source.of(catalog)}
         if old_rows:
-            sources["old"] = Source.of(old_rows, columns=[Columns.ITEM, "digest", "changed", "embedding"])
+            sources["old"] = Source.of(
+                old_rows, columns=[Columns.ITEM, "digest", "changed", "title" if borrows else "embedding"]
+            )
         if model:
             width = load_encoder(model).queries(pa.array([""])).shape[1]
             if placed := _placed_by_behaviour(run, catalog, model, old_rows, pairs):
@@ -153,23 +178,38 @@ def embed(run: Run, data: Data, encoder: str | None, previous: str | None, pairs
         title = next((name for name in columns if name in sources["items"].layout.names), Columns.ITEM)
         names, later = list(sources), previous is not None
 
-        def embed_bucket(bucket: int, *tables: pa.Table) -> None:
+        def embed_bucket(bucket: int, *tables: pa.Table) -> pa.Array:
+            """Returns the ids of the old rows that must not be borrowed."""
             items, old, given = map(dict(zip(names, tables, strict=True)).get, ("items", "old", "given"))
             assert items is not None
-            vectors, texts, same = (
-                _from_text(model, items, old, given) if model else _from_given(items, old, given, width)
-            )
+            shown = pc.coalesce(pc.utf8_slice_codeunits(items[title], 0, 200), items[Columns.ITEM])
+            rows = positions(items[Columns.ITEM], old[Columns.ITEM]) if old else np.full(len(items), -1)
+            outdated = pa.array([], pa.string())
+            if model:
+                texts = _text_digests(model, items)
+                same = (rows >= 0) & (old["digest"].to_numpy()[rows] == texts) if old else rows >= 0
+                if borrows and old:
+                    kept = same & np.asarray(pc.equal(shown, old["title"].take(rows.clip(min=0))))
+                    outdated = old[Columns.ITEM].take(np.delete(np.arange(len(old)), rows[kept])).combine_chunks()
+                    items, shown = items.filter(~kept), shown.filter(~kept)
+                    rows, texts, same = rows[~kept], texts[~kept], same[~kept]
+                vectors = _from_text(model, items, None if borrows else old, np.where(same, rows, -1), given)
+            else:
+                vectors, same = _from_given(items, old, rows, given, width)
+                texts = np.zeros(len(items), np.uint64)
             changed = ~same & later
             if old:
-                changed |= same & old["changed"].to_numpy()[positions(items[Columns.ITEM], old[Columns.ITEM])]
-            shown = pc.coalesce(pc.utf8_slice_codeunits(items[title], 0, 200), items[Columns.ITEM])
+                changed |= same & old["changed"].to_numpy()[rows]
             columns = {Columns.ITEM: items[Columns.ITEM], "title": shown, "digest": texts, "changed": changed}
             store.write_table(target, pa.table(columns | {"embedding": to_lists(vectors)}), bucket)
+            return outdated
 
         runner = run.runner(data.catalog.rows, width)
         buckets = run.buckets(runner, 4 * width * data.catalog.rows)
-        runner.grouped(embed_bucket, by_text(Columns.ITEM), list(sources.values()), buckets, "embed")
+        outdated = runner.grouped(embed_bucket, by_text(Columns.ITEM), list(sources.values()), buckets, "embed")
+        if borrows:
+            _borrow_all_but(target, sources["old"].pieces, pa.concat_arrays(outdated))
         return Embedded(folder=folder)
 
-    inputs = data.catalog.folder, data.vectors and data.vectors.folder, encoder, previous
+    inputs = data.catalog.folder, data.vectors and data.vectors.folder, encoder, previous, borrows
     return run.workspace.step("vectors", inputs, Embedded, build)

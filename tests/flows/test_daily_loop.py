@@ -102,7 +102,7 @@ def test_what_is_registered_is_what_was_judged_weight_for_weight(shop, monkeypat
 
     def is_registered(model):
         weights = registered.network.state_dict()
-        same_counts = np.array_equal(model.blend.counts.trends.values, registered.blend.counts.trends.values)
+        same_counts = np.array_equal(model.blend.counts.trends.values(), registered.blend.counts.trends.values())
         return same_counts, all(weights[name].equal(own) for name, own in model.network.state_dict().items())
 
     assert (is_registered(judged[0]), is_registered(judged[-1])) == ((False, False), (True, True))

@@ -10,6 +10,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+import mlflow
 import pandas as pd
 import pytest
 from mlflow.store.artifact.s3_artifact_repo import _cached_get_s3_client
@@ -17,6 +18,7 @@ from mlflow.store.artifact.s3_artifact_repo import _cached_get_s3_client
 from planted import SETTINGS
 from servers import background, free_port, listening, wait_until
 from sidflow.storage import releases, store
+from sidflow.tasks.release import publish
 from sidflow.tracking import registry
 from support import command, program
 from traces import traces, unpack
@@ -164,6 +166,31 @@ def test_everything_runs_on_s3_and_an_outage_while_publishing_leaves_one_whole_r
         assert site.aliases_agree()
         site.run()
         assert site.sids().items() > before.items() and site.aliases_agree()
+
+
+def test_a_few_new_items_write_little_to_s3_and_a_version_says_when_its_shared_files_have_gone(
+    s3, site, shop_files, monkeypatch
+):
+    monkeypatch.setattr(publish, "LEAST_SHARED_BYTES", 50_000)
+    items = site.folder / "items.csv"
+    items.write_bytes(shop_files["items"].read_bytes())
+
+    def add_item(name, *settings):
+        items.write_text(items.read_text() + f'"{name}","a new kettle","Acme","Kitchen"\n')
+        before = set(store.children("s3://shop/tables", recursive=True))
+        release = site.run_flow("sids", *settings).release
+        new = set(store.children("s3://shop/tables", recursive=True)) - before
+        assert site.model("encoder").predict({"query": [name]})["item_ids"][0][0] == name
+        return release, sum(store.size(file) for file in new if not file.endswith((".whl", ".html")))
+
+    site.run_flow("sids", "storage.tables=s3://shop/tables", "index.min_items=256", **shop_files | {"items": items})
+    release, shared = add_item("new1")
+    assert shared < store.size(f"s3://shop/tables/{release.lenders[0]}") / 2
+    assert add_item("new2", "storage.share_files=false")[1] > 10 * shared
+    store.delete(f"s3://shop/tables/{release.index.base}")
+    assert site.model("encoder").predict({"query": ["new2"]})["item_ids"][0]
+    with pytest.raises(Exception, match="which is gone"):
+        mlflow.pyfunc.load_model(f"models:/sidflow-encoder/{release.models['encoder'].version}")
 
 
 def test_a_user_is_forgotten_on_s3_and_in_an_artifact_store_of_its_own(s3, site, new_site, cli):

@@ -7,11 +7,12 @@ from pydantic import BaseModel
 from safetensors.numpy import load_file, save_file
 
 from sidflow.lib.arrays import Array
-from sidflow.lib.counts import trends
 from sidflow.lib.counts.clicks import Clicks
 from sidflow.lib.counts.evidence import Counts
 from sidflow.lib.counts.neighbours import Neighbours
 from sidflow.lib.counts.texts import Texts
+from sidflow.lib.counts.trends import Trends
+from sidflow.lib.mapped import mapped_tensors
 from sidflow.lib.models.blend.combiner import Combiner, Policy
 from sidflow.lib.models.blend.ranker import Combiners
 from sidflow.lib.models.common.log import Log
@@ -32,10 +33,13 @@ def has_blend(folder: Path) -> bool:
 def save_blend(folder: Path, combiners: Combiners, counts: Counts) -> None:
     policies = _Policies(now=counts.now, questions={question: each.policy for question, each in combiners.items()})
     (folder / POLICIES).write_text(policies.model_dump_json())
-    keys, clicks = counts.texts.keys, counts.clicks
-    active = counts.trends.values.any(1)
-    arrays = {"trend_items": keys[active], "trends": counts.trends.values[active]}
-    arrays |= {"click_queries": clicks.keys, "click_items": keys[clicks.items], "clicks": clicks.values}
+    keys, clicks, trends = counts.texts.keys, counts.clicks, counts.trends
+    active = np.flatnonzero(trends.rows >= 0)
+    active = active[np.argsort(keys[active])]  # sorted keys are quick to look up
+    places = np.zeros(len(keys), np.int32)
+    places[active] = np.arange(len(active))
+    arrays = {"items": keys[active], "trends": trends.table[trends.rows[active]], "clicks": clicks.values}
+    arrays |= {"click_queries": clicks.keys, "click_items": places[clicks.rows[clicks.items]]}
     save_file(arrays, folder / COUNTS)
     weights: dict[str, Array] = {}
     for question, combiner in combiners.items():
@@ -59,10 +63,8 @@ def load_combiners(folder: Path) -> Combiners:
 
 def load_counts(folder: Path, log: Log, texts: Texts) -> Counts:
     """For the catalog of `texts`, whichever they were counted on. `log` has the histories stored with them."""
-    arrays = load_file(folder / COUNTS)
-    values, rows = np.zeros((len(texts.items), len(trends.NAMES)), np.float32), texts.rows_of(arrays["trend_items"])
-    values[rows[rows >= 0]] = arrays["trends"][rows >= 0]
-    items = texts.rows_of(arrays["click_items"])
-    clicks = Clicks(arrays["click_queries"][items >= 0], items[items >= 0], arrays["clicks"][items >= 0])
-    now = _policies(folder).now
-    return Counts(Neighbours(log, len(values), now), texts, trends.Trends(values), clicks, now)
+    arrays, now = mapped_tensors(folder / COUNTS), _policies(folder).now
+    items, rows = texts.rows_of(arrays["items"]), np.full(len(texts.items), -1, np.int32)
+    rows[items[items >= 0]] = np.flatnonzero(items >= 0)
+    clicks = Clicks(arrays["click_queries"], arrays["click_items"], arrays["clicks"], items)
+    return Counts(Neighbours(log, len(rows), now), texts, Trends(arrays["trends"], rows), clicks, now)

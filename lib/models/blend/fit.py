@@ -11,10 +11,11 @@ from sidflow.lib.evaluation.paired import FEWEST_CASES, compare
 from sidflow.lib.models.blend.combiner import COUNTS, Combiner, Stage, leaning, stage_scores
 from sidflow.lib.models.blend.ranker import Combiners
 from sidflow.lib.models.blend.rehearsal import DEPTH, Rehearsal, rehearse
-from sidflow.lib.models.blend.shortlists import Network, best_of
+from sidflow.lib.models.blend.shortlists import Network
 from sidflow.lib.models.blend.stages import fit_stage, thinned
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.requests import Question
+from sidflow.lib.models.common.selection import best_of
 
 CHECKING = 0.15  # of the users, whose cases stop the training and choose the lean
 LEANS = 0, 0.03, 0.1, 0.3, 1

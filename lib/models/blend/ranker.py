@@ -11,8 +11,9 @@ from sidflow.lib.counts.evidence import Counts, Evidence
 from sidflow.lib.counts.names import ID
 from sidflow.lib.models.baselines.plain import TIER, Baseline
 from sidflow.lib.models.blend.combiner import Combiner
-from sidflow.lib.models.blend.shortlists import Network, barred_items, best_of, chunks, shortlisted
+from sidflow.lib.models.blend.shortlists import Network, barred_items, chunks, shortlisted
 from sidflow.lib.models.common.requests import Question, Ranked, Requests
+from sidflow.lib.models.common.selection import best_of
 
 WEAKEST_MATCH = 1e-3
 OUTVOTING_CLICKS = 3  # recent ones, beyond twice those of the named item
@@ -73,6 +74,7 @@ class Blend:
     counts: Counts
     network: Network
     combiners: Combiners
+    scanned: int  # about how many items the network and the counts read for a request
 
     def combiner_of(self, question: Question) -> Combiner:
         """In a log with no times, the next visit is the next item."""
@@ -111,7 +113,7 @@ class Blend:
         ranked = Ranked.nothing(len(requests), k)
         for combiner, rows, part in self._parts(requests):
             offers_seen = combiner.policy.offers_seen if exclude_seen is None else not exclude_seen
-            for chunk in chunks(part, self.counts.item_count, _breadth(k, candidates)):
+            for chunk in chunks(part, self.scanned, _breadth(k, candidates)):
                 some, own = part.take(chunk), rows[chunk]
                 given = [candidates[row] for row in own] if candidates else None
                 evidence = shortlisted(self.counts, self.network, some, k, offers_seen, given)
@@ -128,7 +130,7 @@ def rank_by_baselines(
     found = {baseline.name: np.full((len(requests), k), -1) for baseline in baselines}
     # A sum's best items may be best by neither of its counts, so each count is read well past k.
     sources = {name: max(100, 2 * k) for baseline in baselines for name in baseline.columns}
-    for rows in chunks(requests, counts.item_count, _breadth(k, None)):
+    for rows in chunks(requests, counts.scanned, _breadth(k, None)):
         some = requests.take(rows)
         evidence = counts.evidence(some, sources, barred_items(some, offers_seen))
         for baseline in baselines:

@@ -16,9 +16,10 @@ from sidflow.lib.evaluation import questions
 from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.evaluation.paired import FEWEST_CASES
 from sidflow.lib.models.baselines import plain
-from sidflow.lib.models.blend.shortlists import Network, best_of, chunks, shortlisted
+from sidflow.lib.models.blend.shortlists import Network, chunks, shortlisted
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.requests import Question
+from sidflow.lib.models.common.selection import best_of
 from sidflow.lib.ragged import Ragged
 
 DEPTH = 10

@@ -6,8 +6,7 @@ import numpy as np
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.counts.evidence import TO_RECOMMEND, TO_SEARCH, Counts, Evidence
-from sidflow.lib.kernels import kernel
-from sidflow.lib.models.common.requests import NEVER, Opinion, Ranked, Requests
+from sidflow.lib.models.common.requests import Opinion, Requests
 from sidflow.lib.ragged import Ragged
 
 PROPOSALS = 50  # of a network, at least
@@ -42,18 +41,3 @@ def shortlisted(
         sources = {name: min(DEEPEST_COUNT, most * k // PROPOSALS) for name, most in sources.items()}
     opinion = network(requests, max(PROPOSALS, k), barred) if network else None
     return counts.evidence(requests, sources, barred, candidates, opinion)
-
-
-@kernel
-def _best_pairs(starts: Array, stops: Array, scores: Array, k: int) -> Array:
-    best = np.full((len(starts), k), -1)
-    for row in range(len(starts)):
-        order = np.argsort(-scores[starts[row] : stops[row]], kind="mergesort")[:k]
-        best[row, : len(order)] = starts[row] + order
-    return best
-
-
-def best_of(shortlists: Ragged, scores: Array, k: int) -> Ranked:
-    """By (pairs,) scores. Ties go to the item that comes first in the catalog."""
-    pairs = _best_pairs(shortlists.starts, shortlists.stops, scores.astype(np.float32), k)
-    return Ranked(np.append(shortlists.values, -1)[pairs], np.append(scores, NEVER)[pairs].astype(np.float32))

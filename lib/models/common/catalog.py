@@ -12,13 +12,16 @@ from sidflow.lib.counts.texts import Texts
 from sidflow.lib.encoder.documents import Documents
 from sidflow.lib.encoder.dssm import sketch
 from sidflow.lib.encoder.encoder import Encoder
+from sidflow.lib.index.items import ItemIndex
+from sidflow.lib.index.search import VectorSearch
+from sidflow.lib.index.vectors import Vectors
 
 SKETCH_WIDTH = 256
 
 
 @dataclass
 class Catalog:
-    """Row numbers in `table` stand for items everywhere in a model. The last four fields are the retriever's."""
+    """Row numbers in `table` stand for items everywhere in a model. The last five fields are the retriever's."""
 
     table: pa.Table  # item_id and attributes
     columns: list[str]  # the attributes that hold words
@@ -26,6 +29,7 @@ class Catalog:
     vectors: Array | None = None
     encoder: Encoder | None = None  # of queries, into the space of `vectors`
     searched: pa.Table | None = None  # as `Texts` takes it
+    index: ItemIndex | None = None  # of a large catalog, in place of `vectors` and `searched`
 
     def __len__(self) -> int:
         return len(self.table)
@@ -36,13 +40,24 @@ class Catalog:
 
     @cached_property
     def texts(self) -> Texts:
-        return Texts.of(self.table[Columns.ITEM], self.searched)
+        return self.index.texts if self.index else Texts.of(self.table[Columns.ITEM], self.searched)
 
     @cached_property
     def directions(self) -> Array:
         """The vectors at unit length. An encoder's already are, and a copy of them may take gigabytes."""
+        if self.index:
+            return self.index.vectors[:]
         assert self.vectors is not None
         return self.vectors if self.encoder else unit_rows(self.vectors)
+
+    @cached_property
+    def content(self) -> Vectors:
+        """The same, for reading a few at a time."""
+        return self.index.vectors if self.index else Vectors.of(self.directions.astype(np.float32, copy=False))
+
+    @cached_property
+    def by_query(self) -> VectorSearch:
+        return self.index.by_query if self.index else VectorSearch(self.content)
 
     @cached_property
     def attributes(self) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.index.allowed import Allowed
 from sidflow.lib.ragged import Ragged
 
 NEVER = float("-inf")  # the score of an item that may not be offered
@@ -30,7 +31,7 @@ class Requests:
     kinds: Array  # likewise; -1 where unknown
     moments: Array  # (n,) when each is asked; NaN for the end of the model's log
     returning: Array  # (n,) whether the history's last visit is over
-    allowed: Array | None = None  # (catalog,) the items that pass a filter which all of them have; at least one does
+    allowed: Allowed | None = None  # by a filter that all of them have; at least one item is
 
     @classmethod
     def of_sessions(cls, users: Array, histories: Ragged, queries: pa.Array, profiles: Array) -> Self:

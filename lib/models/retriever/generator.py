@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.index.allowed import Allowed
 from sidflow.lib.models.common.layers import Dropout, Table, gather
 from sidflow.lib.models.common.requests import NEVER
 from sidflow.lib.models.retriever.config import RetrieverConfig
@@ -85,15 +86,15 @@ class Generator(nn.Module):
         return total
 
     def search(
-        self, states: Tensor, width: int, first: Array | None = None, allowed: Array | None = None
+        self, states: Tensor, width: int, first: Array | None = None, allowed: Allowed | None = None
     ) -> tuple[Tensor, Array]:
         """Beam search: (states, at most width) log-probabilities and items. An ID that ends early keeps its place.
 
-        `first` gives each row the node of its first token. Only prefixes of the (items,) `allowed` are followed.
+        `first` gives each row the node of its first token. Only prefixes of the `allowed` items are followed.
         """
         trie, opened = self.trie, self.opening(states)
         nodes = np.zeros((len(states), 1), np.int64) if first is None else first[:, None]
-        totals, closed = states.new_zeros(nodes.shape), None if allowed is None else ~trie.leading_to(allowed)
+        totals, leading = states.new_zeros(nodes.shape), None if allowed is None else allowed.kept(trie.leading_to)
         for depth in range(first is not None, trie.depth):
             flat, span = nodes.ravel(), trie.spans[depth]
             alive = (totals > NEVER).flatten().cpu().numpy()
@@ -109,8 +110,8 @@ class Generator(nn.Module):
             scores[chosen] += log_chances[
                 ((fan_out > 1).cumsum() - 1)[parents[chosen]], trie.tokens[grown[chosen]] - span.start
             ]
-            if closed is not None:
-                scores[closed[grown]] = NEVER
+            if leading is not None:
+                scores[~leading[grown]] = NEVER
             sizes, rows = counts.reshape(nodes.shape).sum(1), parents // nodes.shape[1]
             starts = sizes.cumsum() - sizes
             table = states.new_full((len(states), sizes.max()), NEVER)

@@ -1,5 +1,6 @@
 """The retriever: one state for a profile, a history and a query, read by a generator of IDs and by a dense head."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,22 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sidflow.lib.arrays import Array, unit_rows
-from sidflow.lib.counts.likeness import likeness, pair_products
+from sidflow.lib.counts.likeness import likeness
 from sidflow.lib.encoder.documents import Documents
 from sidflow.lib.encoder.dssm import sketch
+from sidflow.lib.index.allowed import Allowed
+from sidflow.lib.index.ivf import sample_rows
+from sidflow.lib.index.search import QUERIES, VectorSearch
+from sidflow.lib.index.vectors import ItemVectors, SideBySide, Vectors, compact
 from sidflow.lib.models.common import profiles
 from sidflow.lib.models.common.catalog import SKETCH_WIDTH, Catalog
+from sidflow.lib.models.common.heads import SAMPLED_ITEMS, Head, IndexedHead, ScannedHead
+from sidflow.lib.models.common.indexes import Space
 from sidflow.lib.models.common.layers import FeedForward, Table, products, transformer
 from sidflow.lib.models.common.log import KINDS, Log
-from sidflow.lib.models.common.ranker import UNKNOWN, log_total, seen_pairs, top
-from sidflow.lib.models.common.requests import NEVER, Opinion, Requests
+from sidflow.lib.models.common.ranker import UNKNOWN
+from sidflow.lib.models.common.requests import NEVER, Opinion, Ranked, Requests
+from sidflow.lib.models.common.selection import Candidates, best_of, shortlists_of
 from sidflow.lib.models.common.sequential import Sequential
 from sidflow.lib.models.common.windows import Windows
 from sidflow.lib.models.retriever.config import Mode, RetrieverConfig
@@ -32,12 +40,12 @@ HIDDEN_INPUTS = 0.15  # share of queries, and of profiles, that a step leaves ou
 GENERATOR_SHARE = 0.3  # of a hybrid score
 SPELT_ITEMS = 40  # of the dense head's best, in a blend: the generator costs more than all the counts
 CACHED_QUERIES = 100_000
+DENSE, ALIKE = "dense", "alike"  # its indexes
 
 
 class Retriever(Sequential):
     label = "Retriever"
     config: RetrieverConfig
-    content: Tensor
     goal: Tensor
     repeat_odds: Tensor
     generator_share: Tensor
@@ -46,9 +54,7 @@ class Retriever(Sequential):
 
     def __init__(self, catalog: Catalog, log: Log, config: RetrieverConfig) -> None:
         super().__init__(catalog, log, config)
-        assert catalog.vectors is not None
-        width, dimensions, self.trie = config.width, catalog.vectors.shape[1], Trie(catalog.tokens)
-        self.register_buffer("content", torch.from_numpy(catalog.directions), False)
+        width, dimensions, self.trie = config.width, catalog.content.shape[1], Trie(catalog.tokens)
         self.register_buffer("goal", torch.tensor(0))  # the kind of event that is asked for
         self.register_buffer("repeat_odds", torch.zeros(()))  # the generator's correction for items already seen
         # Stored with the weights, so that a later change of these constants moves no stored model's scores.
@@ -64,6 +70,9 @@ class Retriever(Sequential):
         self.match = nn.Parameter(torch.tensor(0.5))  # a tenth of the weight of the encoder's own score
         self.generator = Generator(self.trie, width, self.rate * 0.5)
 
+    def _content(self, items: Tensor) -> Tensor:
+        return torch.from_numpy(self.catalog.content[items.cpu().numpy()]).to(items.device)
+
     def item_vectors(self, items: Tensor) -> Tensor:
         own = self.ids.learned[items]
         if self.training:
@@ -72,14 +81,8 @@ class Retriever(Sequential):
         tokens = functional.embedding_bag(
             spelling.clamp(min=0), self.tokens.weight, mode="sum", per_sample_weights=(spelling >= 0).float()
         )
-        content: Tensor = self.project(self.dropout(self.content.index_select(0, items)))
+        content: Tensor = self.project(self.dropout(self._content(items)))
         return 2 * content + tokens + self.ids.forward(items) * own[:, None]
-
-    @torch.no_grad()
-    def likeness_vectors(self) -> Array:
-        """(items, any) unit vectors, whose products are the mean of the cosines of content and of learned vectors."""
-        learned = self.kept(self.all_item_vectors).cpu().numpy()
-        return unit_rows(np.hstack([self.catalog.directions, unit_rows(learned - learned.mean(0))]))
 
     def states(self, inputs: Tensor) -> Tensor:
         return self.reader(inputs)  # type: ignore[no-any-return]
@@ -122,7 +125,7 @@ class Retriever(Sequential):
         states = self._fused(states, queries, profile, self.tensor(log.kinds[events]).long())
         logits = functional.linear(states, vectors, -self.tensor(batch.log_chances))
         if queries is not None and self.catalog.encoder:
-            logits = logits + self._wanted_content(queries) @ self.content.index_select(0, items).T
+            logits = logits + self._wanted_content(queries) @ self._content(items).T
         if queries is not None:
             logits = logits.masked_fill(~shown[..., None] & self.tensor(self.counts[batch.items] == 0), UNKNOWN)
         targets, weights = batch.items[batch.targets].ravel(), self.tensor(batch.weights).flatten()
@@ -159,74 +162,135 @@ class Retriever(Sequential):
         new = ~self.ids.learned
         return new * (self.new_bonus + (self.new_share / new.float().mean()).clamp(max=1).log())
 
-    def _dense(self, requests: Requests, states: Tensor, queries: Tensor | None) -> Tensor:
+    def _all_content(self) -> Tensor:
+        return torch.from_numpy(self.catalog.directions).to(self.start.device)
+
+    def _logits(self, requests: Requests, states: Tensor, queries: Tensor | None) -> Tensor:
         logits = products(states, self.kept(self.all_item_vectors))
         logits.addcmul_(self.tensor(~requests.searching)[:, None].float(), self.kept(self._new_item_prior))
         if queries is not None and self.catalog.encoder:
-            logits += products(self._wanted_content(queries), self.content)
-        logits = self.with_repeats(logits, requests)
-        return logits.sub_(log_total(logits))
+            logits += products(self._wanted_content(queries), self.kept(self._all_content))
+        return self.with_repeats(logits, requests)
 
     def scores(self, requests: Requests) -> Tensor:
-        return self._dense(requests, *self.read(requests))
+        return self._logits(requests, *self.read(requests)).log_softmax(1)
+
+    def _item_side(self) -> ItemVectors:
+        """With `_request_side`, the products of `_logits`. A request's parts have about unit length, so that the
+        distances between items, by which an index groups them, are in logits."""
+        learned, prior = self.kept(self.all_item_vectors), self.kept(self._new_item_prior)[:, None]
+        parts = [Vectors.of(learned.cpu().numpy()).times(self.config.width**0.5), Vectors.of(prior.cpu().numpy())]
+        if self.catalog.encoder:
+            parts.append(self.catalog.content.times(10 * self.match.item()))
+        return SideBySide(*parts)
+
+    def _request_side(self, requests: Requests, states: Tensor, queries: Tensor | None) -> Array:
+        width = self.config.width
+        side = np.zeros((len(requests), self.kept(self._item_side).shape[1]), np.float32)
+        side[:, :width], side[:, width] = states.cpu().numpy() / width**0.5, ~requests.searching
+        if queries is not None:
+            side[:, width + 1 :] = queries[:, SKETCH_WIDTH:].cpu().numpy()
+        return side
+
+    def _sampled_items(self) -> Array:
+        return self.kept(self._item_side)[:: -(-len(self.catalog) // SAMPLED_ITEMS)]  # type: ignore[no-any-return]
+
+    def _dense_head(self, requests: Requests, states: Tensor, queries: Tensor | None) -> Head:
+        if not self.indexes:
+            return ScannedHead(self._logits(requests, states, queries))
+        search, asked = (
+            self.indexes[DENSE].search(self.kept(self._item_side)),
+            self._request_side(requests, states, queries),
+        )
+        recent = requests.histories.last(self.config.history)
+        return IndexedHead(search, asked, recent, 10 * self.repeat.item(), self.kept(self._sampled_items))
+
+    @torch.no_grad()
+    def _likeness(self) -> ItemVectors:
+        """Their products are the mean of the cosines of content and of learned vectors."""
+        learned = self.kept(self.all_item_vectors).cpu().numpy()
+        centred = learned - learned.mean(0)
+        directions = Vectors.of(*compact(centred)) if self.catalog.index else Vectors.of(unit_rows(centred))
+        return SideBySide(self.catalog.content.times(0.5**0.5), directions.times(0.5**0.5))
+
+    def similar_items(self) -> VectorSearch:
+        vectors = self.kept(self._likeness)
+        return self.indexes[ALIKE].search(vectors) if self.indexes else VectorSearch(vectors)
+
+    @torch.no_grad()
+    def spaces(self, rng: np.random.Generator) -> Iterator[Space]:
+        if not self.catalog.index:
+            return
+        requests = self.log.requests(sample_rows(len(self.log), QUERIES, rng))
+        halves = (
+            requests.take(np.arange(0, len(requests), 2)),
+            requests.take(np.arange(1, len(requests), 2)).without_queries(),
+        )
+        asked = np.concatenate([self._request_side(half, *self.read(half)) for half in halves if len(half)])
+        yield Space(DENSE, self.kept(self._item_side), rng.permutation(asked))
+        alike = self._likeness()
+        yield Space(ALIKE, alike, alike[sample_rows(len(self.catalog), QUERIES, rng)])
 
     @torch.no_grad()
     def opinion(self, requests: Requests, count: int, barred: Ragged) -> Opinion:
-        states, queries = self.read(requests)
-        dense, directions = self._dense(requests, states, queries), self.catalog.directions
-        generated = self.generator.search(states, min(len(self.catalog), self.config.beam), None, requests.allowed)[1]
-        proposals, asked = [self.proposals(dense, requests.allowed, barred, count), generated], None
-        if queries is not None and self.catalog.encoder:
-            asked = queries[:, SKETCH_WIDTH:].contiguous()
-            proposals.append(self.proposals(products(asked, self.content), requests.allowed, barred, count))
-
-        bars = top(dense, min(len(self.catalog), SPELT_ITEMS))[0][:, -1]
+        (states, queries), allowed, catalog = self.read(requests), requests.allowed, self.catalog
+        head = self._dense_head(requests, states, queries)
+        generated = self.generator.search(states, min(len(catalog), self.config.beam), None, allowed)[1]
+        proposals, asked = [head.best(count, allowed, barred), generated], None
+        if queries is not None and catalog.encoder:
+            asked = queries[:, SKETCH_WIDTH:].cpu().numpy()
+            proposals.append(catalog.by_query.nearest(asked, count, allowed).items)
 
         @torch.no_grad()
         def figures(rows: Array, items: Array) -> dict[str, Array]:
-            own = dense[rows, items]
-            spelt, pairs = own.clone(), (self.ids.learned[items] & (own >= bars[rows])).cpu().numpy()
-            spelt[pairs] = self.generator.score(states, rows[pairs], items[pairs])
-            found = {"network": own.cpu().numpy(), "generator": spelt.cpu().numpy()}
+            logits = head.at(rows, items)
+            own = logits - head.log_totals[rows]
+            spelt, pairs = own.copy(), self.ids.learned.cpu().numpy()[items] & (logits >= head.bar(SPELT_ITEMS)[rows])
+            spelt[pairs] = self.generator.score(states, rows[pairs], items[pairs]).cpu().numpy()
+            found = {"network": own, "generator": spelt}
             if asked is not None:
-                found["encoder"] = pair_products(asked.cpu().numpy(), directions, rows, items)
-            return found | likeness(directions, requests.histories, rows, items)
+                found["encoder"] = catalog.content.products(asked, rows, items)
+            return found | likeness(catalog.content, requests.histories, rows, items)
 
         return Opinion(np.hstack(proposals), figures)
+
+    def _generated(self, states: Tensor, width: int, first: Array | None, allowed: Allowed | None) -> Array:
+        chances, items = self.generator.search(states, width, first, allowed)
+        return np.where(chances.cpu().numpy() > NEVER, items, -1)
 
     def best(
         self,
         requests: Requests,
         k: int,
-        mask: Tensor,
+        barred: Ragged,
+        candidates: Candidates,
         mode: Mode = "hybrid",
         beam: int | None = None,
         first: Array | None = None,
         **_: Any,
-    ) -> tuple[Tensor, Tensor]:
+    ) -> Ranked:
         """The hybrid mode rescores the beam's items and the dense head's best. `first` is as in `Generator.search`."""
-        if mode == "dense":
-            return super().best(requests, k, mask)
-        (states, queries), room = self.read(requests), len(self.catalog) - mask.sum(1)
+        (states, queries), allowed = self.read(requests), requests.allowed
         width = min(len(self.catalog), max(beam or self.config.beam, 2 * k))
-        seen = torch.zeros_like(mask).index_put_(seen_pairs(requests.histories, mask.device), mask.new_ones(()))
-        # Seen items take places in the beam that they may then lose.
-        spare = self.config.history if mode == "generative" else 0
-        chances, found = self.generator.search(states, width + spare, first, requests.allowed)
-        scores = states.new_full(mask.shape, NEVER).scatter_reduce_(1, self.tensor(found), chances, "amax")
-        dense = self._dense(requests, states, queries).masked_fill_(mask, NEVER) if mode == "hybrid" else None
-        if dense is None:  # where the beam misses most of what may be offered, as with candidates, score all of that
-            reached = ((scores > NEVER) & ~mask).sum(1)
-            searched = len(self.catalog) if requests.allowed is None else int(requests.allowed.sum())
-            missed = (reached < room.clamp(max=k)) | (room + seen.sum(1) < searched)
-            wanted = missed[:, None] & (first is None)
+        if mode == "generative":
+            # Barred items take places in the beam that they then lose.
+            for spare in sorted({self.config.history, max(self.config.history, int(barred.lengths.max()))}):
+                offered = self._generated(states, width + spare, first, allowed)
+                shortlists = shortlists_of(offered, allowed, barred, candidates)
+                if (shortlists.lengths >= k).all():
+                    break
         else:
-            wanted = torch.zeros_like(mask).scatter_(1, top(dense, width)[1], True)
-        rows, items = (wanted & ~mask & (scores == NEVER)).nonzero().T
-        scores[rows, items] = self.generator.score(states, rows.cpu().numpy(), items.cpu().numpy())
-        scores += seen * self.repeat_odds
-        if dense is not None:
-            share = float(self.generator_share)
-            mixed = scores.mul_(share).add_(dense, alpha=1 - share)
-            scores = torch.where(self.ids.learned, mixed, dense)
-        return top(scores.masked_fill_(mask, NEVER), k)
+            head = self._dense_head(requests, states, queries)
+            offered = head.best(k if mode == "dense" else width, allowed, barred)
+            if mode == "hybrid":
+                offered = np.hstack([offered, self._generated(states, width, first, allowed)])
+            shortlists = shortlists_of(offered, allowed, barred, candidates)
+        rows, items = shortlists.pairs()
+        if mode == "dense":
+            return best_of(shortlists, head.at(rows, items) - head.log_totals[rows], k)
+        scores = self.generator.score(states, rows, items).cpu().numpy()
+        scores += requests.histories.holds(rows, items) * self.repeat_odds.item()
+        if mode == "hybrid":
+            dense, share = head.at(rows, items) - head.log_totals[rows], self.generator_share.item()
+            scores = np.where(self.ids.learned.cpu().numpy()[items], share * scores + (1 - share) * dense, dense)
+        return best_of(shortlists, scores, k)

@@ -28,8 +28,8 @@ def log(request):
     return timed_log(rows, IDS)
 
 
-def matrix(scores, name, items=ITEMS):
-    count = len(scores.edges) - 1
+def matrix(scores, name, items=ITEMS, count=None):
+    count = count or len(scores.edges) - 1
     rows, columns = np.divmod(np.arange(count * items), items)
     return scores.at(rows, columns, items)[name].reshape(count, items)
 
@@ -74,7 +74,7 @@ def test_what_follows_an_item_is_counted_in_other_users_histories_only(log):
 
 
 def test_clicks_go_by_query_whatever_its_spaces(log):
-    found = matrix(Clicks.of(log).scores(asked("query1", "Query 2", "unheard of"))[0], "clicks inf")
+    found = matrix(Clicks.of(log, ITEMS).scores(asked("query1", "Query 2", "unheard of"))[0], "clicks inf")
     counts = Counter(zip(log.texts.take(log.queries).to_pylist(), log.items, strict=True))
     assert found.tolist() == [[counts[query, item] for item in range(ITEMS)] for query in ("query 1", "query 2", "")]
 
@@ -88,7 +88,7 @@ def test_bm25_is_the_textbooks(rng):
         times = np.array([title.count(word) for title in titles])
         idf = np.log(1 + (30 - (times > 0).sum() + 0.5) / ((times > 0).sum() + 0.5))
         expected += idf * times * 2.2 / (times + 1.2 * (0.25 + 0.75 * np.array(list(map(len, titles))) / mean))
-    np.testing.assert_allclose(matrix(scores, "bm25 1.2 0.75", 30)[0], expected, rtol=1e-4)
+    np.testing.assert_allclose(matrix(scores, "bm25 1.2 0.75", 30, 1)[0], expected, rtol=1e-4)
 
 
 def test_a_query_names_an_item_by_its_id_title_or_code_but_not_by_a_code_that_many_share():
@@ -102,7 +102,9 @@ def test_a_query_names_an_item_by_its_id_title_or_code_but_not_by_a_code_that_ma
 def test_trends_at_earlier_moments_are_those_of_the_log_as_it_was_then(log):
     moments = np.sort(log.times)[[0, 20, 21, 90, -1]]
     for moment, trends in zip(moments, Trends.at_moments(log, ITEMS, moments), strict=True):
-        np.testing.assert_allclose(trends.values, Trends.of(log.where(log.times <= moment), ITEMS).values, atol=1e-6)
+        np.testing.assert_allclose(
+            trends.values(), Trends.of(log.where(log.times <= moment), ITEMS).values(), atol=1e-6
+        )
 
 
 def test_a_request_from_the_past_gets_the_trends_of_its_day_and_a_later_one_the_counts_as_they_are():

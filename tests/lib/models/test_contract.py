@@ -125,7 +125,7 @@ def test_the_blend_keeps_what_the_network_learned_and_the_bounds_of_an_answer(ma
 
 def test_on_a_later_catalog_the_blend_counts_the_same_items(made):
     later = catalog_of(list(range(130, 11, -1)))
-    before, after = (made.stored.published(catalog).blend.counts.trends.values for catalog in (made.catalog, later))
+    before, after = (made.stored.published(catalog).blend.counts.trends.values() for catalog in (made.catalog, later))
     assert (after[::-1][:108] == before[12:]).all() and before[12:].any() and not after[:11].any()
 
 

@@ -9,8 +9,8 @@ from planted import QUICK, catalog_of, log_of, topical_histories
 from sidflow.lib.models import SPECS
 from sidflow.lib.models.ciess import method as ciess_method
 from sidflow.lib.models.ciess.model import Ciess
+from sidflow.lib.models.common.heads import ScannedHead, top
 from sidflow.lib.models.common.layers import products
-from sidflow.lib.models.common.ranker import log_total, top
 from sidflow.lib.models.common.requests import NEVER
 from sidflow.lib.models.factors.model import Factors
 from sidflow.lib.selection import first_rows
@@ -35,7 +35,7 @@ def test_a_large_catalog_gets_the_same_products(rows, rng):
 @pytest.mark.parametrize("spread", [0, 1, 4])
 def test_a_sampled_softmax_has_nearly_the_whole_one_s_total(spread, rng):
     logits = torch.tensor(spread * rng.standard_normal((8, 400_000), np.float32))
-    np.testing.assert_allclose(log_total(logits), logits.logsumexp(1, keepdim=True), atol=0.1)
+    np.testing.assert_allclose(ScannedHead(logits).log_totals, logits.logsumexp(1), atol=0.1)
 
 
 @pytest.mark.parametrize("direction", ["ascending", "descending"])

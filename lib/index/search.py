@@ -1,0 +1,92 @@
+"""The items with the highest products with some queries: by an exact scan, or proposed by an index and then scored."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import BaseModel
+
+from sidflow.lib.arrays import Array
+from sidflow.lib.index import exact
+from sidflow.lib.index.allowed import Allowed
+from sidflow.lib.index.ivf import Effort, Ivf
+from sidflow.lib.index.vectors import ItemVectors
+
+PAIRS_AT_ONCE = 1 << 18
+FEW_QUERIES = 4  # for which it is quicker to score the stored rows in place than to copy them for a matrix product
+DEPTH = 10  # at which recall is measured
+MOST_RESCORED = 4096
+QUERIES = 1000  # that an index is given to be tuned on
+TUNING_SHARE = 0.6  # of the queries; the rest measure the result
+TIE = 1e-6
+UTMOST = Effort(np.inf, MOST_RESCORED)
+
+
+class Found(NamedTuple):
+    scores: Array  # (queries, any), best first
+    items: Array
+
+
+def _best(vectors: ItemVectors, queries: Array, proposed: Array, k: int) -> Found:
+    """Of (queries, any) `proposed` items."""
+    rows = np.repeat(np.arange(len(queries)), proposed.shape[1])
+    losses = -vectors.products(queries, rows, proposed.ravel()).reshape(proposed.shape)
+    each = np.arange(len(queries))[:, None]
+    if 2 * k < proposed.shape[1]:
+        places = losses.argpartition(k, 1)[:, :k]
+        losses, proposed = losses[each, places], proposed[each, places]
+    places = losses.argsort(1)[:, :k]
+    return Found(-losses[each, places], proposed[each, places])
+
+
+@dataclass(frozen=True, eq=False)
+class VectorSearch:
+    vectors: ItemVectors
+    ivf: Ivf | None = None
+    effort: Effort = UTMOST
+
+    def among(self, queries: Array, k: int, items: Array | None) -> Found:
+        """Exactly, among these distinct items or all."""
+        if len(queries) > FEW_QUERIES:
+            return Found(*exact.nearest(queries, self.vectors, k, items))
+        items = np.arange(self.vectors.shape[0]) if items is None else items
+        return _best(self.vectors, queries, np.tile(items, (len(queries), 1)), k)
+
+    def nearest(self, queries: Array, k: int, allowed: Allowed | None = None) -> Found:
+        """(queries, k), or as many as are allowed."""
+        count = self.effort.rescored + max(0, k - DEPTH)
+        if allowed is None:
+            if self.ivf is None or count >= self.vectors.shape[0] or not len(queries):
+                return self.among(queries, k, None)
+        elif self.ivf is None or count >= allowed.count or not len(queries) or allowed.is_few:
+            return self.among(queries, k, allowed.rows)
+        parts, step = [], max(1, PAIRS_AT_ONCE // count)
+        for start in range(0, len(queries), step):
+            some = np.ascontiguousarray(queries[start : start + step], np.float32)
+            parts.append(_best(self.vectors, some, self.ivf.propose(some, count, self.effort.reach, allowed), k))
+        return parts[0] if len(parts) == 1 else Found(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+class Tuning(BaseModel):
+    effort: Effort
+    recall: float  # on queries that did not choose the effort
+
+
+def recall(found: Array, best: Array) -> float:
+    """From (queries, DEPTH) scores of a search and of the exact scan. An item that ties with the last one counts."""
+    bar = best[:, -1:]
+    return float((found >= bar - TIE * np.maximum(1, np.abs(bar))).mean())
+
+
+def tune(vectors: ItemVectors, ivf: Ivf, queries: Array, target: float) -> Tuning:
+    """The least effort that reaches the target, for a new index. Half the misses may be in lists out of reach."""
+    best, cut = VectorSearch(vectors).nearest(queries, DEPTH), max(1, int(TUNING_SHARE * len(queries)))
+    needs = np.take_along_axis(ivf.shortfalls(queries[:cut]), ivf.lists[best.items[:cut]], 1)
+    effort = Effort(float(np.quantile(needs, (1 + target) / 2, method="higher")) + TIE, 4 * DEPTH)
+
+    def measured(rows: slice) -> float:
+        return recall(VectorSearch(vectors, ivf, effort).nearest(queries[rows], DEPTH).scores, best.scores[rows])
+
+    while effort.rescored < MOST_RESCORED and measured(slice(cut)) < target:
+        effort = effort._replace(rescored=min(MOST_RESCORED, effort.rescored * 3 // 2))
+    return Tuning(effort=effort, recall=measured(slice(min(cut, len(queries) - 1), None)))

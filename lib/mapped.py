@@ -1,0 +1,26 @@
+"""Arrays that stay in their file. Processes share them, and only the parts that are read take memory."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from sidflow.lib.arrays import Array
+
+_KINDS = {"F": "float", "I": "int", "U": "uint"}
+
+
+def mapped_array(file: Path) -> Array:
+    """Of a .npy file. It is copy-on-write, since numba would compile its kernels again for a read-only array."""
+    return np.asarray(np.load(file, mmap_mode="c"))
+
+
+def mapped_tensors(file: Path) -> dict[str, Array]:
+    """As `safetensors.numpy.load_file`, which copies them."""
+    data = np.asarray(np.memmap(file, np.uint8, "c"))
+    body = 8 + int(data[:8].view("<u8")[0])
+    tensors = {}
+    for name, entry in json.loads(data[8:body].tobytes()).items():
+        (start, stop), kind = entry["data_offsets"], entry["dtype"]
+        tensors[name] = data[body + start : body + stop].view(_KINDS[kind[0]] + kind[1:]).reshape(entry["shape"])
+    return tensors

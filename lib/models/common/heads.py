@@ -1,0 +1,124 @@
+"""A network's scores of all the items, for some requests: worked out in full, or as they are needed, by an index."""
+
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sidflow.lib.arrays import Array
+from sidflow.lib.index.allowed import Allowed
+from sidflow.lib.index.search import VectorSearch
+from sidflow.lib.models.common.requests import NEVER, Ranked
+from sidflow.lib.models.common.selection import best_of, shortlists_of
+from sidflow.lib.ragged import Ragged
+
+BLOCK = 64
+SUMMED_ITEMS, SUMMED_BEST = 50_000, 100
+SAMPLED_ITEMS = 2048  # that stand for the rest of a softmax's denominator, with an index
+
+
+def top(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """`scores.topk(k)`. In long rows it looks only at the blocks with the highest maxima, which is far quicker."""
+    rows, count = scores.shape
+    whole = count // BLOCK * BLOCK
+    if whole < 8 * k * BLOCK:
+        values, places = scores.topk(k)
+        return values, places
+    blocks = scores[:, :whole].unflatten(1, (-1, BLOCK)).amax(2).topk(k)[1]
+    numbers = torch.arange(BLOCK, device=scores.device)
+    rest = (whole + numbers[: count - whole]).expand(rows, -1)
+    columns = torch.cat([(blocks[..., None] * BLOCK + numbers).flatten(1), rest], 1)
+    values, places = scores.gather(1, columns).topk(k)
+    return values, columns.gather(1, places)
+
+
+def _estimated_total(best: Array, sample: Array, count: int) -> Array:
+    """(n,) logs of a softmax's denominator over `count` items. The best count exactly, and the rest by a sample."""
+    highest, bar = best[:, :1], best[:, -1:]
+    rest = np.exp(np.minimum(sample, bar) - highest).mean(1) * count
+    return np.asarray(highest[:, 0] + np.log(rest + (np.exp(best - highest) - np.exp(bar - highest)).sum(1)))
+
+
+class Head(Protocol):
+    @property
+    def log_totals(self) -> Array:
+        """(requests,): of the softmax's denominator."""
+
+    def at(self, rows: Array, items: Array) -> Array:
+        """(pairs,) scores."""
+
+    def bar(self, rank: int) -> Array:
+        """(requests,): the score of the item with that rank, up to SUMMED_BEST, or of the last."""
+
+    def best(self, count: int, allowed: Allowed | None, barred: Ragged) -> Array:
+        """(requests, at most count) items or -1, without each request's `barred`."""
+
+
+class ScannedHead:
+    def __init__(self, scores: Tensor) -> None:
+        self.scores = scores
+
+    def _top(self, scores: Tensor, count: int) -> tuple[Array, Array]:
+        values, items = top(scores, min(count, scores.shape[1]))
+        return values.cpu().numpy(), items.cpu().numpy()
+
+    @cached_property
+    def log_totals(self) -> Array:
+        count = self.scores.shape[1]
+        stride = -(-count // SUMMED_ITEMS)
+        if stride == 1:
+            return self.scores.logsumexp(1).cpu().numpy()
+        return _estimated_total(self._top(self.scores, SUMMED_BEST)[0], self.scores[:, ::stride].cpu().numpy(), count)
+
+    def at(self, rows: Array, items: Array) -> Array:
+        return np.asarray(self.scores.cpu().numpy()[rows, items])
+
+    def bar(self, rank: int) -> Array:
+        return self._top(self.scores, rank)[0][:, -1]
+
+    def best(self, count: int, allowed: Allowed | None, barred: Ragged) -> Array:
+        scores = self.scores
+        if allowed is not None:
+            scores = torch.where(torch.from_numpy(allowed.mask).to(scores.device), scores, NEVER)
+        if len(barred.values):
+            scores = scores.clone()
+            scores[barred.pairs()] = NEVER
+        values, items = self._top(scores, count)
+        return np.where(values == NEVER, -1, items)
+
+
+class IndexedHead:
+    """A score is a product, plus `bonus` for each time that the item is among the request's `recent` ones."""
+
+    def __init__(self, search: VectorSearch, queries: Array, recent: Ragged, bonus: float, sample: Array) -> None:
+        """`sample` has the vectors of evenly spread items."""
+        self.search, self.queries, self.recent, self.bonus, self.sample = search, queries, recent, bonus, sample
+        self._nearest = search.nearest(queries, 2 * SUMMED_BEST).items
+
+    def at(self, rows: Array, items: Array) -> Array:
+        scores = self.search.vectors.products(self.queries, rows, items)
+        scores += self.bonus * self.recent.counts(rows, items)
+        return scores
+
+    def _ranked(self, nearest: Array, count: int, allowed: Allowed | None, barred: Ragged) -> Ranked:
+        shortlists = shortlists_of(np.hstack([nearest, self.recent.padded()]), allowed, barred)
+        return best_of(shortlists, self.at(*shortlists.pairs()), min(count, self.search.vectors.shape[0]))
+
+    @cached_property
+    def _highest(self) -> Array:
+        return self._ranked(self._nearest, SUMMED_BEST, None, Ragged.empty(len(self.queries))).scores
+
+    @cached_property
+    def log_totals(self) -> Array:
+        return _estimated_total(self._highest, self.queries @ self.sample.T, self.search.vectors.shape[0])
+
+    def bar(self, rank: int) -> Array:
+        return self._highest[:, :rank][:, -1]
+
+    def best(self, count: int, allowed: Allowed | None, barred: Ragged) -> Array:
+        depth, nearest = count + int(barred.lengths.max(initial=0)), self._nearest
+        if allowed is not None or depth > nearest.shape[1]:
+            nearest = self.search.nearest(self.queries, depth, allowed).items
+        return self._ranked(nearest, count, allowed, barred).items

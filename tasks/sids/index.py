@@ -1,0 +1,88 @@
+"""Index a large catalog for serving. A release that changes little of it keeps the index, and notes the changes."""
+
+import logging
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sidflow.lib.arrays import Array, to_matrix
+from sidflow.lib.columns import Columns
+from sidflow.lib.idmap import positions
+from sidflow.lib.index.building import write_base, write_changes, write_no_changes
+from sidflow.lib.index.items import ENTRIES
+from sidflow.lib.index.ivf import sample_rows
+from sidflow.lib.index.search import QUERIES
+from sidflow.lib.mapped import mapped_tensors
+from sidflow.lib.text import normalize
+from sidflow.readers.vectors import vector_width
+from sidflow.run import Run
+from sidflow.storage import store
+from sidflow.storage.records import Data, Index, fingerprint
+from sidflow.tasks.features.events import EventPieces
+from sidflow.tasks.models.parts import searched_names, searched_tables
+from sidflow.tasks.sids.drift import event_sample, recent_start
+from sidflow.tasks.sids.embed import content_of
+from sidflow.tasks.sids.encoder import load_encoder
+
+logger = logging.getLogger(__name__)
+MOST_CHANGED = 0.05  # of the items, before it is built again
+FEWEST_SEARCHES = 200  # distinct ones, to tune it on
+
+
+def _blocks(vectors: str, texts: pa.Table) -> Iterator[tuple[pa.Table, Array]]:
+    rows, start = positions(store.read_table(vectors, [Columns.ITEM])[Columns.ITEM], texts[Columns.ITEM]), 0
+    for piece in store.pieces(vectors):
+        yield texts.take(rows[start : start + piece.rows]), to_matrix(piece.read(["embedding"])["embedding"])
+        start += piece.rows
+
+
+def _tuning_queries(run: Run, data: Data, encoder: str, texts: pa.Table, rng: np.random.Generator) -> Array | None:
+    """The vectors of recent searches; or where those are few, of a few words of some titles."""
+    asked = pc.unique(event_sample(EventPieces.of(run, data, recent_start(data)), Columns.QUERY)[Columns.QUERY])
+    if len(asked) < FEWEST_SEARCHES and texts.num_columns > 1:
+        titles = normalize(texts[1].take(sample_rows(len(texts), QUERIES, rng)).combine_chunks()).to_pylist()
+        phrases = []
+        for words in map(str.split, titles):
+            start = rng.integers(max(1, len(words) - 1))
+            phrases.append(" ".join(words[start : start + rng.integers(1, 5)]))
+        asked = pa.array(phrases)
+    vectors = load_encoder(run.at(encoder)).queries(asked.take(sample_rows(len(asked), QUERIES, rng)))
+    return vectors[vectors.any(1)] if vectors.any() else None
+
+
+def index_items(
+    run: Run, data: Data, encoder: str | None, vectors: str, columns: list[str] | None, earlier: Index | None
+) -> Index | None:
+    """`columns` are `encoder.text_columns`, and `earlier` is of the same generation. A small catalog has none."""
+    config, table = run.config.index, run.at(vectors, "rows")
+    if data.catalog.rows < config.min_items:
+        return None
+    names = searched_names(run, data.catalog.folder, columns)
+    source = fingerprint(vectors, list(names), content_of(run, data.catalog.folder, list(names.values())))
+    if earlier and (earlier.target, earlier.columns) != (config.recall, list(names)):
+        earlier = None
+    if earlier and earlier.source == source:
+        return earlier
+
+    def build(folder: str) -> Index:
+        texts = pa.concat_tables(searched_tables(run, data.catalog.folder, names)).combine_chunks()
+        with store.staged(run.at(folder, "changes")) as changes:
+            if earlier:
+                with store.fetched(run.at(earlier.base, "index", ENTRIES)) as file:
+                    stamps = mapped_tensors(file)["stamps"]
+                if write_changes(changes, stamps, _blocks(table, texts), int(MOST_CHANGED * len(stamps))):
+                    return earlier.model_copy(update={"changes": folder, "source": source})
+            write_no_changes(changes, texts.schema, vector_width(store.pieces(table)[0]))
+        rng = np.random.default_rng(run.config.seed)
+        queries = _tuning_queries(run, data, encoder, texts, rng) if encoder else None
+        with store.staged(run.at(folder, "index")) as base:
+            tunings = write_base(base, _blocks(table, texts), queries, config.recall, rng)
+        recalls = {name: tuning.recall for name, tuning in tunings if tuning}
+        logger.info("index: %s items, with recall %s", f"{len(texts):,}", recalls)
+        return Index(
+            base=folder, changes=folder, source=source, columns=list(names), target=config.recall, recalls=recalls
+        )
+
+    return run.workspace.step("index", (source, earlier, config.recall, run.config.seed), Index, build)

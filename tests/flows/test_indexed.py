@@ -1,0 +1,94 @@
+"""A catalog that is large enough to have an index, scaled down, from day to day."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from planted import SETTINGS
+from sidflow.storage import store
+
+pytestmark = pytest.mark.usefixtures("spark")
+USER = "U000001"
+ASKING = [
+    ("encoder", {"query": "kettle"}, {}),
+    ("encoder", {"query": "kettle"}, {"counts": False}),
+    ("retriever", {"query": "kettle", "user_id": USER}, {}),
+    *(("retriever", {"user_id": USER}, {"mode": mode, "counts": False}) for mode in ("hybrid", "generative", "dense")),
+    *((name, {"item_id": "P000399"}, {}) for name in ("encoder", "retriever")),
+]
+
+
+def publish(site, items):
+    site.items = items
+    items.assign(price=np.arange(len(items))).to_csv(site.folder / "items.csv")
+    return site.run_flow("sids", "refit=never").release
+
+
+@pytest.fixture(scope="module")
+def shop(new_site, shop_files, spark):
+    """The retriever was trained before three items went, three came, and one got another title."""
+    site, items = new_site(), pd.read_csv(shop_files["items"], index_col="item_id")
+    items.to_csv(site.folder / "items.csv")
+    inputs = shop_files | {"items": site.folder / "items.csv"}
+    site.first = site.run_flow(
+        "retriever", *SETTINGS, "index.min_items=256", "storage.keep_releases=2", **inputs
+    ).release
+    items.loc["P000010", "title"] = "Quokka kettle KX-4410B"
+    site.second = publish(site, pd.concat([items[3:], items[:3].rename(index="new {}".format)]))
+    return site
+
+
+def test_a_days_changes_keep_the_index_and_write_only_their_own_vectors(shop):
+    first, second = shop.first, shop.second
+    assert min(first.index.recalls.values()) > 0.95 and first.models["retriever"].metrics["index_recall_dense"] > 0.95
+    assert second.index.base == first.index.base and second.lenders == [first.vectors]
+    rows = shop.home / second.vectors / "rows"
+    assert sum(piece.rows for file in store.table_files(str(rows)) for piece in store.file_pieces(file)) == 4
+    assert sorted(store.read_table(str(rows))["item_id"].to_pylist()) == sorted(shop.items.index)
+    assert second.drift["changed_share"] == 4 / len(shop.items)
+    for name in "encoder", "retriever":
+        found = shop.model(name).predict({"query": ["kx4410b", "new P000001"]})["item_ids"]
+        assert [own[0] for own in found] == ["P000010", "new P000001"]
+        assert shop.model(name).predict({"item_id": ["new P000001"]})["item_ids"][0]
+
+
+@pytest.mark.parametrize(("name", "row", "params"), ASKING, ids=str)
+def test_pages_reach_every_current_item_that_passes_and_no_other(shop, name, row, params):
+    model, ids = shop.model(name), shop.items.index
+    for where, passing in ("", ids), ("price >= 200", ids[200:]), ("price < 4", ids[:4]):
+        pages = [row | {"where": where, "offset": offset} for offset in range(0, len(ids), 40)]
+        found = model.predict(pages, params | {"k": 40, "exclude_seen": False})["item_ids"].sum()
+        assert sorted(found) == sorted(set(passing) - {row.get("item_id")})
+
+
+def test_the_retrievers_indexes_give_the_answers_of_its_scan(shop):
+    from sidflow.tasks.models.parts import stored_model
+
+    def both_ways(run):
+        with stored_model(run, shop.second, "retriever") as (_, model):
+            requests = model.log.requests_of(np.arange(50))
+            indexed = model.rank(requests, 10, counts=False, mode="dense")
+            assert model.network.indexes
+            model.network.indexes = {}
+            return indexed, model.rank(requests, 10, counts=False, mode="dense")
+
+    indexed, scanned = shop.run(flow=both_ways)
+    np.testing.assert_allclose(indexed.scores, scanned.scores, atol=0.01)
+
+
+def test_the_tokenizer_gives_an_items_vector_to_eight_bits(shop):
+    stored = store.read_table(str(shop.home / shop.second.vectors / "rows")).to_pandas()
+    found = shop.model("tokenizer").predict(stored[["item_id"]])
+    np.testing.assert_allclose(found["embedding"].tolist(), stored["embedding"].tolist(), atol=0.002)
+
+
+def test_pruning_keeps_what_is_borrowed_and_many_changes_build_the_index_again(shop):
+    for count in 1, 2, 3:
+        release = publish(shop, shop.items[:-1].rename(index={f"P00002{count}": f"later {count}"}))
+    assert release.index.base == shop.first.index.base and not (shop.home / "releases/1.json").exists()
+    assert publish(shop, shop.items[::-1]).index == release.index  # only prices have changed
+    items = shop.items.copy()
+    items.iloc[:30, 0] += " deluxe"
+    release = publish(shop, items)
+    assert release.index.base != shop.first.index.base and release.ids.items == len(items)
+    assert "deluxe" in items.loc[shop.model("encoder").predict({"query": ["deluxe"]})["item_ids"][0][0], "title"]
