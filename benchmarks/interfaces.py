@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import synthetic
 from common import SIDFLOW, Cost, Memory, measured, row, run_parts, sidflow, workspace
-from serving import loaded, served, under_load
+from serving import RATES, loaded, served, under_load
 from shops import SEED, GeneratedShop
 
 from sidflow.lib.models import SPECS
@@ -116,11 +116,9 @@ def _asking(shop, home, models):
         "export similar": ["export", "similar", "--out", shop.folder / "similar.parquet"],
         **{f"recommend, {model}": ["recommend", "7", "--model", model] for model in models},
     }
-    if shop.items > LARGE[0]:  # every item would scan all the others
-        del commands["export similar"]
     for name, arguments in commands.items():
         _show(name, sidflow(*arguments, "--home", home))
-    row("", "seconds to the first answer", "ms for one row", "rows a second, 1,000 at once", "GiB")
+    row("", *RATES)
     for name, requests in shop.requests(1000).items():
         if name in models or name not in SPECS:
             row(f"{name}, loaded", *loaded(home, name, requests))
@@ -150,14 +148,8 @@ def small_server(_):
     """After `small_flows`. Searches by known users, with a filter, across a rollback and a promotion."""
     with workspace(f"shop-{SMALL[1]}") as folder:
         home, requests = folder / "command", GeneratedShop(folder, *SMALL).requests(1000)["retriever"]
-
-        def disturb():
-            for command in ["rollback"], ["promote", sidflow("status", "--home", home).answer["release"]]:
-                sidflow(*command, "--home", home)
-                time.sleep(8)
-
         row("requests a second", "ms, median", "99th percentile", "failed", "releases that answered", "GiB")
-        row(*under_load(home, requests.assign(where="brand < 'N'"), disturb))
+        row(*under_load(home, requests.assign(where="brand < 'N'")))
 
 
 def _first_runs(size, flows):

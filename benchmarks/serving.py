@@ -13,22 +13,27 @@ from pathlib import Path
 from subprocess import PIPE
 from urllib.parse import urlencode
 
+import numpy as np
 import pandas as pd
-from common import SIDFLOW, Memory, champion, measured, timed
+import psutil
+from common import SIDFLOW, Memory, champion, measured, sidflow, timed
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from servers import background, free_port, listening, wait_until
 
+RATES = "first answer, s", "ms for one row", "99th percentile", "rows a second, 1,000 at once", "own GiB", "all GiB"
+
 
 def _rates(predict, requests, began):
-    """Seconds to the first answer, milliseconds for one row, and rows a second."""
+    """Seconds to the first answer, ms for one row at the median and the 99th percentile, and rows a second."""
     predict(requests[:1])
     first = time.time() - began
-    ones = [timed(predict, requests[row : row + 1], pause=0)[0] for row in range(1, 22)]
-    return [first, 1000 * sorted(ones)[10], len(requests) / timed(predict, requests)[0]]
+    ones = [1000 * timed(predict, requests[row : row + 1], pause=0)[0] for row in range(1, 501)]
+    return [first, *np.quantile(ones, [0.5, 0.99]), len(requests) / timed(predict, requests)[0]]
 
 
 def loaded(home, name, requests):
+    """As `_rates`; then the GiB that the process has to itself, and its peak with the files that it has mapped."""
     cost = measured([sys.executable, __file__, home, name, time.time()], requests.to_json())
     return *json.loads(cost.output), cost.total
 
@@ -50,13 +55,19 @@ def served(home, name, requests):
         Memory(server.pid) as memory,
     ):
         wait_until(lambda: listening(port))
-        return *_rates(post, requests, began), memory.peak
+        return *_rates(post, requests, began), None, memory.peak
 
 
-def under_load(home, requests, disturb, clients=16):
+def _roll_back_and_promote(home):
+    for command in ["rollback"], ["promote", sidflow("status", "--home", home).answer["release"]]:
+        sidflow(*command, "--home", home)
+        time.sleep(15)
+
+
+def under_load(home, requests, clients=16):
     """`sidflow serve`: requests a second, ms at the median and the 99th percentile, failures, releases seen, and GiB.
 
-    The rates are of ten quiet seconds. The clients then go on asking while `disturb` runs.
+    The rates are of ten quiet seconds. The clients then go on asking across a rollback and a promotion.
     """
     port, stop, rows = free_port(), threading.Event(), requests.to_dict("records")
 
@@ -82,7 +93,7 @@ def under_load(home, requests, disturb, clients=16):
         start = time.perf_counter()
         time.sleep(10)
         try:
-            disturb()
+            _roll_back_and_promote(home)
         finally:
             stop.set()
         answers = pd.DataFrame(itertools.chain(*asking), columns=["began", "seconds", "release"])
@@ -94,4 +105,6 @@ def under_load(home, requests, disturb, clients=16):
 if __name__ == "__main__":
     home, name, began = sys.argv[1:]
     requests = pd.read_json(sys.stdin, dtype=False)
-    print(json.dumps(_rates(champion(home, name).predict, requests, float(began))))
+    model = champion(home, name)
+    rates, memory = _rates(model.predict, requests, float(began)), psutil.Process().memory_info()
+    print(json.dumps([*rates, (memory.rss - memory.shared) / 2**30]))

@@ -167,7 +167,7 @@ class Storage(Settings):
     tables: Location | None = Field(None, description="Folder or `s3://` prefix of the tables. By default, the home.")
     artifacts: Location | None = Field(None, description="Of MLflow's files, when it first makes the experiment.")
     share_files: bool = Field(
-        True, description="On S3, a registered model reads its large files from the tables, and has no copy of them."
+        True, description="On S3, the models of an indexed catalog read their large files from the tables."
     )
     keep_releases: int = Field(10, ge=2, description="Releases of all but this many runs are pruned.")
 

@@ -1,5 +1,7 @@
 """The hash of an id. Stored models key their rows by it, so it must never change."""
 
+from itertools import accumulate
+
 import numpy as np
 import pyarrow as pa
 
@@ -38,7 +40,9 @@ def hash_spans(points: Array, starts: Array, stops: Array) -> Array:
 def code_points(texts: pa.Array) -> tuple[Array, Array]:
     """The code points of all the texts, and the (texts + 1,) edges between them."""
     strings = texts.to_pylist()
-    return np.frombuffer("".join(strings).encode("utf-32-le"), np.uint32), np.cumsum([0, *map(len, strings)])
+    return np.frombuffer("".join(strings).encode("utf-32-le"), np.uint32), np.fromiter(
+        accumulate(map(len, strings), initial=0), np.int64
+    )
 
 
 def digests(ids: pa.Array) -> Array:

@@ -17,7 +17,7 @@ def positions(values: pa.Array, within: pa.Array) -> Array:
 
 def sorted_positions(keys: Array, within: Array) -> Array:
     """As `positions`, for numbers that `within` holds in order."""
-    rows = np.searchsorted(within, keys)
+    rows = within.searchsorted(keys)
     return np.where(within[rows % len(within)] == keys, rows, -1) if len(within) else rows - 1
 
 

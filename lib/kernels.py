@@ -5,17 +5,20 @@ and would reset the thread counts of torch and faiss.
 """
 
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
 
+Job = TypeVar("Job")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Multiply-adds that take about as long as waking a thread.
 WORK_PER_THREAD = 12_000_000
+_thread, _sharing_out = threading.local(), threading.Lock()
 
 
 def kernel(function: Function) -> Function:
@@ -26,6 +29,8 @@ def kernel(function: Function) -> Function:
 
 def thread_count() -> int:
     """The cores that this process may use, or OMP_NUM_THREADS, which Spark sets to a task's cores."""
+    if getattr(_thread, "is_worker", False):
+        return 1
     return int(os.environ.get("OMP_NUM_THREADS", "").split(",")[0] or numba.config.NUMBA_NUM_THREADS)
 
 
@@ -45,3 +50,29 @@ def in_parallel(function: Callable[..., None], count: int, work: float, *argumen
     function(0, edges[1], *arguments)
     for other in others:
         other.result()
+
+
+def on_each_core(function: Callable[[Job], None], jobs: Sequence[Job]) -> None:
+    """Run jobs side by side, each on one thread. Left alone, the pools of faiss, torch and the BLAS would each take
+    all cores for a moment, and then spin on them. The first job goes alone, so that it may fill caches."""
+    if jobs:
+        function(jobs[0])
+    if len(jobs) < 3 or thread_count() == 1 or not _sharing_out.acquire(blocking=False):
+        for job in jobs[1:]:
+            function(job)
+        return
+    from threadpoolctl import ThreadpoolController
+
+    def start_worker() -> None:
+        _thread.is_worker = True
+        libraries.limit(limits=1, user_api="openmp")  # this limit is the thread's own
+
+    try:
+        libraries = ThreadpoolController()
+        with (
+            libraries.limit(limits=1, user_api="blas"),
+            ThreadPoolExecutor(thread_count(), "sidflow", start_worker) as pool,
+        ):
+            list(pool.map(function, jobs[1:]))
+    finally:
+        _sharing_out.release()

@@ -8,6 +8,16 @@ import numpy as np
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.idmap import sorted_positions
+from sidflow.lib.kernels import kernel
+
+
+@kernel
+def _padded(values: Array, starts: Array, stops: Array, width: int) -> Array:
+    matrix = np.full((len(starts), width), -1)
+    for row in range(len(starts)):
+        for place in range(min(width, stops[row] - starts[row])):
+            matrix[row, place] = values[starts[row] + place]
+    return matrix
 
 
 @dataclass(frozen=True)
@@ -20,7 +30,7 @@ class Ragged:
 
     @classmethod
     def of_lengths(cls, values: Array, lengths: Array) -> Self:
-        stops = np.cumsum(lengths, dtype=np.int64)
+        stops = np.add.accumulate(lengths, dtype=np.int64)
         return cls(values, stops - lengths, stops)
 
     @classmethod
@@ -31,7 +41,9 @@ class Ragged:
     def of_pairs(cls, rows: Array, values: Array, count: int) -> Self:
         """`count` lists with the distinct values of each row, in rising order. Values below nought are left out."""
         pairs = np.sort((rows.astype(np.int64) << 32 | values)[values >= 0])
-        pairs = pairs[np.diff(pairs, prepend=-1) != 0]
+        is_first = np.ones(len(pairs), bool)
+        is_first[1:] = pairs[1:] != pairs[:-1]
+        pairs = pairs[is_first]
         return cls.of_lengths(pairs & 0xFFFFFFFF, np.bincount(pairs >> 32, minlength=count))
 
     @classmethod
@@ -71,7 +83,7 @@ class Ragged:
     def places(self) -> tuple[Array, Array]:
         """For every member of every list: its list, and its index in `values`."""
         lengths = self.lengths
-        rows = np.repeat(np.arange(len(self)), lengths)
+        rows = np.arange(len(lengths)).repeat(lengths)
         return rows, np.arange(len(rows)) + (self.stops - lengths.cumsum())[rows]
 
     def pairs(self) -> tuple[Array, Array]:
@@ -80,26 +92,28 @@ class Ragged:
         return rows, self.values[places]
 
     def padded(self, width: int | None = None) -> Array:
-        """(lists, width), with -1 after each list. No list may be longer."""
+        """(lists, width), with -1 after each list. A longer one is cut."""
         width = int(self.lengths.max(initial=0)) if width is None else width
-        matrix, (rows, places) = np.full((len(self), width), -1), self.places()
-        matrix[rows, places - self.starts[rows]] = self.values[places]
-        return matrix
+        return _padded(self.values, self.starts, self.stops, width)
 
     def distinct(self) -> Self:
         """Each list's values once, in rising order, and without those below nought."""
         rows, values = self.pairs()
         return self.of_pairs(rows, values, len(self))
 
-    def _keys(self) -> Array:
-        rows, values = self.pairs()
-        return np.sort((rows << 32) + values)
+    @property
+    def keys(self) -> Array:
+        """Every member's list times 2^32, plus its value; sorted."""
+        if "_keys" not in vars(self):  # cached_property would make all threads take turns
+            rows, values = self.pairs()
+            vars(self)["_keys"] = np.sort((rows << 32) + values)
+        return vars(self)["_keys"]  # type: ignore[no-any-return]
 
     def holds(self, rows: Array, values: Array) -> Array:
         """Whether each of these lists has the value beside it."""
-        return np.asarray(sorted_positions((rows.astype(np.int64) << 32) + values, self._keys()) >= 0)
+        return np.asarray(sorted_positions((rows.astype(np.int64) << 32) + values, self.keys) >= 0)
 
     def counts(self, rows: Array, values: Array) -> Array:
         """How often it has."""
-        keys, wanted = self._keys(), (rows.astype(np.int64) << 32) + values
+        keys, wanted = self.keys, (rows.astype(np.int64) << 32) + values
         return np.asarray(keys.searchsorted(wanted, "right") - keys.searchsorted(wanted))

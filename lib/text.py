@@ -1,21 +1,56 @@
 """Normalised text, the same in Spark, in training and in the registered models."""
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from sidflow.lib.arrays import Array
+from sidflow.lib.kernels import kernel
+
+_EMPTY, _NULL = pa.scalar(""), pa.scalar(None, pa.string())
+
+
+@kernel
+def _normalize_ascii(data: Array, offsets: Array) -> tuple[Array, Array]:
+    """From the bytes of a string array and their offsets, to the same. There are no offsets if a byte is not ASCII."""
+    kept, edges, count = np.empty(offsets[-1] - offsets[0], np.uint8), np.zeros(len(offsets), np.int32), 0
+    for text in range(len(offsets) - 1):
+        is_apart = False
+        for byte in data[offsets[text] : offsets[text + 1]]:
+            if byte > 127:
+                return kept, edges[:0]
+            lower = byte + 32 if 65 <= byte <= 90 else byte
+            if 97 <= lower <= 122 or 48 <= lower <= 57:
+                if is_apart:
+                    kept[count] = 32
+                    count += 1
+                kept[count], is_apart = lower, False
+                count += 1
+            else:
+                is_apart = count > edges[text]
+        edges[text + 1] = count
+    return kept[:count], edges
 
 
 def normalize(texts: pa.Array) -> pa.Array:
     """NFKC, lower case, and single spaces for everything but letters, marks and digits. Null becomes empty."""
-    lowered = pc.utf8_lower(pc.utf8_normalize(pc.fill_null(texts.cast(pa.string()), ""), "NFKC"))
-    # Compiling the Unicode classes takes longer than all the rest of a request.
-    others = "[^a-z0-9]+" if pc.all(pc.string_is_ascii(lowered), min_count=0).as_py() else r"[^\p{L}\p{M}\p{N}]+"
-    return pc.utf8_trim_whitespace(pc.replace_substring_regex(lowered, others, " "))
+    if texts.type != pa.string():
+        texts = texts.cast(pa.string())
+    if texts.null_count:
+        texts = texts.fill_null("")
+    if isinstance(texts, pa.Array) and len(texts):  # compiling a pattern takes a tenth of a whole request
+        offsets = np.frombuffer(texts.buffers()[1], np.int32, len(texts) + 1, 4 * texts.offset)
+        data, edges = _normalize_ascii(np.frombuffer(texts.buffers()[2] or b"", np.uint8), offsets)
+        if len(edges):
+            return pa.StringArray.from_buffers(len(texts), pa.py_buffer(edges), pa.py_buffer(data))
+    lowered = pc.utf8_lower(pc.utf8_normalize(texts, "NFKC"))
+    return pc.utf8_trim_whitespace(pc.replace_substring_regex(lowered, r"[^\p{L}\p{M}\p{N}]+", " "))
 
 
 def normalize_queries(queries: pa.Array) -> pa.Array:
     """One with no letter or digit becomes null, as where there was no query."""
     texts = normalize(queries)
-    return pc.if_else(pc.equal(texts, ""), None, texts)
+    return pc.if_else(pc.equal(texts, _EMPTY), _NULL, texts)
 
 
 def squashed(normalized: pa.Array) -> pa.Array:

@@ -43,7 +43,9 @@ class SearchModel(RankingModel):
             else:
                 counts = Counts.of(Log.empty(), texts)
                 combiners = {Question.SEARCH: Combiner.unfitted(Question.SEARCH, True)}
-            self.blend = Blend(counts, encoder_network(self.encoder, self.catalog.by_query), combiners, counts.scanned)
+            self.blend = Blend(
+                counts, encoder_network(self.encoder, self.catalog.by_query), combiners, "index" in parts
+            )
 
     def similar_items(self) -> VectorSearch:
         return self.catalog.index.by_item if self.catalog.index else self.catalog.by_query
@@ -61,7 +63,8 @@ class SearchModel(RankingModel):
                 items, log_scores = blend.rank(requests, depth, None, candidates)
                 found = Ranked(items, np.exp(log_scores))
             else:
-                found = nearest_items(self.encoder.queries(asked), self.catalog.by_query, allowed, candidates, depth)
+                vectors, hints = self.encoder.queries(asked), self.catalog.texts.hints(asked, allowed)
+                found = nearest_items(vectors, self.catalog.by_query, allowed, candidates, depth, hints)
             ranked = Ranked.nothing(len(rows), depth)
             ranked.items[places], ranked.scores[places] = found
             return ranked

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -45,10 +46,20 @@ class Ranking(NamedTuple):
 
 
 def nearest_items(
-    queries: Array, search: VectorSearch, allowed: Allowed | None, candidates: Candidates, k: int
+    queries: Array,
+    search: VectorSearch,
+    allowed: Allowed | None,
+    candidates: Candidates,
+    k: int,
+    hints: Array | None = None,
 ) -> Ranked:
     ranked, is_open = Ranked.nothing(len(queries), k), np.array([given is None for given in candidates], bool)
-    found = [(np.flatnonzero(is_open), search.nearest(queries[is_open], k, allowed))]
+    found = [
+        (
+            np.flatnonzero(is_open),
+            search.nearest(queries[is_open], k, allowed, None if hints is None else hints[is_open]),
+        )
+    ]
     for row, given in enumerate(candidates):
         if given is not None:
             among = np.unique(given if allowed is None else given[allowed.mask[given]])
@@ -56,6 +67,12 @@ def nearest_items(
     for rows, (scores, items) in found:
         ranked.scores[rows, : items.shape[1]], ranked.items[rows, : items.shape[1]] = scores, items
     return ranked
+
+
+@cache
+def _column_index(*names: str) -> pd.Index:
+    """Making one takes a tenth of a whole request."""
+    return pd.Index(names)
 
 
 def _page(
@@ -165,5 +182,8 @@ class RankingModel(Model):
         if with_attributes:
             attributes, sids = self.columns
             values |= {"sids": sids.column("sid").take(items).to_pylist(), "attributes": attributes.of(items)}
-        columns = {name: [each[start:stop] for start, stop in pairwise(edges)] for name, each in values.items()}
-        return pd.DataFrame(columns | {"release": [self.release] * len(index)}, index, dtype=object)
+        cells = np.full((len(index), len(values) + 1), self.release, object)
+        for column, each in enumerate(values.values()):
+            for row, (start, stop) in enumerate(pairwise(edges)):
+                cells[row, column] = each[start:stop]
+        return pd.DataFrame(cells, index, _column_index(*values, "release").view(), dtype=object, copy=False)

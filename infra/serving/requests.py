@@ -16,6 +16,8 @@ MAX_LIST_LENGTH = 1_000_000
 
 
 def _missing(value: Any) -> bool:
+    if isinstance(value, str):
+        return False
     return value is None or bool(pd.api.types.is_scalar(value) and pd.isna(value))
 
 
@@ -33,24 +35,31 @@ def _as_id(value: Any, column: str) -> str | None:
 class InputFrame:
     def __init__(self, frame: Any, allowed: Collection[str], one_of: Collection[str]) -> None:
         try:
-            self.frame = pd.DataFrame(frame)
+            self.frame = frame if isinstance(frame, pd.DataFrame) else pd.DataFrame(frame)
         except ValueError as error:
             raise InputError(f"The input must be a DataFrame, or a list of rows ({error}).") from None
         if len(self.frame) > MAX_ROWS:
             raise InputError(f"The request has {len(self.frame):,} rows; the limit is {MAX_ROWS:,}.")
-        for name in self.frame.columns:
+        self.names, self._read = self.frame.columns.tolist(), dict[str, list[Any]]()
+        for name in self.names:
             if name not in allowed:
                 hint = "".join(f" Did you mean `{near}`?" for near in get_close_matches(str(name), allowed, n=1))
                 raise InputError(f"This model has no input `{name}`. It takes {', '.join(allowed)}.{hint}")
-        if self.frame.columns.has_duplicates or not any(name in self.frame for name in one_of):
+        if len(set(self.names)) < len(self.names) or not any(name in self.names for name in one_of):
             raise InputError(f"The input needs the column {' or '.join(one_of)}, and no column twice.")
+        self._count = len(self.frame)
 
     def __len__(self) -> int:
-        return len(self.frame)
+        return self._count
 
     def _values(self, column: str) -> list[Any]:
-        if column not in self.frame:
+        if column not in self.names:
             return [None] * len(self)
+        if column not in self._read:
+            self._read[column] = self._listed(column)
+        return self._read[column]
+
+    def _listed(self, column: str) -> list[Any]:
         series = self.frame[column]
         values = list(series.to_numpy()) if series.dtype.kind == "f" else series.tolist()  # a float32 stays one
         # MLflow's server wraps each value of an `inputs` row in an array.

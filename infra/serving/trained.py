@@ -111,7 +111,7 @@ class RetrieverModel(UserModel):
 
     def _profiles(self, request: InputFrame, users: Any) -> Any:
         """A value in the request replaces the stored one. Values that training never saw would only be noise."""
-        log, columns = self.model.log, [name for name in self.profile_columns if name in request.frame]
+        log, columns = self.model.log, [name for name in self.profile_columns if name in request.names]
         profiles = [dict(each or ()) for each in log.profiles.take(pa.array(users, mask=users < 0)).to_pylist()]
         for name in set(columns) - {*self.inputs, *NARROWING}:
             for profile, value in zip(profiles, request.texts(name), strict=True):

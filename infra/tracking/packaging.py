@@ -17,6 +17,7 @@ SERVING = (
     "safetensors",
     "scipy",
     "sqlglot",
+    "threadpoolctl",
     "tqdm",
 )
 

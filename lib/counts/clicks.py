@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.counts.scores import Scores
@@ -17,13 +16,13 @@ from sidflow.lib.text import squashed
 
 HALF_LIVES = 1, 4, 15, 60, np.inf  # days
 CLICKS = tuple(f"clicks {days}" for days in HALF_LIVES)
-MOST_ITEMS = 1000  # that are kept for one query
+MOST_ITEMS = 256  # that are kept for one query
 SHARES = tuple(f"click share {days}" for days in HALF_LIVES)
 
 
 def query_keys(queries: pa.Array) -> Array:
     """One for queries that differ only in their spaces."""
-    return digests(squashed(pc.fill_null(queries, "")))
+    return digests(squashed(queries.fill_null("") if queries.null_count else queries))
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,12 @@
 """All the counts together: a shortlist of items for each request, and what each count says of them."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
+import pyarrow as pa
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.counts import habits, words
@@ -26,7 +28,7 @@ TO_RECOMMEND = (
 )
 TO_SEARCH = dict.fromkeys((*CLICKS, *words.BM25), 10) | {"tf-idf": 50, "query covered": 20, "own 5 events": 5}
 TO_SEARCH |= {"named": 20}
-INDEXED_READS = 16_384
+INDEXED_READS = 65_536
 
 
 class Evidence(NamedTuple):
@@ -64,9 +66,21 @@ class Counts:
         """About how many items a request reads."""
         return min(self.item_count, INDEXED_READS) if isinstance(self.texts, IndexedTexts) else self.item_count
 
-    def _scores(self, requests: Requests) -> tuple[list[Scores | words.Matches], dict[str, Array]]:
+    def _of_histories(self, requests: Requests) -> tuple[list[Scores], dict[str, Array]]:
         own, whole = habits.habits(requests, self.now)
-        scores: list[Scores | words.Matches] = [own, self.neighbours.near(requests), self.neighbours.alike(requests)]
+        return [own, self.neighbours.near(requests), self.neighbours.alike(requests)], whole
+
+    @cached_property
+    def _of_no_history(self) -> tuple[list[Scores], dict[str, Array]]:
+        return self._of_histories(Requests.of_queries(pa.nulls(1, pa.string())))
+
+    def _scores(self, requests: Requests) -> tuple[list[Scores | words.Matches], dict[str, Array]]:
+        if requests.histories.lengths.any():
+            own, whole = self._of_histories(requests)
+        else:
+            own, whole = self._of_no_history
+            whole = {name: values.repeat(len(requests)) for name, values in whole.items()}
+        scores: list[Scores | words.Matches] = [*own]
         if requests.searching.any():
             queries = requests.queries
             for found, figures in self.clicks.scores(queries), self.texts.words.scores(queries, requests.allowed):
@@ -81,11 +95,14 @@ class Counts:
         sources: Mapping[str, int],
         barred: Ragged,
         candidates: list[Array | None] | None = None,
-        opinion: Opinion | None = None,
+        network: Callable[[Requests], Opinion] | None = None,
     ) -> Evidence:
         """For requests that all ask one question. `sources` are as TO_RECOMMEND; `candidates` replace a shortlist."""
         scores, whole = self._scores(requests)
         by_name = {name: each for each in scores for name in each.names}
+        if isinstance(matches := by_name.get("tf-idf"), words.Matches) and isinstance(self.texts, IndexedTexts):
+            requests = replace(requests, hints=matches.holders.padded())
+        opinion = network(requests) if network else None
         offers = [
             by_name.get(name, self.trends).best(name, most, barred, requests.allowed) for name, most in sources.items()
         ]
@@ -94,6 +111,6 @@ class Counts:
         rows, items = shortlists.pairs()
         columns = self.trends.at(items) | {name: values.astype(np.float32)[rows] for name, values in whole.items()}
         for each in scores:
-            columns |= each.at(rows, items, self.item_count)
+            columns |= each.at(rows, items)
         figures = opinion.figures(rows, items) if opinion else {}
         return Evidence(shortlists, columns | figures, tuple(figures))

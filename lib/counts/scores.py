@@ -1,6 +1,5 @@
 """Scores of a few items for each request. Items that are not listed have nought."""
 
-import heapq
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,8 @@ from sidflow.lib.arrays import Array
 from sidflow.lib.index.allowed import Allowed
 from sidflow.lib.kernels import kernel
 from sidflow.lib.ragged import Ragged
+
+LOW, SCATTER = 0xFFFFFFFF, 0x9E3779B1
 
 
 @kernel
@@ -28,36 +29,58 @@ def entry_of(item: int, first: int, count: int, places: Array, items: Array, val
 
 
 @kernel
-def _values_at(edges: Array, items: Array, values: Array, rows: Array, wanted: Array, catalog: int) -> Array:
-    found = np.zeros((len(wanted), values.shape[1]), np.float32)
-    places = np.empty(catalog, np.int64)
-    for pair in range(len(wanted)):
-        first, stop = edges[rows[pair]], edges[rows[pair] + 1]
-        if pair == 0 or rows[pair] != rows[pair - 1]:
-            for entry in range(first, stop):
-                places[items[entry]] = entry
-        place = places[wanted[pair]]
-        if first <= place < stop and items[place] == wanted[pair]:
-            found[pair] = values[place]
+def _values_at(edges: Array, items: Array, values: Array, rows: Array, wanted: Array) -> Array:
+    """(columns, pairs). A request's wanted items go in a small hash table, where its entries are looked up."""
+    found, bounds = np.zeros((values.shape[1], len(wanted)), np.float32), np.searchsorted(rows, np.arange(len(edges)))
+    for row in range(len(edges) - 1):
+        size = 16
+        while size < 8 * (bounds[row + 1] - bounds[row]):
+            size *= 2
+        pairs = np.full(size, -1, np.int32)
+        for pair in range(bounds[row], bounds[row + 1]):
+            slot = (wanted[pair] * SCATTER >> 20) & (size - 1)
+            while pairs[slot] >= 0:
+                slot = (slot + 1) & (size - 1)
+            pairs[slot] = pair
+        for entry in range(edges[row], edges[row + 1]):
+            slot = (items[entry] * SCATTER >> 20) & (size - 1)
+            while pairs[slot] >= 0:
+                if wanted[pairs[slot]] == items[entry]:
+                    for column in range(len(found)):
+                        found[column, pairs[slot]] = values[entry, column]
+                slot = (slot + 1) & (size - 1)
     return found
 
 
 @kernel
-def _best(edges: Array, items: Array, column: Array, count: int, barred_edges: Array, barred: Array) -> Array:
-    best = np.full((len(edges) - 1, count), -1)
-    for row in range(len(best)):
-        own = barred[barred_edges[row] : barred_edges[row + 1]]
-        heap = [(np.float32(0), np.int64(1)) for _ in range(count)]
+def replace_least(heap: Array, key: int) -> None:
+    """In a min-heap, which it writes to."""
+    place = 0
+    while 2 * place + 1 < len(heap):
+        child = 2 * place + 1
+        if child + 1 < len(heap) and heap[child + 1] < heap[child]:
+            child += 1
+        if heap[child] >= key:
+            break
+        heap[place] = heap[child]
+        place = child
+    heap[place] = key
+
+
+@kernel
+def _best(edges: Array, items: Array, bits: Array, column: int, count: int, barred: Array, mask: Array) -> Array:
+    """`bits` are the values as int32, which keeps the order of positive floats. `barred` is as `Ragged.keys`."""
+    heaps = np.zeros((len(edges) - 1, count), np.int64)
+    for row in range(len(heaps)):
+        heap = heaps[row]
         for entry in range(edges[row], edges[row + 1]):
-            if column[entry] < heap[0][0] or column[entry] <= 0:
-                continue
-            item = np.int64(items[entry])
-            at = np.searchsorted(own, item)
-            if at == len(own) or own[at] != item:
-                heapq.heappushpop(heap, (column[entry], -item))
-        for place in range(count):
-            best[row, place] = -heap[place][1]
-    return best
+            item = items[entry]
+            key = np.int64(bits[entry, column]) << 32 | (LOW - item)  # a tie goes to the earlier item
+            if key > heap[0] and bits[entry, column] > 0 and (not len(mask) or mask[item]):
+                at = np.searchsorted(barred, (row << 32) + item) if len(barred) else 0
+                if at == len(barred) or barred[at] != (row << 32) + item:
+                    replace_least(heap, key)
+    return np.where(heaps > 0, LOW - (heaps & LOW), -1)
 
 
 class Scores(NamedTuple):
@@ -66,14 +89,15 @@ class Scores(NamedTuple):
     items: Array  # (entries,)
     values: Array  # (entries, names) float32
 
-    def at(self, rows: Array, items: Array, catalog: int) -> dict[str, Array]:
+    def at(self, rows: Array, items: Array) -> dict[str, Array]:
         """Each column, for (pairs,) requests and items that are sorted by request."""
-        found = _values_at(self.edges, self.items, self.values, rows, items, catalog)
-        return dict(zip(self.names, found.T, strict=True))
+        if not len(self.items):
+            return dict.fromkeys(self.names, np.zeros(len(rows), np.float32))
+        return dict(zip(self.names, _values_at(self.edges, self.items, self.values, rows, items), strict=True))
 
     def best(self, name: str, count: int, barred: Ragged, allowed: Allowed | None = None) -> Array:
-        """(requests, count) items in no order, or -1. `barred` has lists made by `Ragged.of_pairs`."""
-        column = np.ascontiguousarray(self.values[:, self.names.index(name)])
-        if allowed is not None:
-            column = column * allowed.mask[self.items]
-        return _best(self.edges, self.items, column, count, np.append(0, barred.stops), barred.values)
+        """(requests, at most count) items in no order, or -1."""
+        if not len(self.items):
+            return np.empty((len(barred), 0), np.int64)
+        mask, bits = np.empty(0, bool) if allowed is None else allowed.mask, self.values.view(np.int32)
+        return _best(self.edges, self.items, bits, self.names.index(name), count, barred.keys, mask)

@@ -16,6 +16,7 @@ from sidflow.lib.counts.words import Words
 from sidflow.lib.digests import digests
 from sidflow.lib.encoder.documents import Documents
 from sidflow.lib.idmap import positions, sorted_positions
+from sidflow.lib.index.allowed import Allowed
 from sidflow.lib.index.layout import Layout
 
 PROPOSED_BY_WORDS = 1024
@@ -61,6 +62,10 @@ class Texts:
         """For some of its items, in the order of these ids."""
         return Texts.of(item_ids, self.items)
 
+    def hints(self, queries: pa.Array, allowed: Allowed | None = None) -> Array | None:
+        """For `VectorSearch.nearest`, from normalised queries or nulls. A catalog with no index needs none."""
+        return None
+
     def word_index(self, base: WordIndex | None = None) -> WordIndex:
         return WordIndex.of(Documents.of_items(self.items, self._words), base)
 
@@ -90,6 +95,9 @@ class IndexedTexts(Texts):
             word_indexes.append(added.word_index(words))
             name_indexes[words.item_count] = added.name_index()
         return cls(item_ids, Words(word_indexes, layout, PROPOSED_BY_WORDS), Names(name_indexes, layout))
+
+    def hints(self, queries: pa.Array, allowed: Allowed | None = None) -> Array | None:
+        return self.words.scores(queries.fill_null(""), allowed)[0].holders.padded()
 
     def reordered(self, item_ids: pa.Array) -> Texts:
         """It reads far more postings, since the plain baselines that use it have no other source of items."""

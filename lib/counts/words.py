@@ -3,8 +3,7 @@
 Items are indexed by word, and only the distinct words by n-gram. That is a tenth of the size of an index of n-grams.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +27,7 @@ BM25 = tuple(f"bm25 {k1} {b}" for k1, b in BM25_SETTINGS)
 NAMES = "tf-idf", "query covered", "words covered", "last word covered", "item covered", *BM25
 SKIPPED = 64  # postings that a filter may reject, for each that is wanted
 AHEAD = 8  # items whose words are asked for before they are needed
-PAIR_COST = 20_000  # in the units of `in_parallel`
+PAIR_COST = 5000  # in the units of `in_parallel`
 
 
 class _Terms(NamedTuple):
@@ -167,15 +166,25 @@ class Words:
         return Matches(self, terms, similar, allowed), whole
 
 
-@dataclass(eq=False)
 class Matches:
     """As `Scores`, but worked out for the items that are asked about."""
 
-    words: Words
-    terms: _Terms
-    similar: list[tuple[Array, Likes]]  # for each index
-    allowed: Allowed | None
     names: tuple[str, ...] = NAMES
+
+    def __init__(
+        self, words: Words, terms: _Terms, similar: list[tuple[Array, Likes]], allowed: Allowed | None
+    ) -> None:
+        """`similar` has, for each index, the distinct words' own rows of its lexicon, and those like them."""
+        self.words, self.terms, self.similar = words, terms, similar
+        mask, parts, first = np.empty(0, bool) if allowed is None else allowed.mask, [], 0
+        for index, (_, likes) in zip(words.indexes, similar, strict=True):
+            items = words.layout.items[first : first + index.item_count]
+            edges, entries = _holders(terms, likes, index.postings, items, mask, words.most)
+            parts.append(Ragged(entries + first, edges[:-1], edges[1:]))
+            first += index.item_count
+        self._entries = Ragged.side_by_side(parts)
+        self.holders = replace(self._entries, values=words.layout.items[self._entries.values].astype(np.int64))
+        self._proposed: Scores | None = None
 
     def _values(self, edges: Array, entries: Array) -> Array:
         values, work = np.zeros((len(entries), len(NAMES)), np.float32), PAIR_COST * len(entries)
@@ -184,22 +193,12 @@ class Matches:
             entries = entries - index.item_count
         return values
 
-    @cached_property
-    def _proposed(self) -> Scores:
-        layout, most, allowed = self.words.layout, self.words.most, self.allowed
-        mask, parts, first = np.empty(0, bool) if allowed is None else allowed.mask, [], 0
-        for index, (_, likes) in zip(self.words.indexes, self.similar, strict=True):
-            items = layout.items[first : first + index.item_count]
-            edges, entries = _holders(self.terms, likes, index.postings, items, mask, most)
-            parts.append(Ragged(entries + first, edges[:-1], edges[1:]))
-            first += index.item_count
-        found = Ragged.side_by_side(parts)
-        edges = np.append(0, found.stops)
-        return Scores(NAMES, edges, layout.items[found.values].astype(np.int64), self._values(edges, found.values))
-
     def best(self, name: str, count: int, barred: Ragged, allowed: Allowed | None = None) -> Array:
+        if self._proposed is None:
+            edges = np.concatenate([[0], self.holders.stops])
+            self._proposed = Scores(NAMES, edges, self.holders.values, self._values(edges, self._entries.values))
         return self._proposed.best(name, count, barred)
 
-    def at(self, rows: Array, items: Array, catalog: int) -> dict[str, Array]:
+    def at(self, rows: Array, items: Array) -> dict[str, Array]:
         edges = np.searchsorted(rows, np.arange(len(self.terms.edges)))
         return dict(zip(NAMES, self._values(edges, self.words.layout.entries[items].astype(np.int64)).T, strict=True))

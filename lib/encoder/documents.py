@@ -47,7 +47,9 @@ class Documents(NamedTuple):
 
 def _short(texts: pa.Array) -> pa.Array:
     whole = texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts
-    return normalize(pc.utf8_slice_codeunits(whole.cast(pa.string()), 0, MAX_CHARACTERS))
+    if whole.type != pa.string() or whole.get_total_buffer_size() > MAX_CHARACTERS:
+        whole = pc.utf8_slice_codeunits(whole.cast(pa.string()), 0, MAX_CHARACTERS)
+    return normalize(whole)
 
 
 def text_columns(items: pa.Table) -> list[str]:

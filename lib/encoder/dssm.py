@@ -14,11 +14,13 @@ import pyarrow.compute as pc
 from safetensors.numpy import save_file
 from scipy import sparse
 
-from sidflow.lib.arrays import Array, unit_rows
+from sidflow.lib.arrays import Array
 from sidflow.lib.digests import digests
 from sidflow.lib.encoder.documents import Documents
 from sidflow.lib.encoder.ngrams import bags, id_bags, random_vectors
 from sidflow.lib.idmap import sorted_positions
+from sidflow.lib.index.vectors import dot
+from sidflow.lib.kernels import kernel
 from sidflow.lib.mapped import mapped_tensors
 
 DETAILS_WEIGHT = 0.5  # of an item's other attributes, against its title
@@ -26,6 +28,55 @@ ID_WEIGHT = 0.3  # of the vector that an item learns from its events
 UNKNOWN_WEIGHT = 0.25  # a feature with no learned vector still matches itself, but is mostly noise
 WEIGHTS_BEFORE_FORMAT_3 = 0.5, 0.3  # the first two, which earlier files did not store
 CHUNK = 4096
+
+
+@kernel
+def _tf_idf(starts: Array, columns: Array, idf: Array, is_known: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """The data, indices and edges of a CSR matrix: the weighted sum of each document's fields, at unit length.
+
+    `starts` is (title, details and id; documents + 1), into `columns`. The next two are (features,).
+    """
+    data, indices = np.empty(len(columns), np.float32), np.empty(len(columns), np.int32)
+    edges, counts, places = np.zeros(starts.shape[1], np.int32), np.zeros(len(idf), np.int32), np.full(len(idf), -1)
+    values, count = np.empty(len(idf), np.float32), 0
+    for document in range(len(edges) - 1):
+        for field in range(3):
+            own, weight, squares = columns[starts[field, document] : starts[field, document + 1]], weights[field], 0.0
+            if field == 2 and len(own):
+                # An id with no learned vector is noise beside text. Alone, it still tells items apart.
+                weight = weight * is_known[own[0]] + (count == edges[document])
+            if not weight:
+                continue
+            for column in own:
+                counts[column] += 1
+            for column in own:
+                if counts[column] > 0:
+                    values[column] = idf[column] * (1 + np.log(counts[column]) if counts[column] > 1 else 1)
+                    squares += values[column] ** 2
+                    counts[column] = -1  # weighed, and not yet added
+            for column in own:
+                if counts[column]:
+                    if places[column] < edges[document]:
+                        places[column], indices[count], data[count] = count, column, 0
+                        count += 1
+                    data[places[column]] += values[column] * weight / max(np.sqrt(squares), 1e-9)
+                    counts[column] = 0
+        edges[document + 1] = count
+    return data[:count], indices[:count], edges
+
+
+@kernel
+def _directions(weights: Array, columns: Array, edges: Array, vectors: Array) -> Array:
+    """A CSR matrix times the (features, width) vectors, with each row at unit length."""
+    sums = np.zeros((len(edges) - 1, vectors.shape[1]), np.float32)
+    for row in range(len(sums)):
+        own = sums[row]
+        for entry in range(edges[row], edges[row + 1]):
+            weight, vector = weights[entry], vectors[columns[entry]]
+            for place in range(len(own)):
+                own[place] += weight * vector[place]
+        own /= np.float32(max(np.sqrt(dot(own, own)), 1e-20))
+    return sums
 
 
 @dataclass
@@ -39,32 +90,28 @@ class Vocabulary:
         """Each key's row, or -1."""
         return sorted_positions(keys, self.keys)
 
-    def weigh(self, documents: Documents) -> tuple[sparse.csr_array, Array]:
-        """(documents, features) weights, and the key of each feature."""
+    def entries(self, documents: Documents) -> tuple[tuple[Array, Array, Array], Array]:
+        """As `weigh`, with the arrays of the matrix. SciPy's checks of them take longer than encoding a query."""
         fields = bags(documents.titles), bags(documents.details), id_bags(documents.ids)
         keys, columns = np.unique(np.concatenate([field.keys for field in fields]), return_inverse=True)
         rows = self.find(keys)
-        parts = np.split(columns, np.cumsum([len(field.keys) for field in fields[:2]]))
-        # An id with no learned vector is noise beside text. Alone, it still tells items apart.
-        id_weights = np.where(documents.has_text(), 0.0, 1.0)
-        id_weights[np.diff(fields[2].starts).nonzero()[0][rows[parts[2]] >= 0]] += self.id_weight
-        total = sparse.csr_array((len(documents.ids), len(keys)), dtype=np.float32)
-        for field, part, weight in zip(fields, parts, (1, self.details_weight, id_weights), strict=True):
-            if not len(part):  # a query has only the first
-                continue
-            counts = sparse.csr_array((np.ones(len(part), np.float32), part, field.starts), shape=total.shape)
-            counts.sum_duplicates()
-            counts.data = (1 + np.log(counts.data)) * self.idf[rows[counts.indices]]
-            lengths = np.sqrt(counts.power(2).sum(axis=1))
-            counts.data *= np.repeat(weight / np.maximum(lengths, 1e-9), np.diff(counts.indptr)).astype(np.float32)
-            total += counts
-        return total, keys
+        starts = np.array([field.starts for field in fields])
+        starts[1:] += starts[:-1, -1].cumsum()[:, None]
+        weights = np.array([1, self.details_weight, self.id_weight])
+        return _tf_idf(starts, columns, self.idf[rows], rows >= 0, weights), keys
+
+    def weigh(self, documents: Documents) -> tuple[sparse.csr_array, Array]:
+        """(documents, features) weights, and the key of each feature."""
+        entries, keys = self.entries(documents)
+        return sparse.csr_array(entries, shape=(len(documents.ids), len(keys))), keys
 
 
 BLANK = Vocabulary(np.empty(0, np.uint64), np.ones(1, np.float32))
 
 
 def chunks(documents: Documents) -> list[Documents]:
+    if 0 < len(documents.ids) <= CHUNK:
+        return [documents]
     return [Documents(*(field[at : at + CHUNK] for field in documents)) for at in range(0, len(documents.ids), CHUNK)]
 
 
@@ -102,9 +149,9 @@ class Dssm:
         """(n, width) unit vectors; zeros for an empty query. A row does not depend on the rows beside it."""
         sums = [np.empty((0, self.vectors.shape[1]), np.float32)]
         for chunk in chunks(documents):
-            weights, keys = self.vocabulary.weigh(chunk)
-            sums.append(weights @ self.vectors_of(keys))
-        return unit_rows(np.concatenate(sums))
+            entries, keys = self.vocabulary.entries(chunk)
+            sums.append(_directions(*entries, self.vectors_of(keys)))
+        return np.concatenate(sums)
 
     def save(self, folder: Path) -> None:
         tensors = {"keys": self.vocabulary.keys, "idf": self.vocabulary.idf, "vectors": self.vectors}

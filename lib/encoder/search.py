@@ -19,6 +19,6 @@ def encoder_network(encoder: Encoder, search: VectorSearch) -> Network:
         def figures(rows: Array, items: Array) -> dict[str, Array]:
             return {"encoder": search.vectors.products(asked, rows, items)}
 
-        return Opinion(search.nearest(asked, count, requests.allowed).items, figures)
+        return Opinion(search.nearest(asked, count, requests.allowed, requests.hints).items, figures)
 
     return opinion

@@ -12,16 +12,24 @@ from safetensors.numpy import save_file
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.columns import Columns
-from sidflow.lib.counts.texts import Texts
+from sidflow.lib.counts.texts import IndexedTexts, Texts
 from sidflow.lib.digests import column_digests, combined, row_digests
 from sidflow.lib.idmap import sorted_positions
 from sidflow.lib.index import items as files
 from sidflow.lib.index.items import Tunings
 from sidflow.lib.index.ivf import ROWS_AT_ONCE, Ivf, cluster, sample_rows
+from sidflow.lib.index.layout import Layout
 from sidflow.lib.index.search import QUERIES, tune
 from sidflow.lib.index.vectors import Vectors, compact
 
 Blocks = Iterable[tuple[pa.Table, Array]]  # of a catalog: the table that `Texts` takes, and the (items, width) vectors
+
+
+class Searches(NamedTuple):
+    """To tune an index on."""
+
+    queries: pa.Array  # normalised
+    vectors: Array
 
 
 class _Compact(NamedTuple):
@@ -47,8 +55,9 @@ def _copy_rows(values: Array, order: Array, file: Path) -> Array:
     return np.asarray(target)
 
 
-def write_base(folder: Path, blocks: Blocks, queries: Array | None, recall: float, rng: np.random.Generator) -> Tunings:
-    """`queries` are (any, width) vectors of searches to tune it on."""
+def write_base(
+    folder: Path, blocks: Blocks, searches: Searches | None, recall: float, rng: np.random.Generator
+) -> Tunings:
     tables, figures = [], []
     with tempfile.TemporaryFile(dir=folder) as unordered:
         for table, block in blocks:
@@ -66,19 +75,20 @@ def write_base(folder: Path, blocks: Blocks, queries: Array | None, recall: floa
 
     ivf = Ivf.of(vectors, clusters._replace(lists=clusters.lists[order]), rng)
     ivf.save(folder / files.IVF)
-    tunings = Tunings(
-        similar=tune(vectors, ivf, vectors[sample_rows(len(order), QUERIES, rng)], recall),
-        queries=None if queries is None else tune(vectors, ivf, queries, recall),
-    )
-    (folder / files.TUNINGS).write_text(tunings.model_dump_json())
-
     texts = Texts(pa.concat_tables(tables).take(order))
     ids = texts.items.select([Columns.ITEM])
     with pa.ipc.new_file(str(folder / files.IDS), ids.schema) as writer:
         writer.write_table(ids)
     entries = {"keys": texts.keys, "scales": vectors.scales, "lengths": lengths[order], "stamps": stamps[order]}
     save_file(entries, folder / files.ENTRIES)
-    save_file(texts.word_index().tensors() | texts.name_index()._asdict(), folder / files.TEXTS)
+    words, names, layout = texts.word_index(), texts.name_index(), Layout.of(len(order))
+    save_file(words.tensors() | names._asdict(), folder / files.TEXTS)
+
+    tunings = Tunings(similar=tune(vectors, ivf, vectors[sample_rows(len(order), QUERIES, rng)], recall), queries=None)
+    if searches:
+        indexed = IndexedTexts.extending(words, names, Texts(texts.items[:0]), layout, ids[Columns.ITEM])
+        tunings.queries = tune(vectors, ivf, searches.vectors, recall, indexed.hints(searches.queries))
+    (folder / files.TUNINGS).write_text(tunings.model_dump_json())
     return tunings
 
 

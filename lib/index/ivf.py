@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.index.allowed import Allowed
-from sidflow.lib.index.vectors import ItemVectors
+from sidflow.lib.index.vectors import ItemVectors, Vectors, compact
 from sidflow.lib.kernels import kernel
 
 CODE_BITS, CODE_WIDTH = 4, 4  # for that many dimensions
@@ -19,7 +19,7 @@ ROWS_AT_ONCE = 16_384
 
 
 class Effort(NamedTuple):
-    reach: float  # how far a list's centroid may score below the best one, for a query of unit length
+    scanned: int  # items, in the lists whose centroids score best
     rescored: int  # items, for the best ten
 
 
@@ -55,27 +55,22 @@ def _padded(vectors: Array) -> Array:
 
 
 @kernel
-def _probes(shortfalls: Array, orders: Array, sizes: Array, passing: Array, reach: float, least: int) -> Array:
-    """(queries, any) lists to scan, or -1. `orders` sorts the (queries, lists) `shortfalls`; the next two are (lists,).
-
-    They are those within reach. Under a filter, more follow, until as many items pass it as those lists hold.
-    """
-    probes, widest = np.full(orders.shape, -1), 1
+def _probes(orders: Array, passing: Array, scanned: int) -> Array:
+    """(queries, any) lists or -1: the first of each query's `orders` that hold enough (lists,) `passing` items."""
+    probes, widest = np.empty(orders.shape, np.int64), 1
+    counts = np.zeros(len(orders), np.int64)
     for query in range(len(orders)):
-        held = 0
-        for number in orders[query]:
-            if shortfalls[query, number] > reach:
-                break
-            held += sizes[number]
-        wanted, count = max(held, least), 0
+        wanted = scanned
         for number in orders[query]:
             if wanted <= 0:
                 break
             if passing[number]:
-                probes[query, count] = number
-                count += 1
+                probes[query, counts[query]] = number
+                counts[query] += 1
                 wanted -= passing[number]
-        widest = max(widest, count)
+        widest = max(widest, counts[query])
+    for query in range(len(orders)):
+        probes[query, counts[query] : widest] = -1
     return np.ascontiguousarray(probes[:, :widest])
 
 
@@ -90,6 +85,8 @@ class Ivf:
     def __init__(self, index: Any, clusters: Clusters, items: Array) -> None:
         """`clusters.lists` and `items` are (entries,): each one's list, and its row of the catalog or -1."""
         self.index, (self.centroids, self.lists), self.items = index, clusters, items
+        self._compact = Vectors.of(*compact(self.centroids)).times(np.linalg.norm(self.centroids, axis=1))
+        self._rounded = self._compact[:]
 
     @classmethod
     def of(cls, vectors: ItemVectors, clusters: Clusters, rng: np.random.Generator) -> Self:
@@ -149,19 +146,26 @@ class Ivf:
     def _everything(self) -> _Selection:
         return self._select()
 
-    def shortfalls(self, queries: Array) -> Array:
-        """(queries, lists), on the scale of `Effort.reach`."""
-        scores = queries @ self.centroids.T
-        lengths = np.sqrt(np.einsum("ij,ij->i", queries, queries))[:, None]
-        return np.asarray((scores.max(1, keepdims=True) - scores) / np.maximum(lengths, 1e-20))
+    def _orders(self, queries: Array) -> Array:
+        """(queries, lists), the most promising first."""
+        if len(queries) > 1:
+            return np.asarray((-queries @ self._rounded.T).argsort(1))
+        lists = np.arange(len(self.centroids))  # as floats, they would push everything else out of the cache
+        return np.asarray(self._compact.products(-queries, np.zeros_like(lists), lists).argsort()[None])
 
-    def propose(self, queries: Array, count: int, reach: float, allowed: Allowed | None = None) -> Array:
+    def depths(self, queries: Array, entries: Array) -> Array:
+        """How many items each query must scan to meet each of its (queries, any) entries."""
+        orders = self._orders(queries)
+        sizes, depths = self._everything.passing[orders], np.empty_like(orders)
+        np.put_along_axis(depths, orders, sizes.cumsum(1) - sizes + 1, 1)
+        return np.take_along_axis(depths, self.lists[entries], 1)
+
+    def propose(self, queries: Array, count: int, scanned: int, allowed: Allowed | None = None) -> Array:
         """(queries, count) items, roughly the best first. There is -1 only where fewer are allowed."""
         import faiss
 
         passing, selector = self._everything if allowed is None else allowed.kept(self._select)
-        shortfalls = self.shortfalls(queries)
-        probes = _probes(shortfalls, shortfalls.argsort(1), self._everything.passing, passing, reach, count)
+        probes = _probes(self._orders(queries), passing, max(scanned, count))
         options = faiss.SearchParametersIVF()
         options.nprobe, options.sel = probes.shape[1], selector
         asked, coarse = _padded(queries), np.zeros(probes.shape, np.float32)

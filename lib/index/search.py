@@ -15,11 +15,13 @@ from sidflow.lib.index.vectors import ItemVectors
 PAIRS_AT_ONCE = 1 << 18
 FEW_QUERIES = 4  # for which it is quicker to score the stored rows in place than to copy them for a matrix product
 DEPTH = 10  # at which recall is measured
+DEEP = 200  # items asked for, past which the scan grows in step with them
+FILTERED = 2  # times the scan: a filter may leave only items that are far from the query, which lists sort less well
 MOST_RESCORED = 4096
 QUERIES = 1000  # that an index is given to be tuned on
 TUNING_SHARE = 0.6  # of the queries; the rest measure the result
 TIE = 1e-6
-UTMOST = Effort(np.inf, MOST_RESCORED)
+UTMOST = Effort(1 << 40, MOST_RESCORED)
 
 
 class Found(NamedTuple):
@@ -52,9 +54,13 @@ class VectorSearch:
         items = np.arange(self.vectors.shape[0]) if items is None else items
         return _best(self.vectors, queries, np.tile(items, (len(queries), 1)), k)
 
-    def nearest(self, queries: Array, k: int, allowed: Allowed | None = None) -> Found:
-        """(queries, k), or as many as are allowed."""
+    def nearest(self, queries: Array, k: int, allowed: Allowed | None = None, hints: Array | None = None) -> Found:
+        """(queries, k), or as many as are allowed. `hints` are (queries, any) allowed items or -1, to score as well.
+
+        The items that share a query's words make good hints. They are often in lists that say nothing of those words.
+        """
         count = self.effort.rescored + max(0, k - DEPTH)
+        scanned = self.effort.scanned * max(1, k // DEEP) * (1 if allowed is None else FILTERED)
         if allowed is None:
             if self.ivf is None or count >= self.vectors.shape[0] or not len(queries):
                 return self.among(queries, k, None)
@@ -63,7 +69,11 @@ class VectorSearch:
         parts, step = [], max(1, PAIRS_AT_ONCE // count)
         for start in range(0, len(queries), step):
             some = np.ascontiguousarray(queries[start : start + step], np.float32)
-            parts.append(_best(self.vectors, some, self.ivf.propose(some, count, self.effort.reach, allowed), k))
+            proposed = self.ivf.propose(some, count, scanned, allowed)
+            if hints is not None:
+                proposed = np.sort(np.hstack([proposed, hints[start : start + step]]), 1)
+                proposed[:, 1:][proposed[:, 1:] == proposed[:, :-1]] = -1
+            parts.append(_best(self.vectors, some, proposed, k))
         return parts[0] if len(parts) == 1 else Found(*map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -78,14 +88,16 @@ def recall(found: Array, best: Array) -> float:
     return float((found >= bar - TIE * np.maximum(1, np.abs(bar))).mean())
 
 
-def tune(vectors: ItemVectors, ivf: Ivf, queries: Array, target: float) -> Tuning:
-    """The least effort that reaches the target, for a new index. Half the misses may be in lists out of reach."""
+def tune(vectors: ItemVectors, ivf: Ivf, queries: Array, target: float, hints: Array | None = None) -> Tuning:
+    """The least effort that reaches the target, for a new index. Half the misses may be in lists not scanned."""
     best, cut = VectorSearch(vectors).nearest(queries, DEPTH), max(1, int(TUNING_SHARE * len(queries)))
-    needs = np.take_along_axis(ivf.shortfalls(queries[:cut]), ivf.lists[best.items[:cut]], 1)
-    effort = Effort(float(np.quantile(needs, (1 + target) / 2, method="higher")) + TIE, 4 * DEPTH)
+    hinted = np.full((len(queries), 1), -1) if hints is None else hints
+    depths = ivf.depths(queries, best.items) * (best.items[..., None] != hinted[:, None]).all(2)
+    effort = Effort(int(np.quantile(depths[:cut], (1 + target) / 2, method="higher")), 4 * DEPTH)
 
     def measured(rows: slice) -> float:
-        return recall(VectorSearch(vectors, ivf, effort).nearest(queries[rows], DEPTH).scores, best.scores[rows])
+        found = VectorSearch(vectors, ivf, effort).nearest(queries[rows], DEPTH, None, hinted[rows])
+        return recall(found.scores, best.scores[rows])
 
     while effort.rescored < MOST_RESCORED and measured(slice(cut)) < target:
         effort = effort._replace(rescored=min(MOST_RESCORED, effort.rescored * 3 // 2))

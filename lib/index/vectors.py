@@ -10,7 +10,7 @@ from sidflow.lib.kernels import in_parallel, kernel
 from sidflow.lib.quantize.simd import prefetch
 
 AHEAD = 6  # pairs whose rows are asked for before they are needed
-RANDOM_READ = 16  # its cost for each dimension, in the units of `in_parallel`
+RANDOM_READ = 8  # its cost for each dimension, in the units of `in_parallel`
 
 
 class ItemVectors(Protocol):
@@ -63,7 +63,7 @@ def _products(
     for pair in range(start, stop):
         found[pair] = scales[items[pair]]
     for pair in range(start, stop):
-        coming = places[items[min(pair + AHEAD, stop - 1)]]
+        coming = places[items[min(pair + AHEAD, stop - 1)]]  # -1 is the last item, which is then in the cache
         if coming < len(values):
             for offset in range(0, width, 64 // values.itemsize):
                 prefetch(values, np.int64(coming) * width + offset)

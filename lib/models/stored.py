@@ -106,7 +106,7 @@ class Stored:
         if catalog.index:
             network.indexes = load_indexes(self.folder, catalog.texts)
         counts = load_counts(self.folder, log, catalog.texts)
-        return Published(network, log, Blend(counts, network.opinion, self.combiners(), network.scanned))
+        return Published(network, log, Blend(counts, network.opinion, self.combiners(), bool(network.indexes)))
 
     def on(self, catalog: Catalog, log: Log | None = None) -> Ranker:
         """The network alone. By default, its users are those of its training."""

@@ -45,11 +45,10 @@ def release_metrics(draft: Draft) -> dict[str, float]:
 
 
 def _shared(run: Run, draft: Draft, parts: Mapping[str, str]) -> dict[str, str]:
-    """On S3, which has no hard links: the large parts that are kept for as long as the release is."""
-    workspace = run.workspace
-    if not (
-        run.config.storage.share_files and store.is_remote(workspace.root) and registry.lies_with_tables(workspace)
-    ):
+    """Of a large catalog on S3, which has no hard links: the large parts that last as long as the release."""
+    if not (draft.index and run.config.storage.share_files and store.is_remote(run.workspace.root)):
+        return {}
+    if not registry.lies_with_tables(run.workspace):
         return {}
     lasting = {name: each for name, each in parts.items() if named_folders(each) <= named_folders(draft)}
     return {name: location for name, location in lasting.items() if store.size(location) >= LEAST_SHARED_BYTES}

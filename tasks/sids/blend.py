@@ -61,7 +61,7 @@ def blend_encoder(
         answers, policy = [], combiners[search].policy
         for cases in bench.cases([search]).values():
             requests = Requests.of_queries(cases.requests.queries)
-            found = Blend(counts, network, combiners, counts.scanned).rank(requests, DEPTH).items
+            found = Blend(counts, network, combiners, bool(index)).rank(requests, DEPTH).items
             baselines = rank_by_baselines(plain, policy.baselines, requests, DEPTH, True)
             answers.append(Answers(search, cases, found, None, baselines, policy=policy))
         sentence = scored("Encoder", answers, bench.judgement(answers, False)).sentence

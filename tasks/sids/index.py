@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from sidflow.lib.arrays import Array, to_matrix
 from sidflow.lib.columns import Columns
 from sidflow.lib.idmap import positions
-from sidflow.lib.index.building import write_base, write_changes, write_no_changes
+from sidflow.lib.index.building import Searches, write_base, write_changes, write_no_changes
 from sidflow.lib.index.items import ENTRIES
 from sidflow.lib.index.ivf import sample_rows
 from sidflow.lib.index.search import QUERIES
@@ -38,8 +38,8 @@ def _blocks(vectors: str, texts: pa.Table) -> Iterator[tuple[pa.Table, Array]]:
         start += piece.rows
 
 
-def _tuning_queries(run: Run, data: Data, encoder: str, texts: pa.Table, rng: np.random.Generator) -> Array | None:
-    """The vectors of recent searches; or where those are few, of a few words of some titles."""
+def _searches(run: Run, data: Data, encoder: str, texts: pa.Table, rng: np.random.Generator) -> Searches | None:
+    """Recent ones; or where those are few, a few words of some titles."""
     asked = pc.unique(event_sample(EventPieces.of(run, data, recent_start(data)), Columns.QUERY)[Columns.QUERY])
     if len(asked) < FEWEST_SEARCHES and texts.num_columns > 1:
         titles = normalize(texts[1].take(sample_rows(len(texts), QUERIES, rng)).combine_chunks()).to_pylist()
@@ -47,9 +47,10 @@ def _tuning_queries(run: Run, data: Data, encoder: str, texts: pa.Table, rng: np
         for words in map(str.split, titles):
             start = rng.integers(max(1, len(words) - 1))
             phrases.append(" ".join(words[start : start + rng.integers(1, 5)]))
-        asked = pa.array(phrases)
-    vectors = load_encoder(run.at(encoder)).queries(asked.take(sample_rows(len(asked), QUERIES, rng)))
-    return vectors[vectors.any(1)] if vectors.any() else None
+        asked = pa.array(phrases, pa.string())
+    asked = asked.filter(pc.not_equal(asked, ""))
+    asked = asked.take(sample_rows(len(asked), QUERIES, rng))
+    return Searches(asked, load_encoder(run.at(encoder)).queries(asked)) if len(asked) else None
 
 
 def index_items(
@@ -76,9 +77,9 @@ def index_items(
                     return earlier.model_copy(update={"changes": folder, "source": source})
             write_no_changes(changes, texts.schema, vector_width(store.pieces(table)[0]))
         rng = np.random.default_rng(run.config.seed)
-        queries = _tuning_queries(run, data, encoder, texts, rng) if encoder else None
+        searches = _searches(run, data, encoder, texts, rng) if encoder else None
         with store.staged(run.at(folder, "index")) as base:
-            tunings = write_base(base, _blocks(table, texts), queries, config.recall, rng)
+            tunings = write_base(base, _blocks(table, texts), searches, config.recall, rng)
         recalls = {name: tuning.recall for name, tuning in tunings if tuning}
         logger.info("index: %s items, with recall %s", f"{len(texts):,}", recalls)
         return Index(

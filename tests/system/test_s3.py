@@ -183,7 +183,9 @@ def test_a_few_new_items_write_little_to_s3_and_a_version_says_when_its_shared_f
         assert site.model("encoder").predict({"query": [name]})["item_ids"][0][0] == name
         return release, sum(store.size(file) for file in new if not file.endswith((".whl", ".html")))
 
-    site.run_flow("sids", "storage.tables=s3://shop/tables", "index.min_items=256", **shop_files | {"items": items})
+    # In a process of its own: the tests' Spark does not know this server.
+    settings = "--set=storage.tables=s3://shop/tables", "--set=index.min_items=256"
+    command("run", "sids", "--home", site.home, "--events", shop_files["events"], "--items", items, *settings)
     release, shared = add_item("new1")
     assert shared < store.size(f"s3://shop/tables/{release.lenders[0]}") / 2
     assert add_item("new2", "storage.share_files=false")[1] > 10 * shared

@@ -9,6 +9,7 @@ import numpy as np
 from sidflow.lib.arrays import Array
 from sidflow.lib.counts.evidence import Counts, Evidence
 from sidflow.lib.counts.names import ID
+from sidflow.lib.kernels import on_each_core
 from sidflow.lib.models.baselines.plain import TIER, Baseline
 from sidflow.lib.models.blend.combiner import Combiner
 from sidflow.lib.models.blend.shortlists import Network, barred_items, chunks, shortlisted
@@ -22,9 +23,9 @@ Combiners = dict[Question, Combiner]
 
 def _row_maxima(evidence: Evidence, values: Array) -> Array:
     """(pairs,): the highest of the (pairs,) values in each one's shortlist."""
-    highest, rows = np.full(len(evidence.shortlists), -np.inf, np.float32), evidence.rows
-    np.maximum.at(highest, rows, values.astype(np.float32))
-    return np.asarray(highest[rows])
+    lengths = evidence.shortlists.lengths
+    highest = np.maximum.reduceat(values.astype(np.float32), evidence.shortlists.starts[lengths > 0])
+    return np.asarray(highest.repeat(lengths[lengths > 0]))
 
 
 def _log_chances(evidence: Evidence, scores: Array) -> Array:
@@ -74,7 +75,7 @@ class Blend:
     counts: Counts
     network: Network
     combiners: Combiners
-    scanned: int  # about how many items the network and the counts read for a request
+    is_indexed: bool = False  # the network does not scan the catalog
 
     def combiner_of(self, question: Question) -> Combiner:
         """In a log with no times, the next visit is the next item."""
@@ -111,15 +112,24 @@ class Blend:
         """Unless told, seen items are offered to a search, and elsewhere if the log's users come back for them."""
         k = min(k, self.counts.item_count)
         ranked = Ranked.nothing(len(requests), k)
-        for combiner, rows, part in self._parts(requests):
+
+        def answer(job: tuple[Combiner, Array, Requests]) -> None:
+            combiner, rows, some = job
             offers_seen = combiner.policy.offers_seen if exclude_seen is None else not exclude_seen
-            for chunk in chunks(part, self.scanned, _breadth(k, candidates)):
-                some, own = part.take(chunk), rows[chunk]
-                given = [candidates[row] for row in own] if candidates else None
-                evidence = shortlisted(self.counts, self.network, some, k, offers_seen, given)
-                finish = _search_scores if some.searching.any() else _log_chances
-                scores = finish(evidence, combiner.scores(evidence.columns))
-                ranked.items[own], ranked.scores[own] = best_of(evidence.shortlists, scores, k)
+            given = [candidates[row] for row in rows] if candidates else None
+            evidence = shortlisted(self.counts, self.network, some, k, offers_seen, given)
+            finish = _search_scores if some.searching.any() else _log_chances
+            scores = finish(evidence, combiner.scores(evidence.columns))
+            ranked.items[rows], ranked.scores[rows] = best_of(evidence.shortlists, scores, k)
+
+        for combiner, rows, part in self._parts(requests):
+            if self.is_indexed:
+                first, *others = chunks(part, self.counts.scanned, _breadth(k, candidates))
+                cut = [first[:1], first[1:], *others] if others else [first]
+                on_each_core(answer, [(combiner, rows[chunk], part.take(chunk)) for chunk in cut if len(chunk)])
+            else:  # a scan is one large product, which has all the cores already
+                for chunk in chunks(part, self.counts.item_count, _breadth(k, candidates)):
+                    answer((combiner, rows[chunk], part.take(chunk)))
         return ranked
 
 

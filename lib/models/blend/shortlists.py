@@ -39,5 +39,5 @@ def shortlisted(
     sources = TO_SEARCH if requests.searching.any() else TO_RECOMMEND
     if k > PROPOSALS:
         sources = {name: min(DEEPEST_COUNT, most * k // PROPOSALS) for name, most in sources.items()}
-    opinion = network(requests, max(PROPOSALS, k), barred) if network else None
-    return counts.evidence(requests, sources, barred, candidates, opinion)
+    ask = (lambda hinted: network(hinted, max(PROPOSALS, k), barred)) if network else None
+    return counts.evidence(requests, sources, barred, candidates, ask)

@@ -92,10 +92,14 @@ class ScannedHead:
 class IndexedHead:
     """A score is a product, plus `bonus` for each time that the item is among the request's `recent` ones."""
 
-    def __init__(self, search: VectorSearch, queries: Array, recent: Ragged, bonus: float, sample: Array) -> None:
+    def __init__(
+        self, search: VectorSearch, queries: Array, hints: Array | None, recent: Ragged, bonus: float, sample: Array
+    ) -> None:
         """`sample` has the vectors of evenly spread items."""
-        self.search, self.queries, self.recent, self.bonus, self.sample = search, queries, recent, bonus, sample
-        self._nearest = search.nearest(queries, 2 * SUMMED_BEST).items
+        self.search, self.queries, self.hints, self.recent, self.bonus = search, queries, hints, recent, bonus
+        self._nearest = search.nearest(queries, 2 * SUMMED_BEST, None, hints).items
+        self._highest = self._ranked(self._nearest, SUMMED_BEST, None, Ragged.empty(len(queries))).scores
+        self.log_totals = _estimated_total(self._highest, queries @ sample.T, search.vectors.shape[0])
 
     def at(self, rows: Array, items: Array) -> Array:
         scores = self.search.vectors.products(self.queries, rows, items)
@@ -106,19 +110,11 @@ class IndexedHead:
         shortlists = shortlists_of(np.hstack([nearest, self.recent.padded()]), allowed, barred)
         return best_of(shortlists, self.at(*shortlists.pairs()), min(count, self.search.vectors.shape[0]))
 
-    @cached_property
-    def _highest(self) -> Array:
-        return self._ranked(self._nearest, SUMMED_BEST, None, Ragged.empty(len(self.queries))).scores
-
-    @cached_property
-    def log_totals(self) -> Array:
-        return _estimated_total(self._highest, self.queries @ self.sample.T, self.search.vectors.shape[0])
-
     def bar(self, rank: int) -> Array:
         return self._highest[:, :rank][:, -1]
 
     def best(self, count: int, allowed: Allowed | None, barred: Ragged) -> Array:
         depth, nearest = count + int(barred.lengths.max(initial=0)), self._nearest
         if allowed is not None or depth > nearest.shape[1]:
-            nearest = self.search.nearest(self.queries, depth, allowed).items
+            nearest = self.search.nearest(self.queries, depth, allowed, self.hints).items
         return self._ranked(nearest, count, allowed, barred).items

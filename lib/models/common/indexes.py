@@ -21,16 +21,17 @@ class Space(NamedTuple):
     name: str
     vectors: ItemVectors
     queries: Array  # (any, width), to tune its index on
+    hints: Array | None = None  # for those
 
 
 def save_indexes(
     folder: Path, spaces: Iterable[Space], keys: Array, recall: float, rng: np.random.Generator
 ) -> dict[str, Tuning]:
     tunings = {}
-    for name, vectors, queries in spaces:
+    for name, vectors, queries, hints in spaces:
         ivf = Ivf.of(vectors, cluster(vectors, rng), rng)
         ivf.save(folder / f"index-{name}")
-        tunings[name] = tune(vectors, ivf, queries, recall)
+        tunings[name] = tune(vectors, ivf, queries, recall, hints)
     if tunings:
         np.save(folder / KEYS, keys)
         (folder / TUNINGS).write_bytes(_TUNINGS.dump_json(tunings))

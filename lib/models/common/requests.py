@@ -32,6 +32,7 @@ class Requests:
     moments: Array  # (n,) when each is asked; NaN for the end of the model's log
     returning: Array  # (n,) whether the history's last visit is over
     allowed: Allowed | None = None  # by a filter that all of them have; at least one item is
+    hints: Array | None = None  # as `Texts.hints`, where a blend has worked them out for its network
 
     @classmethod
     def of_sessions(cls, users: Array, histories: Ragged, queries: pa.Array, profiles: Array) -> Self:
@@ -49,7 +50,10 @@ class Requests:
         return len(self.users)
 
     def take(self, rows: Array) -> Self:
+        if len(rows) == len(self) == 1:
+            return self
         own = {name: getattr(self, name)[rows] for name in ("users", "profiles", "moments", "returning")}
+        own["hints"] = None
         return replace(self, histories=self.histories.take(rows), queries=self.queries.take(rows), **own)
 
     def without_queries(self) -> Self:
@@ -57,6 +61,8 @@ class Requests:
 
     @property
     def searching(self) -> Array:
+        if self.queries.null_count in (0, len(self)):  # the usual case, and far quicker
+            return np.full(len(self), not self.queries.null_count)
         return np.asarray(self.queries.is_valid())
 
     def rows_by_question(self) -> dict[Question, Array]:

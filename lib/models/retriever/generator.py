@@ -7,12 +7,15 @@ from torch.nn import functional
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.index.allowed import Allowed
+from sidflow.lib.kernels import in_parallel
 from sidflow.lib.models.common.layers import Dropout, Table, gather
-from sidflow.lib.models.common.requests import NEVER
+from sidflow.lib.models.common.requests import Ranked
+from sidflow.lib.models.retriever import decoding
 from sidflow.lib.models.retriever.config import RetrieverConfig
 from sidflow.lib.models.retriever.trie import Trie
 
 BLOCK = 128  # training pads its rows to a multiple of this, since every new shape compiles a kernel
+PATH_COST = 200_000  # in the units of `in_parallel`
 
 
 def token_weights(log_chances: Tensor, own: Tensor, config: RetrieverConfig) -> Tensor:
@@ -73,49 +76,39 @@ class Generator(nn.Module):
                 sums = sums + torch.stack([-(stress * own[:, 0]).sum(), shares.sum(), stress.sum()])
         return sums[0] * sums[1] / (sums[2] + 1e-9)  # so every loss weighs as much against the dense head's
 
-    def score(self, states: Tensor, rows: Array, items: Array) -> Tensor:
-        """The log-probability of the ID of each of `items`, given that row of `states`."""
-        opened, total = self.opening(states), states.new_zeros(len(rows))
-        for depth, span in enumerate(self.trie.spans):
-            nodes = self.trie.paths[items, depth]
-            pairs = np.flatnonzero(self.trie.fan_out[nodes] > 1)
-            shared, places = np.unique(rows[pairs] << 32 | nodes[pairs], return_inverse=True)
-            owners = self._tensor(shared >> 32)
-            log_chances = self.log_chances(states[owners], opened[owners], shared & 0xFFFFFFFF, depth)
-            total[pairs] += log_chances[places, self.trie.spelling[items[pairs], depth] - span.start]
-        return total
+    def _decoding(self, states: Tensor) -> tuple[decoding.Decoder, Array, Array]:
+        """The first arguments of the kernels."""
+        tensors = (
+            self.gate.weight,
+            self.prefix.weight,
+            self.output.weight,
+            self.direct.weight,
+            states,
+            self.opening(states),
+        )
+        *weights, own, opened = (each.numpy(force=True) for each in tensors)
+        trie = self.trie
+        decoder = decoding.Decoder._make([*weights, trie.parents, trie.tokens, trie.children.starts, trie.fan_out])
+        return decoder, np.ascontiguousarray(own), opened
 
-    def search(
-        self, states: Tensor, width: int, first: Array | None = None, allowed: Allowed | None = None
-    ) -> tuple[Tensor, Array]:
-        """Beam search: (states, at most width) log-probabilities and items. An ID that ends early keeps its place.
+    def score(self, states: Tensor, rows: Array, items: Array) -> Array:
+        """The log-probability of the ID of each of `items`, given that row of `states`."""
+        paths, surprises = self.trie.paths[items], np.zeros(len(rows), np.float32)
+        order = np.lexsort((*paths.T[::-1], rows))
+        asked = *self._decoding(states), rows[order], paths[order], surprises
+        in_parallel(decoding.score, len(rows), PATH_COST * len(rows), *asked)
+        return np.asarray(-surprises[order.argsort()])
+
+    def search(self, states: Tensor, width: int, first: Array | None = None, allowed: Allowed | None = None) -> Ranked:
+        """Beam search: (states, at most width) items and log-probabilities. An ID that ends early keeps its place.
 
         `first` gives each row the node of its first token. Only prefixes of the `allowed` items are followed.
         """
-        trie, opened = self.trie, self.opening(states)
-        nodes = np.zeros((len(states), 1), np.int64) if first is None else first[:, None]
-        totals, leading = states.new_zeros(nodes.shape), None if allowed is None else allowed.kept(trie.leading_to)
-        for depth in range(first is not None, trie.depth):
-            flat, span = nodes.ravel(), trie.spans[depth]
-            alive = (totals > NEVER).flatten().cpu().numpy()
-            fan_out = trie.fan_out[flat] * alive
-            # Every prefix gives way to its children, or to itself once it has ended.
-            counts = np.maximum(fan_out, alive)
-            parents = np.repeat(np.arange(len(flat)), counts)
-            offsets = np.arange(len(parents)) - (counts.cumsum() - counts)[parents]
-            grown = np.where(fan_out[parents] > 0, trie.children.starts[flat[parents]] + offsets, flat[parents])
-            scores, forks, chosen = totals.flatten()[parents], np.flatnonzero(fan_out > 1), fan_out[parents] > 1
-            owners = self._tensor(forks // nodes.shape[1])
-            log_chances = self.log_chances(states[owners], opened[owners], flat[forks], depth)
-            scores[chosen] += log_chances[
-                ((fan_out > 1).cumsum() - 1)[parents[chosen]], trie.tokens[grown[chosen]] - span.start
-            ]
-            if leading is not None:
-                scores[~leading[grown]] = NEVER
-            sizes, rows = counts.reshape(nodes.shape).sum(1), parents // nodes.shape[1]
-            starts = sizes.cumsum() - sizes
-            table = states.new_full((len(states), sizes.max()), NEVER)
-            table[rows, np.arange(len(rows)) - starts[rows]] = scores
-            totals, places = table.topk(min(width, table.shape[1]))
-            nodes = grown[np.minimum(starts[:, None] + places.cpu().numpy(), len(grown) - 1)]
-        return totals, trie.examples[nodes]
+        trie = self.trie
+        nodes = np.full((len(states), min(width, len(trie.paths))), -1)
+        surprises = np.full(nodes.shape, np.inf, np.float32)
+        nodes[:, 0], surprises[:, 0] = 0 if first is None else first, 0
+        leading = np.empty(0, bool) if allowed is None else allowed.kept(trie.leading_to)
+        asked = *self._decoding(states), leading, trie.depth - (first is not None), nodes, surprises
+        in_parallel(decoding.search, len(nodes), PATH_COST * nodes.size, *asked)
+        return Ranked(np.where(nodes < 0, -1, trie.examples[nodes]), -surprises)

@@ -1,10 +1,12 @@
 """The retriever: one state for a profile, a history and a query, read by a generator of IDs and by a dense head."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from scipy.optimize import brentq
 from scipy.special import expit, logit
@@ -15,7 +17,6 @@ from sidflow.lib.arrays import Array, unit_rows
 from sidflow.lib.counts.likeness import likeness
 from sidflow.lib.encoder.documents import Documents
 from sidflow.lib.encoder.dssm import sketch
-from sidflow.lib.index.allowed import Allowed
 from sidflow.lib.index.ivf import sample_rows
 from sidflow.lib.index.search import QUERIES, VectorSearch
 from sidflow.lib.index.vectors import ItemVectors, SideBySide, Vectors, compact
@@ -26,7 +27,7 @@ from sidflow.lib.models.common.indexes import Space
 from sidflow.lib.models.common.layers import FeedForward, Table, products, transformer
 from sidflow.lib.models.common.log import KINDS, Log
 from sidflow.lib.models.common.ranker import UNKNOWN
-from sidflow.lib.models.common.requests import NEVER, Opinion, Ranked, Requests
+from sidflow.lib.models.common.requests import Opinion, Ranked, Requests
 from sidflow.lib.models.common.selection import Candidates, best_of, shortlists_of
 from sidflow.lib.models.common.sequential import Sequential
 from sidflow.lib.models.common.windows import Windows
@@ -146,7 +147,7 @@ class Retriever(Sequential):
         requests = self.log.requests(events)
         rows, seen = requests.histories.last(self.config.history).pairs()
         rows, seen = np.divmod(np.unique(rows << 32 | seen), 1 << 32)
-        chances = self.generator.score(self.read(requests)[0], rows, seen).exp().cpu().numpy()
+        chances = np.exp(self.generator.score(self.read(requests)[0], rows, seen))
         odds = logit(np.clip(np.bincount(rows, chances, len(events)), 1e-9, 1 - 1e-6))
         repeats = (seen == self.log.items[events][rows]).sum()
         # One more repeat on each side keeps the shift near nought when there is little to go by.
@@ -192,6 +193,11 @@ class Retriever(Sequential):
             side[:, width + 1 :] = queries[:, SKETCH_WIDTH:].cpu().numpy()
         return side
 
+    def _hints(self, requests: Requests) -> Array | None:
+        if requests.hints is None and requests.searching.any():
+            return self.catalog.texts.hints(requests.queries, requests.allowed)
+        return requests.hints
+
     def _sampled_items(self) -> Array:
         return self.kept(self._item_side)[:: -(-len(self.catalog) // SAMPLED_ITEMS)]  # type: ignore[no-any-return]
 
@@ -203,7 +209,9 @@ class Retriever(Sequential):
             self._request_side(requests, states, queries),
         )
         recent = requests.histories.last(self.config.history)
-        return IndexedHead(search, asked, recent, 10 * self.repeat.item(), self.kept(self._sampled_items))
+        return IndexedHead(
+            search, asked, self._hints(requests), recent, 10 * self.repeat.item(), self.kept(self._sampled_items)
+        )
 
     @torch.no_grad()
     def _likeness(self) -> ItemVectors:
@@ -222,12 +230,10 @@ class Retriever(Sequential):
         if not self.catalog.index:
             return
         requests = self.log.requests(sample_rows(len(self.log), QUERIES, rng))
-        halves = (
-            requests.take(np.arange(0, len(requests), 2)),
-            requests.take(np.arange(1, len(requests), 2)).without_queries(),
-        )
-        asked = np.concatenate([self._request_side(half, *self.read(half)) for half in halves if len(half)])
-        yield Space(DENSE, self.kept(self._item_side), rng.permutation(asked))
+        queries = pc.if_else(np.arange(len(requests)) % 2 == 0, requests.queries, None)
+        requests = replace(requests, queries=queries)
+        asked = self._request_side(requests, *self.read(requests))
+        yield Space(DENSE, self.kept(self._item_side), asked, self._hints(requests))
         alike = self._likeness()
         yield Space(ALIKE, alike, alike[sample_rows(len(self.catalog), QUERIES, rng)])
 
@@ -235,28 +241,24 @@ class Retriever(Sequential):
     def opinion(self, requests: Requests, count: int, barred: Ragged) -> Opinion:
         (states, queries), allowed, catalog = self.read(requests), requests.allowed, self.catalog
         head = self._dense_head(requests, states, queries)
-        generated = self.generator.search(states, min(len(catalog), self.config.beam), None, allowed)[1]
+        generated = self.generator.search(states, min(len(catalog), self.config.beam), None, allowed).items
         proposals, asked = [head.best(count, allowed, barred), generated], None
         if queries is not None and catalog.encoder:
             asked = queries[:, SKETCH_WIDTH:].cpu().numpy()
-            proposals.append(catalog.by_query.nearest(asked, count, allowed).items)
+            proposals.append(catalog.by_query.nearest(asked, count, allowed, self._hints(requests)).items)
 
         @torch.no_grad()
         def figures(rows: Array, items: Array) -> dict[str, Array]:
             logits = head.at(rows, items)
             own = logits - head.log_totals[rows]
             spelt, pairs = own.copy(), self.ids.learned.cpu().numpy()[items] & (logits >= head.bar(SPELT_ITEMS)[rows])
-            spelt[pairs] = self.generator.score(states, rows[pairs], items[pairs]).cpu().numpy()
+            spelt[pairs] = self.generator.score(states, rows[pairs], items[pairs])
             found = {"network": own, "generator": spelt}
             if asked is not None:
                 found["encoder"] = catalog.content.products(asked, rows, items)
             return found | likeness(catalog.content, requests.histories, rows, items)
 
         return Opinion(np.hstack(proposals), figures)
-
-    def _generated(self, states: Tensor, width: int, first: Array | None, allowed: Allowed | None) -> Array:
-        chances, items = self.generator.search(states, width, first, allowed)
-        return np.where(chances.cpu().numpy() > NEVER, items, -1)
 
     def best(
         self,
@@ -275,7 +277,7 @@ class Retriever(Sequential):
         if mode == "generative":
             # Barred items take places in the beam that they then lose.
             for spare in sorted({self.config.history, max(self.config.history, int(barred.lengths.max()))}):
-                offered = self._generated(states, width + spare, first, allowed)
+                offered = self.generator.search(states, width + spare, first, allowed).items
                 shortlists = shortlists_of(offered, allowed, barred, candidates)
                 if (shortlists.lengths >= k).all():
                     break
@@ -283,12 +285,12 @@ class Retriever(Sequential):
             head = self._dense_head(requests, states, queries)
             offered = head.best(k if mode == "dense" else width, allowed, barred)
             if mode == "hybrid":
-                offered = np.hstack([offered, self._generated(states, width, first, allowed)])
+                offered = np.hstack([offered, self.generator.search(states, width, first, allowed).items])
             shortlists = shortlists_of(offered, allowed, barred, candidates)
         rows, items = shortlists.pairs()
         if mode == "dense":
             return best_of(shortlists, head.at(rows, items) - head.log_totals[rows], k)
-        scores = self.generator.score(states, rows, items).cpu().numpy()
+        scores = self.generator.score(states, rows, items)
         scores += requests.histories.holds(rows, items) * self.repeat_odds.item()
         if mode == "hybrid":
             dense, share = head.at(rows, items) - head.log_totals[rows], self.generator_share.item()

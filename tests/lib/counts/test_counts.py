@@ -15,7 +15,7 @@ from sidflow.lib.counts.neighbours import Neighbours
 from sidflow.lib.counts.rewind import rewound
 from sidflow.lib.counts.texts import Texts, searched_columns
 from sidflow.lib.counts.trends import Trends
-from sidflow.lib.text import normalize_queries
+from sidflow.lib.text import normalize, normalize_queries
 
 ITEMS = 12
 IDS = pa.array([f"i{n}" for n in range(ITEMS)])
@@ -31,7 +31,7 @@ def log(request):
 def matrix(scores, name, items=ITEMS, count=None):
     count = count or len(scores.edges) - 1
     rows, columns = np.divmod(np.arange(count * items), items)
-    return scores.at(rows, columns, items)[name].reshape(count, items)
+    return scores.at(rows, columns)[name].reshape(count, items)
 
 
 def texts_of(**columns):
@@ -77,6 +77,11 @@ def test_clicks_go_by_query_whatever_its_spaces(log):
     found = matrix(Clicks.of(log, ITEMS).scores(asked("query1", "Query 2", "unheard of"))[0], "clicks inf")
     counts = Counter(zip(log.texts.take(log.queries).to_pylist(), log.items, strict=True))
     assert found.tolist() == [[counts[query, item] for item in range(ITEMS)] for query in ("query 1", "query 2", "")]
+
+
+def test_ascii_is_normalised_as_it_is_beside_other_scripts(rng):
+    texts = ["".join(map(chr, rng.integers(128, size=rng.integers(12)))) for _ in range(300)] + [None]
+    assert normalize(pa.array(texts)[7:]).to_pylist() == normalize(pa.array([*texts, "é"])).to_pylist()[7:-1]
 
 
 def test_bm25_is_the_textbooks(rng):

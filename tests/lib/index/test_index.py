@@ -13,7 +13,7 @@ from sidflow.lib.encoder.dssm import sketch
 from sidflow.lib.idmap import positions
 from sidflow.lib.index import items as files
 from sidflow.lib.index.allowed import Allowed
-from sidflow.lib.index.building import write_base, write_changes, write_no_changes
+from sidflow.lib.index.building import Searches, write_base, write_changes, write_no_changes
 from sidflow.lib.index.items import ItemIndex
 from sidflow.lib.index.ivf import Ivf, cluster
 from sidflow.lib.index.search import VectorSearch, recall, tune
@@ -37,7 +37,8 @@ def shop():
 
 @pytest.fixture(scope="module")
 def queries(shop):
-    return sketch(Documents.of_queries(shop.events["query"]), WIDTH)
+    asked = normalize_queries(shop.events["query"].combine_chunks())
+    return Searches(asked, sketch(Documents.of_queries(asked), WIDTH))
 
 
 @pytest.fixture(scope="module")
@@ -78,17 +79,21 @@ def test_it_finds_what_the_scan_finds_under_any_filter(later, queries, share, is
     index = later[0]
     draws = np.arange(COUNT) / COUNT if is_clustered else rng.permutation(COUNT) / COUNT
     allowed = None if share == 1 else Allowed(draws < share)
-    found, best = (each.nearest(queries, 10, allowed) for each in (index.by_query, VectorSearch(index.vectors)))
+    queries, hints = queries.vectors, index.texts.hints(queries.queries, allowed)
+    found, best = (each.nearest(queries, 10, allowed, hints) for each in (index.by_query, VectorSearch(index.vectors)))
+    assert all(len(set(row)) == len(row) for row in found.items.tolist())
     assert found.items.shape == best.items.shape and (draws[found.items] < share).all() and (found.items >= 0).all()
     assert recall(found.scores, best.scores) > 0.96
-    assert index.by_query.nearest(queries[:1], 10, allowed).scores == pytest.approx(found.scores[:1], abs=1e-5)
+    assert index.by_query.nearest(queries[:1], 10, allowed, hints[:1]).scores == pytest.approx(
+        found.scores[:1], abs=1e-5
+    )
 
 
 def test_a_higher_target_takes_more_effort_and_gives_more(rng):
     vectors = Vectors.of(rng.normal(size=(3000, 32)).astype(np.float32))
     ivf, asked = Ivf.of(vectors, cluster(vectors, rng), rng), rng.normal(size=(500, 32)).astype(np.float32)
     low, high = (tune(vectors, ivf, asked, target) for target in (0.6, 0.97))
-    assert low.effort.reach < high.effort.reach and 0.55 < low.recall < 0.9 and high.recall > 0.95
+    assert low.effort.scanned < high.effort.scanned and 0.55 < low.recall < 0.9 and high.recall > 0.95
 
 
 def test_new_and_changed_items_are_found_by_vector_word_and_name_and_retired_ones_never(later, shop):
@@ -107,9 +112,9 @@ def test_words_score_as_in_an_index_built_afresh_and_few_postings_find_the_best(
     (index, table), asked = later, normalize_queries(shop.events["query"].combine_chunks()[:100])
     rows, items = np.divmod(np.arange(len(asked) * COUNT), COUNT)
     own, afresh = (texts.words.scores(asked)[0] for texts in (index.texts, Texts(table)))
-    exact = afresh.at(rows, items, COUNT)
-    for name, values in own.at(rows, items, COUNT).items():
+    exact = afresh.at(rows, items)
+    for name, values in own.at(rows, items).items():
         assert np.abs(values - exact[name]).mean() < 0.03 * exact[name].mean(), name
     scores, proposed = exact["tf-idf"].reshape(-1, COUNT), own.best("tf-idf", 20, Ragged.empty(len(asked)))
     assert recall(np.sort(np.take_along_axis(scores, proposed, 1))[:, -10:], -np.sort(-scores)[:, :10]) > 0.95
-    assert np.diff(own._proposed.edges).max() <= texts_module.PROPOSED_BY_WORDS + 101
+    assert own.holders.lengths.max() <= texts_module.PROPOSED_BY_WORDS + 101

@@ -36,7 +36,7 @@ def shop(basket, rng):
     log = timed_log(rows, IDS, validation_from=80)
     future = log.times >= 20_000 + CUT
     past, texts = log.where(~future), Texts.of(IDS)
-    blend = Blend(Counts.of(past, texts), noise, fit_combiners(past, texts, noise, [VISIT], seeded(0)), len(IDS))
+    blend = Blend(Counts.of(past, texts), noise, fit_combiners(past, texts, noise, [VISIT], seeded(0)))
     return blend, after_cut(log, future, [VISIT])[VISIT]
 
 
@@ -89,6 +89,6 @@ def test_a_title_finds_its_item_first_unless_those_who_type_it_choose_another():
     texts = Texts(pa.table({"item_id": IDS[:5], "title": titles}))
     rows = [(user, 1 + user // 16, 0, "battle 3") for user in range(20)] + [(0, 4, 0, "racer"), (1, 4, 0, "racer")]
     counts = Counts.of(timed_log(rows + [(user, 1, 0, "i0") for user in range(20)], IDS[:5]), texts)
-    blend = Blend(counts, None, {Question.SEARCH: Combiner.unfitted(Question.SEARCH, True)}, 5)
+    blend = Blend(counts, None, {Question.SEARCH: Combiner.unfitted(Question.SEARCH, True)})
     found = blend.rank(Requests.of_queries(pa.array(["battle 3", "racer", "i0"])), 2).items
     assert found.tolist() == [[1, 0], [3, 4], [0, 1]]

@@ -29,14 +29,18 @@ def test_the_chances_of_real_ids_sum_to_one_and_a_wide_beam_finds_them_all(seed)
     rng = seeded(seed)
     trie = Trie(catalog_of(rng.permutation(200)[: rng.integers(1, 60)]).tokens)
     generator, states, count = Generator(trie, 8, 0).eval(), 30 * torch.randn(3, 8), len(trie.paths)
-    exact = generator.score(states, np.repeat(np.arange(3), count), np.tile(np.arange(count), 3)).view(3, count)
-    np.testing.assert_allclose(exact.exp().sum(1), 1, rtol=1e-4)
-    scores, items = generator.search(states, 100)
-    assert (np.sort(items) == np.arange(count)).all()
-    np.testing.assert_allclose(scores, exact.gather(1, torch.tensor(items)), atol=1e-4)
-    scores, items = generator.search(states, 4)
+    exact = generator.score(states, np.repeat(np.arange(3), count), np.tile(np.arange(count), 3)).reshape(3, count)
+    np.testing.assert_allclose(np.exp(exact).sum(1), 1, rtol=1e-4)
+    as_in_training = generator.loss(
+        states[:1].expand(count, -1), np.arange(count), torch.ones(count), RetrieverConfig()
+    )
+    assert float(as_in_training) == pytest.approx(-exact[0].sum(), rel=1e-4, abs=1e-4)
+    items, scores = generator.search(states, 100)
+    assert (np.sort(items) == np.arange(count)).all() and (np.diff(scores) <= 0).all()
+    np.testing.assert_allclose(scores, np.take_along_axis(exact, items, 1), atol=1e-4)
+    items, scores = generator.search(states, 4)
     assert [len(set(row)) for row in items] == [min(4, count)] * 3
-    np.testing.assert_allclose(scores, exact.gather(1, torch.tensor(items)), atol=1e-4)
+    np.testing.assert_allclose(scores, np.take_along_axis(exact, items, 1), atol=1e-4)
 
 
 def test_focal_and_mile_weights_match_a_case_worked_on_paper():
