@@ -21,7 +21,10 @@ from sidflow.tasks.models.served import served_model
 
 FILTERS = {"none": "", "50%": "draw < 5000", "1%": "draw < 100", "0.01%": "draw < 1"}
 SHOPS = {"large": (100_000, 1_000_000, 20), "huge": (1_000_000, 2_000_000, 20)}  # items, events, days
-RETRIEVER_STEPS = {"large": 400, "huge": 100}  # its speed of answering hardly depends on how long it trained
+RETRIEVER_STEPS = {"large": 300, "huge": 150}  # far fewer than its default, to save time
+# The flow, the day, the seed of the column `draw`, and a label. A day adds a thousandth to the catalog.
+FIRST_RUNS = ("sids", 0, 0, "first"), ("retriever", 0, 0, "first")
+LATER_RUNS = ("sids", 1, 0, "a day"), ("sids", 1, 1, "a change of stock alone")
 
 
 def _draws(count, seed=0):
@@ -109,13 +112,11 @@ def _bytes(home):
     return sum({path.stat().st_ino: path.stat().st_size for path in home.rglob("*") if path.is_file()}.values())
 
 
-def _shop(size):
-    """A first release, the retriever, a day that adds a thousandth to the catalog, and a change of stock alone."""
+def _run(size, runs):
     with workspace(f"index-{size}") as folder:
         shop, home = GeneratedShop(folder, *SHOPS[size]), folder / "home"
         inputs = [f"--{name}={path}" for name, path in shop.inputs.items()]
         steps = f"--set=retriever.max_steps={RETRIEVER_STEPS[size]}"
-        runs = ("sids", 0, 0, "first"), ("retriever", 0, 0, "first"), ("sids", 1, 0, "a day"), ("sids", 1, 1, "stock")
         row("", "seconds", "GiB of memory", "MiB added to the workspace")
         for flow, later, seed, label in runs:
             _write(shop, later, seed)
@@ -149,7 +150,11 @@ def _agreement(size):
 
 
 def large_shop(_):
-    _shop("large")
+    _run("large", FIRST_RUNS)
+
+
+def large_days(_):
+    _run("large", LATER_RUNS)
 
 
 def large_answers(_):
@@ -169,7 +174,11 @@ def large_server(_):
 
 
 def huge_shop(_):
-    _shop("huge")
+    _run("huge", FIRST_RUNS)
+
+
+def huge_days(_):
+    _run("huge", LATER_RUNS)
 
 
 def huge_answers(_):
@@ -181,5 +190,5 @@ def huge_overlap(_):
 
 
 if __name__ == "__main__":
-    large = large_shop, large_answers, large_overlap, large_server
-    run_parts(__doc__, titles, beside_hnsw, *large, huge_shop, huge_answers, huge_overlap)
+    large = large_shop, large_days, large_answers, large_overlap, large_server
+    run_parts(__doc__, titles, beside_hnsw, *large, huge_shop, huge_days, huge_answers, huge_overlap)

@@ -14,17 +14,28 @@ from typing import Any, TypeVar, cast
 import numba
 
 Job = TypeVar("Job")
+Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Multiply-adds that take about as long as waking a thread.
 WORK_PER_THREAD = 12_000_000
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "cache": True,
+    "fastmath": {"reassoc", "contract", "nsz"},
+    "error_model": "numpy",
+}
 _thread, _sharing_out = threading.local(), threading.Lock()
 
 
 def kernel(function: Function) -> Function:
     """Compile a function, letting its sums be reordered so that they vectorise. NaN keeps its meaning."""
-    options = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
-    return cast(Function, numba.njit(nogil=True, cache=True, **options)(function))
+    return cast(Function, numba.njit(**_OPTIONS)(function))
+
+
+def inner_kernel(function: Function) -> Function:
+    """One that allocates nothing. It counts no references to its arrays, which can cost more than its own work."""
+    return cast(Function, numba.njit(_nrt=False, **_OPTIONS)(function))
 
 
 def thread_count() -> int:
@@ -44,12 +55,20 @@ def in_parallel(function: Callable[..., None], count: int, work: float, *argumen
 
     `work` is the cost of the whole, in 8-bit multiply-adds: small jobs stay on the calling thread.
     """
+    if work < 2 * WORK_PER_THREAD:
+        function(0, count, *arguments)
+        return
     threads = max(1, min(thread_count(), count, int(work / WORK_PER_THREAD)))
     edges = [count * thread // threads for thread in range(threads + 1)]
     others = [_pool(os.getpid()).submit(function, edges[i], edges[i + 1], *arguments) for i in range(1, threads)]
     function(0, edges[1], *arguments)
     for other in others:
         other.result()
+
+
+def meanwhile(function: Callable[[], Result]) -> Callable[[], Result]:
+    """Start it on another core, if there is one. Returns what waits for its result."""
+    return function if thread_count() == 1 else _pool(os.getpid()).submit(function).result
 
 
 def on_each_core(function: Callable[[Job], None], jobs: Sequence[Job]) -> None:

@@ -16,7 +16,7 @@ from sidflow.lib.idmap import IdMap
 from sidflow.lib.index.allowed import Allowed
 from sidflow.lib.index.search import VectorSearch
 from sidflow.lib.models.common.log import Log
-from sidflow.lib.models.common.profiles import PROFILES, profile_vectors
+from sidflow.lib.models.common.profiles import PROFILES, WIDTH, profile_vectors
 from sidflow.lib.models.common.requests import Ranked, Requests
 from sidflow.lib.models.common.selection import Candidates
 from sidflow.lib.models.retriever.config import MODES
@@ -112,6 +112,8 @@ class RetrieverModel(UserModel):
     def _profiles(self, request: InputFrame, users: Any) -> Any:
         """A value in the request replaces the stored one. Values that training never saw would only be noise."""
         log, columns = self.model.log, [name for name in self.profile_columns if name in request.names]
+        if not len(log.profile_entries):
+            return np.zeros((len(users), WIDTH), np.float32)
         profiles = [dict(each or ()) for each in log.profiles.take(pa.array(users, mask=users < 0)).to_pylist()]
         for name in set(columns) - {*self.inputs, *NARROWING}:
             for profile, value in zip(profiles, request.texts(name), strict=True):

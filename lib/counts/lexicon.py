@@ -80,7 +80,7 @@ def _like(lexicon: Lexicon, starts: Array, grams: Array, weights: Array) -> tupl
         known = known[known >= 0]
         room += min(size, (gram_edges[known + 1] - gram_edges[known]).sum())
     edges, words, cosines = np.zeros(len(starts), np.int64), np.empty(room, np.int64), np.empty(room, np.float32)
-    places, met, sums = np.empty(size, np.int64), np.empty(size, np.int64), np.empty((size, 1), np.float32)
+    places, met, sums = np.empty(size, np.int32), np.empty(size, np.int64), np.empty((size, 1), np.float32)
     for word in range(len(starts) - 1):
         count = 0
         for at in range(starts[word], starts[word + 1]):

@@ -12,6 +12,7 @@ from sidflow.lib.counts.scores import Scores, entry_of
 from sidflow.lib.kernels import kernel
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.requests import Requests
+from sidflow.lib.quantize.simd import prefetch
 
 # These bound the work of a request, whatever the size of the log.
 SOURCES = 20  # the latest items of a history whose surroundings are counted
@@ -20,6 +21,9 @@ REACH = 8  # events on each side
 SHARED_ITEMS = 200  # the latest items of a history by which similar users are found
 PEERS = 100  # similar users
 PEER_EVENTS = 300  # the latest of each
+
+NEARNESS = 1 / np.sqrt(np.arange(1, REACH + 1))  # of an event, by its distance
+AHEAD = 4  # occurrences whose surroundings are asked for before they are needed
 
 FOLLOWS = "follows at once", "follows last", "follows latest", "follows any"
 NEAR = *FOLLOWS, "near last", "near latest", "near any", "near lately", "sources"
@@ -40,7 +44,7 @@ def _count_near(
     items: Array,  # (room,) written to
     values: Array,  # (room, NEAR) written to
 ) -> Array:
-    bounds, places, count = np.zeros(len(starts) + 1, np.int64), np.empty(len(edges), np.int64), 0
+    bounds, places, count = np.zeros(len(starts) + 1, np.int64), np.empty(len(edges), np.int32), 0
     latest_source = np.empty(len(items), np.int32)
     for row in range(len(starts)):
         for back in range(min(SOURCES, stops[row] - starts[row])):
@@ -48,7 +52,11 @@ def _count_near(
             events = occurrences[edges[source] : min(edges[source + 1], edges[source] + OCCURRENCES)]
             share = 1 / (len(events) + 3)  # a rare item's few neighbours are trusted less
             latest, earlier = 0.6**back, 0.9**back
-            for event in events:
+            for number, event in enumerate(events):
+                coming = events[min(number + AHEAD, len(events) - 1)]
+                prefetch(log_users, coming)
+                prefetch(log_items, coming)
+                prefetch(freshness, coming)
                 user = log_users[event]
                 if user == askers[row]:
                     continue
@@ -57,18 +65,18 @@ def _count_near(
                         continue
                     known = count
                     entry, count = entry_of(log_items[other], bounds[row], count, places, items, values)
-                    weight, own = share / np.sqrt(abs(other - event)), values[entry]
+                    weight = share * NEARNESS[abs(other - event) - 1]
                     if other > event:
-                        own[0] += share * (back == 0 and other == event + 1)
-                        own[1] += weight * (back == 0)
-                        own[2] += weight * latest
-                        own[3] += weight * earlier
-                    own[4] += weight * (back == 0)
-                    own[5] += weight * latest
-                    own[6] += weight * earlier
-                    own[7] += weight * earlier * freshness[other]
+                        values[entry, 0] += share * (back == 0 and other == event + 1)
+                        values[entry, 1] += weight * (back == 0)
+                        values[entry, 2] += weight * latest
+                        values[entry, 3] += weight * earlier
+                    values[entry, 4] += weight * (back == 0)
+                    values[entry, 5] += weight * latest
+                    values[entry, 6] += weight * earlier
+                    values[entry, 7] += weight * earlier * freshness[other]
                     if count > known or latest_source[entry] != back:
-                        own[8] += earlier
+                        values[entry, 8] += earlier
                         latest_source[entry] = back
         bounds[row + 1] = count
     return bounds
@@ -89,9 +97,9 @@ def _count_alike(
     items: Array,  # (room,) written to
     values: Array,  # (room, ALIKE) written to
 ) -> Array:
-    bounds, places, count = np.zeros(len(starts) + 1, np.int64), np.empty(len(edges), np.int64), 0
+    bounds, places, count = np.zeros(len(starts) + 1, np.int64), np.empty(len(edges), np.int32), 0
     room = min(len(user_edges), SHARED_ITEMS * OCCURRENCES)
-    user_places, users = np.empty(len(user_edges), np.int64), np.empty(room, np.int64)
+    user_places, users = np.empty(len(user_edges), np.int32), np.empty(room, np.int64)
     overlaps = np.empty((room, 2), np.float32)  # the overlap, and the last item that added to it
     latest_peer = np.empty(len(items), np.int32)
     for row in range(len(starts)):
@@ -137,7 +145,7 @@ class Neighbours:
         half_life = max(1.0, np.quantile(ages[events], 0.1)) if len(events) else 1.0
         freshness = np.exp2(-np.minimum(ages / half_life, 30)).astype(np.float32)
         occurrences = events[np.argsort(log.items[events], kind="stable")]
-        return edges, occurrences, log.users.astype(np.int64), log.items, freshness
+        return edges, occurrences, log.users.astype(np.int32), log.items.astype(np.int32), freshness
 
     @cached_property
     def _user_edges(self) -> Array:

@@ -6,13 +6,13 @@ import numpy as np
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.index.allowed import Allowed
-from sidflow.lib.kernels import kernel
+from sidflow.lib.kernels import inner_kernel, kernel
 from sidflow.lib.ragged import Ragged
 
 LOW, SCATTER = 0xFFFFFFFF, 0x9E3779B1
 
 
-@kernel
+@inner_kernel
 def entry_of(item: int, first: int, count: int, places: Array, items: Array, values: Array) -> tuple[int, int]:
     """The entry of an item among a request's, which are `first` up to `count`, and the new count.
 
@@ -24,7 +24,8 @@ def entry_of(item: int, first: int, count: int, places: Array, items: Array, val
         return place, count
     places[item] = count
     items[count] = item
-    values[count] = 0
+    for column in range(values.shape[1]):
+        values[count, column] = 0
     return count, count + 1
 
 
@@ -52,7 +53,7 @@ def _values_at(edges: Array, items: Array, values: Array, rows: Array, wanted: A
     return found
 
 
-@kernel
+@inner_kernel
 def replace_least(heap: Array, key: int) -> None:
     """In a min-heap, which it writes to."""
     place = 0

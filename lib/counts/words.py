@@ -54,7 +54,7 @@ def _holders(
             counts[term] += word_edges[other + 1] - word_edges[other]
     edges, count = np.zeros(len(terms.edges), np.int64), 0
     found = np.empty(min(counts.sum(), min(most, len(items)) * (len(edges) - 1)), np.int64)
-    places, nothing = np.empty(len(items), np.int64), np.empty((len(found), 0), np.float32)
+    places, nothing = np.empty(len(items), np.int32), np.empty((len(found), 0), np.float32)
     for query in range(len(edges) - 1):
         first, own = terms.edges[query], counts[terms.edges[query] : terms.edges[query + 1]]
         is_all = own.sum() <= most or len(items) <= most
@@ -91,7 +91,7 @@ def _match(
     values: Array,  # (pairs, NAMES) added to
 ) -> None:
     _, _, item_edges, item_words, item_counts, vocabulary, sizes = postings
-    places, hits = np.empty(len(vocabulary), np.int64), np.empty((1024, 2), np.int64)
+    places, hits = np.empty(len(vocabulary), np.int32), np.empty((1024, 2), np.int64)
     for query in range(start, stop):
         first, words = terms.edges[query], terms.distinct[terms.edges[query] : terms.edges[query + 1]]
         room, count = (likes.edges[words + 1] - likes.edges[words]).sum(), 0

@@ -14,6 +14,7 @@ from sidflow.lib.text import normalize
 
 MAX_CHARACTERS = 512  # of each field; a transformer reads fewer still
 _NOT_WORDS = re.compile(r"(^|[_\W])(id|url|link|image|date|time|at|stock|availability|status)$")
+_EMPTY = pa.scalar("")
 _ORDER = ("title", "name", "brand", "category")
 
 
@@ -24,7 +25,7 @@ class Documents(NamedTuple):
 
     @classmethod
     def of_queries(cls, queries: pa.Array) -> Self:
-        nothing = pa.repeat("", len(queries))
+        nothing = pa.repeat(_EMPTY, len(queries))
         return cls(_short(queries), nothing, nothing)
 
     @classmethod

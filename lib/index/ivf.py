@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.index.allowed import Allowed
-from sidflow.lib.index.vectors import ItemVectors, Vectors, compact
+from sidflow.lib.index.vectors import ItemVectors, Vectors
 from sidflow.lib.kernels import kernel
 
 CODE_BITS, CODE_WIDTH = 4, 4  # for that many dimensions
@@ -85,7 +85,7 @@ class Ivf:
     def __init__(self, index: Any, clusters: Clusters, items: Array) -> None:
         """`clusters.lists` and `items` are (entries,): each one's list, and its row of the catalog or -1."""
         self.index, (self.centroids, self.lists), self.items = index, clusters, items
-        self._compact = Vectors.of(*compact(self.centroids)).times(np.linalg.norm(self.centroids, axis=1))
+        self._compact = Vectors.rounded(self.centroids)
         self._rounded = self._compact[:]
 
     @classmethod
@@ -150,8 +150,8 @@ class Ivf:
         """(queries, lists), the most promising first."""
         if len(queries) > 1:
             return np.asarray((-queries @ self._rounded.T).argsort(1))
-        lists = np.arange(len(self.centroids))  # as floats, they would push everything else out of the cache
-        return np.asarray(self._compact.products(-queries, np.zeros_like(lists), lists).argsort()[None])
+        # As floats, they would push everything else out of the cache.
+        return self._compact.all_products(-queries).argsort(1)
 
     def depths(self, queries: Array, entries: Array) -> Array:
         """How many items each query must scan to meet each of its (queries, any) entries."""

@@ -6,7 +6,7 @@ from typing import Protocol, Self
 import numpy as np
 
 from sidflow.lib.arrays import Array
-from sidflow.lib.kernels import in_parallel, kernel
+from sidflow.lib.kernels import in_parallel, inner_kernel, kernel
 from sidflow.lib.quantize.simd import prefetch
 
 AHEAD = 6  # pairs whose rows are asked for before they are needed
@@ -38,7 +38,7 @@ def compact(vectors: Array) -> tuple[Array, Array]:
     return values, scales
 
 
-@kernel
+@inner_kernel
 def dot(left: Array, right: Array) -> float:
     total = np.float32(0)
     for place in range(len(left)):
@@ -46,7 +46,7 @@ def dot(left: Array, right: Array) -> float:
     return total  # type: ignore[return-value]
 
 
-@kernel
+@inner_kernel
 def _products(
     start: int,
     stop: int,
@@ -100,6 +100,11 @@ class Vectors:
         scales = np.ones(len(values), np.float32) if scales is None else scales
         return cls(values, values[:0], np.arange(len(values), dtype=np.int32), scales)
 
+    @classmethod
+    def rounded(cls, vectors: Array) -> Self:
+        """At a byte a dimension, with the lengths that they have."""
+        return cls.of(*compact(vectors)).times(np.linalg.norm(vectors, axis=1))
+
     def times(self, factors: Array | float) -> Self:
         return replace(self, scales=(self.scales * factors).astype(np.float32))
 
@@ -114,6 +119,11 @@ class Vectors:
         if isinstance(items, slice):
             items = np.arange(*items.indices(len(self.places)))
         return _rows(items.astype(np.int64, copy=False), self.values, self.added, self.places, self.scales)
+
+    def all_products(self, queries: Array) -> Array:
+        """(queries, items)."""
+        rows, items = np.arange(len(queries)), np.arange(len(self.places))
+        return self.products(queries, rows.repeat(len(items)), np.tile(items, len(rows))).reshape(len(rows), -1)
 
     def products(self, queries: Array, rows: Array, items: Array) -> Array:
         found, queries = np.empty(len(rows), np.float32), np.ascontiguousarray(queries, np.float32)

@@ -10,7 +10,8 @@ from torch import Tensor
 from sidflow.lib.arrays import Array
 from sidflow.lib.index.allowed import Allowed
 from sidflow.lib.index.search import VectorSearch
-from sidflow.lib.models.common.requests import NEVER, Ranked
+from sidflow.lib.index.vectors import Vectors
+from sidflow.lib.models.common.requests import NEVER
 from sidflow.lib.models.common.selection import best_of, shortlists_of
 from sidflow.lib.ragged import Ragged
 
@@ -93,28 +94,33 @@ class IndexedHead:
     """A score is a product, plus `bonus` for each time that the item is among the request's `recent` ones."""
 
     def __init__(
-        self, search: VectorSearch, queries: Array, hints: Array | None, recent: Ragged, bonus: float, sample: Array
+        self, search: VectorSearch, queries: Array, hints: Array | None, recent: Ragged, bonus: float, sample: Vectors
     ) -> None:
         """`sample` has the vectors of evenly spread items."""
         self.search, self.queries, self.hints, self.recent, self.bonus = search, queries, hints, recent, bonus
-        self._nearest = search.nearest(queries, 2 * SUMMED_BEST, None, hints).items
-        self._highest = self._ranked(self._nearest, SUMMED_BEST, None, Ragged.empty(len(queries))).scores
-        self.log_totals = _estimated_total(self._highest, queries @ sample.T, search.vectors.shape[0])
+        count = search.vectors.shape[0]
+        self._shortlists, self._scores = self._scored(2 * SUMMED_BEST, None)
+        self._best = best_of(self._shortlists, self._scores, min(SUMMED_BEST, count))
+        self.log_totals = _estimated_total(self._best.scores, sample.all_products(queries), count)
 
     def at(self, rows: Array, items: Array) -> Array:
         scores = self.search.vectors.products(self.queries, rows, items)
         scores += self.bonus * self.recent.counts(rows, items)
         return scores
 
-    def _ranked(self, nearest: Array, count: int, allowed: Allowed | None, barred: Ragged) -> Ranked:
-        shortlists = shortlists_of(np.hstack([nearest, self.recent.padded()]), allowed, barred)
-        return best_of(shortlists, self.at(*shortlists.pairs()), min(count, self.search.vectors.shape[0]))
+    def _scored(self, depth: int, allowed: Allowed | None) -> tuple[Ragged, Array]:
+        nearest = self.search.nearest(self.queries, depth, allowed, self.hints).items
+        shortlists = shortlists_of(np.hstack([nearest, self.recent.padded()]), allowed, Ragged.empty(len(nearest)))
+        return shortlists, self.at(*shortlists.pairs())
 
     def bar(self, rank: int) -> Array:
-        return self._highest[:, :rank][:, -1]
+        return self._best.scores[:, :rank][:, -1]
 
     def best(self, count: int, allowed: Allowed | None, barred: Ragged) -> Array:
-        depth, nearest = count + int(barred.lengths.max(initial=0)), self._nearest
-        if allowed is not None or depth > nearest.shape[1]:
-            nearest = self.search.nearest(self.queries, depth, allowed, self.hints).items
-        return self._ranked(nearest, count, allowed, barred).items
+        depth, shortlists, scores = count + int(barred.lengths.max(initial=0)), self._shortlists, self._scores
+        if allowed is None and depth == count <= SUMMED_BEST:
+            return self._best.items[:, :count]
+        if allowed is not None or depth > 2 * SUMMED_BEST:
+            shortlists, scores = self._scored(depth, allowed)
+        found = best_of(shortlists, np.where(barred.holds(*shortlists.pairs()), NEVER, scores), count)
+        return np.where(found.scores == NEVER, -1, found.items)

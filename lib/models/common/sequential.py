@@ -128,14 +128,19 @@ class Sequential(Ranker):
     def calibrate(self, rng: np.random.Generator) -> None:
         """Set whatever is fitted after the gradient steps."""
 
-    def last_states(self, requests: Requests) -> Tensor:
+    def recent_inputs(self, requests: Requests) -> tuple[Array, Array]:
+        """(requests, any) items as `embedded` takes them, and how many of each row count."""
         recent, reach = requests.histories.last(self.config.history), self.config.history
         opened = (recent.lengths < reach).astype(int)  # these begin with the start of the history
         inputs = np.full((len(requests), (recent.lengths + opened).max()), -1)
         rows, places = recent.places()
         inputs[rows, places - recent.starts[rows] + opened[rows]] = recent.values[places]
+        return inputs, recent.lengths + opened
+
+    def last_states(self, requests: Requests) -> Tensor:
+        inputs, lengths = self.recent_inputs(requests)
         embedded = self.embedded(self.kept(self.all_item_vectors), self.tensor(inputs))
-        return self.states_at(embedded, self.tensor(recent.lengths + opened - 1))
+        return self.states_at(embedded, self.tensor(lengths - 1))
 
     def with_repeats(self, scores: Tensor, requests: Requests) -> Tensor:
         return scores.index_put_(

@@ -6,13 +6,19 @@ import numpy as np
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.counts.scores import LOW, replace_least
+from sidflow.lib.index.allowed import Allowed
 from sidflow.lib.index.vectors import dot
-from sidflow.lib.kernels import kernel
+from sidflow.lib.kernels import in_parallel, kernel
+from sidflow.lib.models.common import frozen
+from sidflow.lib.models.common.frozen import apply_gelu
+from sidflow.lib.models.common.requests import Ranked
+from sidflow.lib.models.retriever.generator import Generator
 
 EMPTY = np.iinfo(np.int64).min  # a place in the beam
+PATH_COST = 200_000  # in the units of `in_parallel`
 
 
-class Decoder(NamedTuple):
+class _Tables(NamedTuple):
     gate: Array  # this and the next three: (tokens, any) weights
     prefix: Array
     output: Array
@@ -24,40 +30,27 @@ class Decoder(NamedTuple):
 
 
 @kernel
-def _gelu(x: float) -> float:
-    """By formula 7.1.28 of Abramowitz and Stegun, within 3e-7. Unlike `math.erf`, it vectorises."""
-    z = min(abs(x) * np.float32(0.70710678), np.float32(8))
-    series = np.float32(0.0001520143) + z * (np.float32(0.0002765672) + z * np.float32(0.0000430638))
-    series = np.float32(0.0422820123) + z * (np.float32(0.0092705272) + z * series)
-    power = np.float32(1) + z * (np.float32(0.0705230784) + z * series)
-    for _ in range(4):
-        power *= power
-    return max(x, np.float32(0)) - np.float32(0.5) * abs(x) / power  # type: ignore[no-any-return,type-var]
-
-
-@kernel
-def _surprises(decoder: Decoder, state: Array, opened: Array, node: int, direct: Array, found: Array) -> None:
+def _surprises(tables: _Tables, state: Array, opened: Array, node: int, direct: Array, found: Array) -> None:
     """Writes minus the log-chance of each of a node's children to `found`.
 
     (tokens,) `direct` keeps the state's own products from call to call. It starts as NaN.
     """
-    count, first = decoder.fan_out[node], decoder.first_children[node]
+    count, first = tables.fan_out[node], tables.first_children[node]
     if count == 1:
         found[0] = 0
         return
-    hidden, output, tokens, above = opened.copy(), decoder.output, decoder.tokens, node
+    hidden, output, tokens, above = opened.copy(), tables.output, tables.tokens, node
     while above:
-        gate, shift = decoder.gate[tokens[above]], decoder.prefix[tokens[above]]
+        gate, shift = tables.gate[tokens[above]], tables.prefix[tokens[above]]
         for place in range(len(hidden)):
             hidden[place] += opened[place] * gate[place] + shift[place]
-        above = decoder.parents[above]
-    for place in range(len(hidden)):
-        hidden[place] = _gelu(hidden[place])
+        above = tables.parents[above]
+    apply_gelu(hidden)
     highest, total = np.float32(-np.inf), np.float32(0)
     for child in range(count):
         token = tokens[first + child]
         if np.isnan(direct[token]):
-            direct[token] = dot(state, decoder.direct[token])
+            direct[token] = dot(state, tables.direct[token])
         found[child] = dot(hidden, output[token]) + direct[token]
         highest = max(highest, found[child])
     for child in range(count):
@@ -67,10 +60,10 @@ def _surprises(decoder: Decoder, state: Array, opened: Array, node: int, direct:
 
 
 @kernel
-def search(
+def _search(
     start: int,  # this and the next: a range of the states
     stop: int,
-    decoder: Decoder,
+    tables: _Tables,
     states: Array,  # this and the next: (n, any)
     opened: Array,
     leading: Array,  # (nodes,) that may be followed; empty for all
@@ -78,19 +71,19 @@ def search(
     nodes: Array,  # (n, width), written to; the first column has where each starts, and the others -1
     surprises: Array,  # (n, width) float32 sums, written to, the least first; they start as nought, then infinity
 ) -> None:
-    own, one = np.empty(len(decoder.output), np.float32), np.empty(1, np.float32)
+    own, one = np.empty(len(tables.output), np.float32), np.empty(1, np.float32)
     bits = one.view(np.int32)  # which keep the order of floats that are not negative
     for row in range(start, stop):
-        direct = np.full(len(decoder.output), np.nan, np.float32)
+        direct = np.full(len(tables.output), np.nan, np.float32)
         for _ in range(steps):
             heap = np.full(nodes.shape[1], EMPTY)
             for node, surprise in zip(nodes[row], surprises[row]):  # noqa: B905
                 one[0] = surprise
                 if node < 0 or -(np.int64(bits[0]) << 32) < heap[0]:  # none of its children could enter the beam
                     break
-                first, count = decoder.first_children[node], decoder.fan_out[node]
+                first, count = tables.first_children[node], tables.fan_out[node]
                 if count:
-                    _surprises(decoder, states[row], opened[row], node, direct, own)
+                    _surprises(tables, states[row], opened[row], node, direct, own)
                 else:  # an ID that has ended keeps its place
                     first, count, own[0] = node, 1, 0
                 for child in range(count):
@@ -107,12 +100,12 @@ def search(
 
 
 @kernel
-def score(
-    start: int, stop: int, decoder: Decoder, states: Array, opened: Array, rows: Array, paths: Array, found: Array
+def _score(
+    start: int, stop: int, tables: _Tables, states: Array, opened: Array, rows: Array, paths: Array, found: Array
 ) -> None:
     """Adds to (pairs,) `found` the surprise of each of the (pairs, depth + 1) paths. They are sorted, by row first."""
-    own = np.empty((paths.shape[1], len(decoder.output)), np.float32)
-    direct = np.empty(len(decoder.output), np.float32)
+    own = np.empty((paths.shape[1], len(tables.output)), np.float32)
+    direct = np.empty(len(tables.output), np.float32)
     for pair in range(start, stop):
         row = rows[pair]
         is_new = pair == start or row != rows[pair - 1]
@@ -120,7 +113,37 @@ def score(
             direct[:] = np.nan
         for depth in range(paths.shape[1] - 1):
             node = paths[pair, depth]
-            if decoder.fan_out[node]:
+            if tables.fan_out[node]:
                 if is_new or node != paths[pair - 1, depth]:
-                    _surprises(decoder, states[row], opened[row], node, direct, own[depth])
-                found[pair] += own[depth, paths[pair, depth + 1] - decoder.first_children[node]]
+                    _surprises(tables, states[row], opened[row], node, direct, own[depth])
+                found[pair] += own[depth, paths[pair, depth + 1] - tables.first_children[node]]
+
+
+class Decoder:
+    def __init__(self, generator: Generator) -> None:
+        self._trie, self._opening = generator.trie, frozen.Linear(generator.opening)
+        weights = generator.gate, generator.prefix, generator.output, generator.direct
+        nodes = self._trie.parents, self._trie.tokens, self._trie.children.starts, self._trie.fan_out
+        self._tables = _Tables._make([*(frozen.as_array(each.weight) for each in weights), *nodes])
+
+    def score(self, states: Array, rows: Array, items: Array) -> Array:
+        """The log-probability of the ID of each of `items`, given that row of `states`."""
+        paths, surprises = self._trie.paths[items], np.zeros(len(rows), np.float32)
+        order = np.lexsort((*paths.T[::-1], rows))
+        asked = self._tables, states, self._opening(states), rows[order], paths[order], surprises
+        in_parallel(_score, len(rows), PATH_COST * len(rows), *asked)
+        return np.asarray(-surprises[order.argsort()])
+
+    def search(self, states: Array, width: int, first: Array | None = None, allowed: Allowed | None = None) -> Ranked:
+        """Beam search: (states, at most width) items and log-probabilities. An ID that ends early keeps its place.
+
+        `first` gives each row the node of its first token. Only prefixes of the `allowed` items are followed.
+        """
+        trie = self._trie
+        nodes = np.full((len(states), min(width, len(trie.paths))), -1)
+        surprises = np.full(nodes.shape, np.inf, np.float32)
+        nodes[:, 0], surprises[:, 0] = 0 if first is None else first, 0
+        leading = np.empty(0, bool) if allowed is None else allowed.kept(trie.leading_to)
+        asked = self._tables, states, self._opening(states), leading, trie.depth - (first is not None), nodes, surprises
+        in_parallel(_search, len(nodes), PATH_COST * nodes.size, *asked)
+        return Ranked(np.where(nodes < 0, -1, trie.examples[nodes]), -surprises)

@@ -6,16 +6,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sidflow.lib.arrays import Array
-from sidflow.lib.index.allowed import Allowed
-from sidflow.lib.kernels import in_parallel
 from sidflow.lib.models.common.layers import Dropout, Table, gather
-from sidflow.lib.models.common.requests import Ranked
-from sidflow.lib.models.retriever import decoding
 from sidflow.lib.models.retriever.config import RetrieverConfig
 from sidflow.lib.models.retriever.trie import Trie
 
 BLOCK = 128  # training pads its rows to a multiple of this, since every new shape compiles a kernel
-PATH_COST = 200_000  # in the units of `in_parallel`
 
 
 def token_weights(log_chances: Tensor, own: Tensor, config: RetrieverConfig) -> Tensor:
@@ -75,40 +70,3 @@ class Generator(nn.Module):
                 stress = shares * token_weights(log_chances, own[:, 0].float(), config)
                 sums = sums + torch.stack([-(stress * own[:, 0]).sum(), shares.sum(), stress.sum()])
         return sums[0] * sums[1] / (sums[2] + 1e-9)  # so every loss weighs as much against the dense head's
-
-    def _decoding(self, states: Tensor) -> tuple[decoding.Decoder, Array, Array]:
-        """The first arguments of the kernels."""
-        tensors = (
-            self.gate.weight,
-            self.prefix.weight,
-            self.output.weight,
-            self.direct.weight,
-            states,
-            self.opening(states),
-        )
-        *weights, own, opened = (each.numpy(force=True) for each in tensors)
-        trie = self.trie
-        decoder = decoding.Decoder._make([*weights, trie.parents, trie.tokens, trie.children.starts, trie.fan_out])
-        return decoder, np.ascontiguousarray(own), opened
-
-    def score(self, states: Tensor, rows: Array, items: Array) -> Array:
-        """The log-probability of the ID of each of `items`, given that row of `states`."""
-        paths, surprises = self.trie.paths[items], np.zeros(len(rows), np.float32)
-        order = np.lexsort((*paths.T[::-1], rows))
-        asked = *self._decoding(states), rows[order], paths[order], surprises
-        in_parallel(decoding.score, len(rows), PATH_COST * len(rows), *asked)
-        return np.asarray(-surprises[order.argsort()])
-
-    def search(self, states: Tensor, width: int, first: Array | None = None, allowed: Allowed | None = None) -> Ranked:
-        """Beam search: (states, at most width) items and log-probabilities. An ID that ends early keeps its place.
-
-        `first` gives each row the node of its first token. Only prefixes of the `allowed` items are followed.
-        """
-        trie = self.trie
-        nodes = np.full((len(states), min(width, len(trie.paths))), -1)
-        surprises = np.full(nodes.shape, np.inf, np.float32)
-        nodes[:, 0], surprises[:, 0] = 0 if first is None else first, 0
-        leading = np.empty(0, bool) if allowed is None else allowed.kept(trie.leading_to)
-        asked = *self._decoding(states), leading, trie.depth - (first is not None), nodes, surprises
-        in_parallel(decoding.search, len(nodes), PATH_COST * nodes.size, *asked)
-        return Ranked(np.where(nodes < 0, -1, trie.examples[nodes]), -surprises)

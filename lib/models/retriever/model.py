@@ -32,7 +32,9 @@ from sidflow.lib.models.common.selection import Candidates, best_of, shortlists_
 from sidflow.lib.models.common.sequential import Sequential
 from sidflow.lib.models.common.windows import Windows
 from sidflow.lib.models.retriever.config import Mode, RetrieverConfig
+from sidflow.lib.models.retriever.decoding import Decoder
 from sidflow.lib.models.retriever.generator import Generator
+from sidflow.lib.models.retriever.reader import Reader, Reading
 from sidflow.lib.models.retriever.trie import Trie
 from sidflow.lib.ragged import Ragged
 
@@ -88,21 +90,22 @@ class Retriever(Sequential):
     def states(self, inputs: Tensor) -> Tensor:
         return self.reader(inputs)  # type: ignore[no-any-return]
 
-    def _encoded(self, texts: pa.Array) -> Tensor:
-        parts = [sketch(Documents.of_queries(texts), SKETCH_WIDTH)]
-        return self.tensor(np.hstack(parts + ([self.catalog.encoder.queries(texts)] if self.catalog.encoder else [])))
+    def encoded(self, texts: pa.Array) -> Array:
+        """(n, any): a sketch of each query, and then its vector if there is an encoder."""
+        documents, encoder = Documents.of_queries(texts), self.catalog.encoder
+        parts = [sketch(documents, SKETCH_WIDTH)]
+        if encoder:
+            parts.append(encoder.tower.encode(documents))
+        return np.hstack(parts)
 
     def _log_queries(self) -> Tensor:
-        return self._encoded(self.log.texts)
+        return self.tensor(self.encoded(self.log.texts))
 
     def _fused(self, states: Tensor, queries: Tensor | None, profile: Tensor, kinds: Tensor) -> Tensor:
         states = states + self.profile(profile) + functional.embedding(kinds, self.kinds)
         if queries is not None:
             states = states + self.query(self.dropout(queries) * SKETCH_WIDTH**0.5) * queries.any(-1, keepdim=True)
         return self.fuse(states)  # type: ignore[no-any-return]
-
-    def _wanted_content(self, queries: Tensor) -> Tensor:
-        return 10 * self.match * queries[..., SKETCH_WIDTH:]
 
     def rivals(self) -> Array:
         """For a search, items with no events too. Else one whose title is the query could outrank what all choose."""
@@ -116,7 +119,7 @@ class Retriever(Sequential):
             queries = (
                 self.kept(self._log_queries)[rows]
                 if len(log.texts) <= CACHED_QUERIES
-                else self._encoded(log.texts.take(rows))
+                else self.tensor(self.encoded(log.texts.take(rows)))
             )
             shown = self.tensor(asked >= 0) & (torch.rand(asked.shape, device=items.device) >= HIDDEN_INPUTS)
             queries = queries.view(*asked.shape, -1) * shown[..., None]
@@ -126,7 +129,7 @@ class Retriever(Sequential):
         states = self._fused(states, queries, profile, self.tensor(log.kinds[events]).long())
         logits = functional.linear(states, vectors, -self.tensor(batch.log_chances))
         if queries is not None and self.catalog.encoder:
-            logits = logits + self._wanted_content(queries) @ self._content(items).T
+            logits = logits + 10 * self.match * queries[..., SKETCH_WIDTH:] @ self._content(items).T
         if queries is not None:
             logits = logits.masked_fill(~shown[..., None] & self.tensor(self.counts[batch.items] == 0), UNKNOWN)
         targets, weights = batch.items[batch.targets].ravel(), self.tensor(batch.weights).flatten()
@@ -143,20 +146,29 @@ class Retriever(Sequential):
         self.goal.fill_(self.log.goal())
         self.new_share.fill_(self.log.new_item_share())
         self.new_bonus.zero_()
+        self._forget()
         events = rng.permutation(len(self.log))[:2000]
         requests = self.log.requests(events)
         rows, seen = requests.histories.last(self.config.history).pairs()
         rows, seen = np.divmod(np.unique(rows << 32 | seen), 1 << 32)
-        chances = np.exp(self.generator.score(self.read(requests)[0], rows, seen))
+        chances = np.exp(self.decoder.score(self.read(requests).states, rows, seen))
         odds = logit(np.clip(np.bincount(rows, chances, len(events)), 1e-9, 1 - 1e-6))
         repeats = (seen == self.log.items[events][rows]).sum()
         # One more repeat on each side keeps the shift near nought when there is little to go by.
         self.repeat_odds.fill_(brentq(lambda shift: expit(odds + shift).sum() + np.exp(shift) - repeats - 1, -30, 30))
 
-    def read(self, requests: Requests) -> tuple[Tensor, Tensor | None]:
-        """The states, and the queries' vectors if any ask has one."""
-        queries = self._encoded(requests.queries) if requests.searching.any() else None
-        return self._fused(self.last_states(requests), queries, self.tensor(requests.profiles), self.goal), queries
+    def _reader(self) -> Reader:
+        return Reader(self)
+
+    def _decoder(self) -> Decoder:
+        return Decoder(self.generator)
+
+    def read(self, requests: Requests) -> Reading:
+        return self.kept(self._reader)(requests)  # type: ignore[no-any-return]
+
+    @property
+    def decoder(self) -> Decoder:
+        return self.kept(self._decoder)  # type: ignore[no-any-return]
 
     def _new_item_prior(self) -> Tensor:
         """Where items with no events are many, they share the part of the events that such items have had."""
@@ -166,15 +178,15 @@ class Retriever(Sequential):
     def _all_content(self) -> Tensor:
         return torch.from_numpy(self.catalog.directions).to(self.start.device)
 
-    def _logits(self, requests: Requests, states: Tensor, queries: Tensor | None) -> Tensor:
-        logits = products(states, self.kept(self.all_item_vectors))
+    def _logits(self, requests: Requests, reading: Reading) -> Tensor:
+        logits = products(self.tensor(reading.states), self.kept(self.all_item_vectors))
         logits.addcmul_(self.tensor(~requests.searching)[:, None].float(), self.kept(self._new_item_prior))
-        if queries is not None and self.catalog.encoder:
-            logits += products(self._wanted_content(queries), self.kept(self._all_content))
+        if reading.content is not None:
+            logits += products(10 * self.match * self.tensor(reading.content), self.kept(self._all_content))
         return self.with_repeats(logits, requests)
 
     def scores(self, requests: Requests) -> Tensor:
-        return self._logits(requests, *self.read(requests)).log_softmax(1)
+        return self._logits(requests, self.read(requests)).log_softmax(1)
 
     def _item_side(self) -> ItemVectors:
         """With `_request_side`, the products of `_logits`. A request's parts have about unit length, so that the
@@ -185,12 +197,12 @@ class Retriever(Sequential):
             parts.append(self.catalog.content.times(10 * self.match.item()))
         return SideBySide(*parts)
 
-    def _request_side(self, requests: Requests, states: Tensor, queries: Tensor | None) -> Array:
+    def _request_side(self, requests: Requests, reading: Reading) -> Array:
         width = self.config.width
         side = np.zeros((len(requests), self.kept(self._item_side).shape[1]), np.float32)
-        side[:, :width], side[:, width] = states.cpu().numpy() / width**0.5, ~requests.searching
-        if queries is not None:
-            side[:, width + 1 :] = queries[:, SKETCH_WIDTH:].cpu().numpy()
+        side[:, :width], side[:, width] = reading.states / width**0.5, ~requests.searching
+        if reading.content is not None:
+            side[:, width + 1 :] = reading.content
         return side
 
     def _hints(self, requests: Requests) -> Array | None:
@@ -198,15 +210,16 @@ class Retriever(Sequential):
             return self.catalog.texts.hints(requests.queries, requests.allowed)
         return requests.hints
 
-    def _sampled_items(self) -> Array:
-        return self.kept(self._item_side)[:: -(-len(self.catalog) // SAMPLED_ITEMS)]  # type: ignore[no-any-return]
+    def _sampled_items(self) -> Vectors:
+        sample = self.kept(self._item_side)[:: -(-len(self.catalog) // SAMPLED_ITEMS)]
+        return Vectors.rounded(sample)
 
-    def _dense_head(self, requests: Requests, states: Tensor, queries: Tensor | None) -> Head:
+    def _dense_head(self, requests: Requests, reading: Reading) -> Head:
         if not self.indexes:
-            return ScannedHead(self._logits(requests, states, queries))
+            return ScannedHead(self._logits(requests, reading))
         search, asked = (
             self.indexes[DENSE].search(self.kept(self._item_side)),
-            self._request_side(requests, states, queries),
+            self._request_side(requests, reading),
         )
         recent = requests.histories.last(self.config.history)
         return IndexedHead(
@@ -232,27 +245,25 @@ class Retriever(Sequential):
         requests = self.log.requests(sample_rows(len(self.log), QUERIES, rng))
         queries = pc.if_else(np.arange(len(requests)) % 2 == 0, requests.queries, None)
         requests = replace(requests, queries=queries)
-        asked = self._request_side(requests, *self.read(requests))
+        asked = self._request_side(requests, self.read(requests))
         yield Space(DENSE, self.kept(self._item_side), asked, self._hints(requests))
         alike = self._likeness()
         yield Space(ALIKE, alike, alike[sample_rows(len(self.catalog), QUERIES, rng)])
 
     @torch.no_grad()
     def opinion(self, requests: Requests, count: int, barred: Ragged) -> Opinion:
-        (states, queries), allowed, catalog = self.read(requests), requests.allowed, self.catalog
-        head = self._dense_head(requests, states, queries)
-        generated = self.generator.search(states, min(len(catalog), self.config.beam), None, allowed).items
-        proposals, asked = [head.best(count, allowed, barred), generated], None
-        if queries is not None and catalog.encoder:
-            asked = queries[:, SKETCH_WIDTH:].cpu().numpy()
+        reading, allowed, catalog = self.read(requests), requests.allowed, self.catalog
+        head = self._dense_head(requests, reading)
+        generated = self.decoder.search(reading.states, min(len(catalog), self.config.beam), None, allowed).items
+        proposals, asked = [head.best(count, allowed, barred), generated], reading.content
+        if asked is not None:
             proposals.append(catalog.by_query.nearest(asked, count, allowed, self._hints(requests)).items)
 
-        @torch.no_grad()
         def figures(rows: Array, items: Array) -> dict[str, Array]:
             logits = head.at(rows, items)
             own = logits - head.log_totals[rows]
             spelt, pairs = own.copy(), self.ids.learned.cpu().numpy()[items] & (logits >= head.bar(SPELT_ITEMS)[rows])
-            spelt[pairs] = self.generator.score(states, rows[pairs], items[pairs])
+            spelt[pairs] = self.decoder.score(reading.states, rows[pairs], items[pairs])
             found = {"network": own, "generator": spelt}
             if asked is not None:
                 found["encoder"] = catalog.content.products(asked, rows, items)
@@ -272,25 +283,25 @@ class Retriever(Sequential):
         **_: Any,
     ) -> Ranked:
         """The hybrid mode rescores the beam's items and the dense head's best. `first` is as in `Generator.search`."""
-        (states, queries), allowed = self.read(requests), requests.allowed
+        reading, allowed = self.read(requests), requests.allowed
         width = min(len(self.catalog), max(beam or self.config.beam, 2 * k))
         if mode == "generative":
             # Barred items take places in the beam that they then lose.
             for spare in sorted({self.config.history, max(self.config.history, int(barred.lengths.max()))}):
-                offered = self.generator.search(states, width + spare, first, allowed).items
+                offered = self.decoder.search(reading.states, width + spare, first, allowed).items
                 shortlists = shortlists_of(offered, allowed, barred, candidates)
                 if (shortlists.lengths >= k).all():
                     break
         else:
-            head = self._dense_head(requests, states, queries)
+            head = self._dense_head(requests, reading)
             offered = head.best(k if mode == "dense" else width, allowed, barred)
             if mode == "hybrid":
-                offered = np.hstack([offered, self.generator.search(states, width, first, allowed).items])
+                offered = np.hstack([offered, self.decoder.search(reading.states, width, first, allowed).items])
             shortlists = shortlists_of(offered, allowed, barred, candidates)
         rows, items = shortlists.pairs()
         if mode == "dense":
             return best_of(shortlists, head.at(rows, items) - head.log_totals[rows], k)
-        scores = self.generator.score(states, rows, items)
+        scores = self.decoder.score(reading.states, rows, items)
         scores += requests.histories.holds(rows, items) * self.repeat_odds.item()
         if mode == "hybrid":
             dense, share = head.at(rows, items) - head.log_totals[rows], self.generator_share.item()

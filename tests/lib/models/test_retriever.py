@@ -7,8 +7,9 @@ import torch
 
 from planted import QUICK, TOPICS, catalog_of, log_of, topical_histories
 from sidflow.lib.models.common.log import Log
-from sidflow.lib.models.common.profiles import PROFILES, shared_values
+from sidflow.lib.models.common.profiles import PROFILES, WIDTH, shared_values
 from sidflow.lib.models.retriever.config import MODES, RetrieverConfig
+from sidflow.lib.models.retriever.decoding import Decoder
 from sidflow.lib.models.retriever.generator import Generator, token_weights
 from sidflow.lib.models.retriever.model import Retriever
 from sidflow.lib.models.retriever.sft import about_items
@@ -29,18 +30,36 @@ def test_the_chances_of_real_ids_sum_to_one_and_a_wide_beam_finds_them_all(seed)
     rng = seeded(seed)
     trie = Trie(catalog_of(rng.permutation(200)[: rng.integers(1, 60)]).tokens)
     generator, states, count = Generator(trie, 8, 0).eval(), 30 * torch.randn(3, 8), len(trie.paths)
-    exact = generator.score(states, np.repeat(np.arange(3), count), np.tile(np.arange(count), 3)).reshape(3, count)
+    decoder = Decoder(generator)
+    exact = decoder.score(states.numpy(), np.repeat(np.arange(3), count), np.tile(np.arange(count), 3)).reshape(
+        3, count
+    )
     np.testing.assert_allclose(np.exp(exact).sum(1), 1, rtol=1e-4)
     as_in_training = generator.loss(
         states[:1].expand(count, -1), np.arange(count), torch.ones(count), RetrieverConfig()
     )
     assert float(as_in_training) == pytest.approx(-exact[0].sum(), rel=1e-4, abs=1e-4)
-    items, scores = generator.search(states, 100)
+    items, scores = decoder.search(states.numpy(), 100)
     assert (np.sort(items) == np.arange(count)).all() and (np.diff(scores) <= 0).all()
     np.testing.assert_allclose(scores, np.take_along_axis(exact, items, 1), atol=1e-4)
-    items, scores = generator.search(states, 4)
+    items, scores = decoder.search(states.numpy(), 4)
     assert [len(set(row)) for row in items] == [min(4, count)] * 3
     np.testing.assert_allclose(scores, np.take_along_axis(exact, items, 1), atol=1e-4)
+
+
+@pytest.mark.parametrize("width", [10, 128])
+@torch.no_grad()
+def test_a_request_gets_the_state_that_training_would_give_it(width, rng):
+    catalog = catalog_of(range(30))
+    log = log_of([rng.integers(30, size=length) for length in (1, 3, 8, 20)], catalog)
+    model = Retriever(catalog, log, RetrieverConfig(width=width, history=8)).eval()
+    for weights in model.parameters():
+        weights += 0.1 * torch.randn_like(weights)
+    texts = pa.array([TOPICS[n % 6] if n % 2 else None for n in range(len(log))])
+    profiles = rng.normal(size=(len(log), WIDTH)).astype(np.float32)
+    requests = replace(log.requests(np.arange(len(log))), queries=texts, profiles=profiles)
+    given = model.last_states(requests), torch.tensor(model.encoded(texts)), torch.tensor(profiles), model.goal
+    np.testing.assert_allclose(model.read(requests).states, model._fused(*given), atol=1e-4)
 
 
 def test_focal_and_mile_weights_match_a_case_worked_on_paper():
