@@ -14,7 +14,6 @@ from typing import Any, TypeVar, cast
 import numba
 
 Job = TypeVar("Job")
-Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Multiply-adds that take about as long as waking a thread.
@@ -64,11 +63,6 @@ def in_parallel(function: Callable[..., None], count: int, work: float, *argumen
     function(0, edges[1], *arguments)
     for other in others:
         other.result()
-
-
-def meanwhile(function: Callable[[], Result]) -> Callable[[], Result]:
-    """Start it on another core, if there is one. Returns what waits for its result."""
-    return function if thread_count() == 1 else _pool(os.getpid()).submit(function).result
 
 
 def on_each_core(function: Callable[[Job], None], jobs: Sequence[Job]) -> None:

@@ -15,7 +15,6 @@ from sidflow.lib.counts.neighbours import FOLLOWS, Neighbours
 from sidflow.lib.counts.scores import Scores
 from sidflow.lib.counts.texts import IndexedTexts, Texts
 from sidflow.lib.counts.trends import TRENDING, Trends
-from sidflow.lib.kernels import meanwhile
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.requests import Opinion, Requests
 from sidflow.lib.models.common.selection import shortlists_of
@@ -67,21 +66,19 @@ class Counts:
         """About how many items a request reads."""
         return min(self.item_count, INDEXED_READS) if isinstance(self.texts, IndexedTexts) else self.item_count
 
-    def _of_others(self, requests: Requests) -> list[Scores]:
-        return [self.neighbours.near(requests), self.neighbours.alike(requests)]
+    def _count_histories(self, requests: Requests) -> tuple[list[Scores], dict[str, Array]]:
+        own, whole = habits.habits(requests, self.now)
+        return [own, self.neighbours.near(requests), self.neighbours.alike(requests)], whole
 
     @cached_property
-    def _of_no_history(self) -> tuple[Scores, dict[str, Array], list[Scores]]:
-        nobody = Requests.of_queries(pa.nulls(1, pa.string()))
-        return *habits.habits(nobody, self.now), self._of_others(nobody)
+    def _of_no_history(self) -> tuple[list[Scores], dict[str, Array]]:
+        return self._count_histories(Requests.of_queries(pa.nulls(1, pa.string())))
 
-    def _of_histories(self, requests: Requests) -> tuple[Scores, dict[str, Array], Callable[[], list[Scores]]]:
-        """As `habits`; and what waits for the counts of other users, which take longer."""
+    def _of_histories(self, requests: Requests) -> tuple[list[Scores], dict[str, Array]]:
         if requests.histories.lengths.any():
-            counting = meanwhile(lambda: self._of_others(requests))
-            return *habits.habits(requests, self.now), counting
-        own, whole, others = self._of_no_history
-        return own, {name: values.repeat(len(requests)) for name, values in whole.items()}, lambda: others
+            return self._count_histories(requests)
+        scores, whole = self._of_no_history
+        return scores, {name: values.repeat(len(requests)) for name, values in whole.items()}
 
     def evidence(
         self,
@@ -92,17 +89,16 @@ class Counts:
         network: Callable[[Requests], Opinion] | None = None,
     ) -> Evidence:
         """For requests that all ask one question. `sources` are as TO_RECOMMEND; `candidates` replace a shortlist."""
-        own, whole, others = self._of_histories(requests)
-        searched: list[Scores | words.Matches] = []
-        hinted = requests
+        own, whole = self._of_histories(requests)
+        scores: list[Scores | words.Matches] = [*own]
         if requests.searching.any():
             clicks, asked = self.clicks.scores(requests.queries)
             matches, worded = self.texts.words.scores(requests.queries, requests.allowed)
-            searched, whole = [clicks, matches, self.texts.names.scores(requests.queries)], whole | asked | worded
+            scores += [clicks, matches, self.texts.names.scores(requests.queries)]
+            whole |= asked | worded
             if isinstance(self.texts, IndexedTexts):
-                hinted = replace(requests, hints=matches.holders.padded())
-        opinion = network(hinted) if network else None
-        scores: list[Scores | words.Matches] = [own, *others(), *searched]
+                requests = replace(requests, hints=matches.holders.padded())
+        opinion = network(requests) if network else None
         by_name = {name: each for each in scores for name in each.names}
         offers = [
             by_name.get(name, self.trends).best(name, most, barred, requests.allowed) for name, most in sources.items()

@@ -6,6 +6,7 @@ import pytest
 
 from planted import SETTINGS
 from sidflow.storage import store
+from sidflow.tasks.models.parts import stored_model
 
 pytestmark = pytest.mark.usefixtures("spark")
 USER = "U000001"
@@ -61,9 +62,16 @@ def test_pages_reach_every_current_item_that_passes_and_no_other(shop, name, row
         assert sorted(found) == sorted(set(passing) - {row.get("item_id")})
 
 
-def test_the_retrievers_indexes_give_the_answers_of_its_scan(shop):
-    from sidflow.tasks.models.parts import stored_model
+@pytest.mark.parametrize("name", ["encoder", "retriever"])
+def test_a_batch_that_is_shared_among_threads_gets_each_rows_own_answer(shop, name, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    model, asked = shop.model(name), pd.DataFrame({"query": [*shop.items["title"].str[-14:]] * 2})
+    together = model.predict(asked)["scores"]
+    for row in range(0, len(asked), 97):
+        assert model.predict(asked[row : row + 1])["scores"][row] == pytest.approx(together[row], abs=1e-3)
 
+
+def test_the_retrievers_indexes_give_the_answers_of_its_scan(shop):
     def both_ways(run):
         with stored_model(run, shop.second, "retriever") as (_, model):
             requests = model.log.requests_of(np.arange(50))

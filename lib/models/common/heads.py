@@ -11,7 +11,7 @@ from sidflow.lib.arrays import Array
 from sidflow.lib.index.allowed import Allowed
 from sidflow.lib.index.search import VectorSearch
 from sidflow.lib.index.vectors import Vectors
-from sidflow.lib.models.common.requests import NEVER
+from sidflow.lib.models.common.requests import NEVER, Ranked
 from sidflow.lib.models.common.selection import best_of, shortlists_of
 from sidflow.lib.ragged import Ragged
 
@@ -99,7 +99,9 @@ class IndexedHead:
         """`sample` has the vectors of evenly spread items."""
         self.search, self.queries, self.hints, self.recent, self.bonus = search, queries, hints, recent, bonus
         count = search.vectors.shape[0]
-        self._shortlists, self._scores = self._scored(2 * SUMMED_BEST, None)
+        nearest = search.nearest(queries, 2 * SUMMED_BEST, None, hints)
+        self._floors = nearest.scores[:, -1]
+        self._shortlists, self._scores = self._scored(nearest.items)
         self._best = best_of(self._shortlists, self._scores, min(SUMMED_BEST, count))
         self.log_totals = _estimated_total(self._best.scores, sample.all_products(queries), count)
 
@@ -108,19 +110,29 @@ class IndexedHead:
         scores += self.bonus * self.recent.counts(rows, items)
         return scores
 
-    def _scored(self, depth: int, allowed: Allowed | None) -> tuple[Ragged, Array]:
-        nearest = self.search.nearest(self.queries, depth, allowed, self.hints).items
-        shortlists = shortlists_of(np.hstack([nearest, self.recent.padded()]), allowed, Ragged.empty(len(nearest)))
+    def _scored(self, nearest: Array) -> tuple[Ragged, Array]:
+        shortlists = shortlists_of(np.hstack([nearest, self.recent.padded()]), None, Ragged.empty(len(nearest)))
         return shortlists, self.at(*shortlists.pairs())
 
     def bar(self, rank: int) -> Array:
         return self._best.scores[:, :rank][:, -1]
 
     def best(self, count: int, allowed: Allowed | None, barred: Ragged) -> Array:
-        depth, shortlists, scores = count + int(barred.lengths.max(initial=0)), self._shortlists, self._scores
-        if allowed is None and depth == count <= SUMMED_BEST:
+        def offered(shortlists: Ragged, scores: Array) -> Ranked:
+            rows, items = shortlists.pairs()
+            is_out = barred.holds(rows, items)
+            if allowed is not None:
+                is_out |= ~allowed.mask[items]
+            return best_of(shortlists, np.where(is_out, NEVER, scores), count)
+
+        if allowed is None and not len(barred.values) and count <= SUMMED_BEST:
             return self._best.items[:, :count]
-        if allowed is not None or depth > 2 * SUMMED_BEST:
-            shortlists, scores = self._scored(depth, allowed)
-        found = best_of(shortlists, np.where(barred.holds(*shortlists.pairs()), NEVER, scores), count)
+        found = offered(self._shortlists, self._scores)
+        short = np.flatnonzero(found.scores[:, -1] < self._floors)  # too few of the nearest may be offered
+        if len(short):
+            hints, depth = None if self.hints is None else self.hints[short], count + int(barred.lengths[short].max())
+            further = self.search.nearest(self.queries[short], depth, allowed, hints).items
+            nearest = np.full((len(self.queries), further.shape[1]), -1)
+            nearest[short] = further
+            found.items[short], found.scores[short] = (each[short] for each in offered(*self._scored(nearest)))
         return np.where(found.scores == NEVER, -1, found.items)
