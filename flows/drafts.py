@@ -46,7 +46,7 @@ def _propose(
 ) -> Proposal:
     """The release that a generation gives on this data: IDs, their checks, and the report."""
     ids = step(assign)(run, generation, join_behaviour(run, vectors, generation.behaviour), parent)
-    findings = step(validate_ids)(run, data, ids)
+    findings = [] if parent and ids.folder == parent.ids.folder else step(validate_ids)(run, data, ids)
     monitored = step(monitor)(run, ids, generation.number)
     own = ModelRecord(trained_until=generation.trained_until)
     is_new = parent is None or generation.number != parent.generation.number
@@ -83,13 +83,16 @@ def update(run: Run, data: Data, base: Release, parent: Release) -> Proposal:
         return step(count_pairs)(run, step(split_events)(run, data, recent_start(data)))
 
     vectors, encoder = base.vectors, base.generation.encoder
-    if not has_same_content(run, data, base):
+    needs_whole_table = base.lenders and data.catalog.rows < run.config.index.min_items  # for its models to carry
+    if needs_whole_table or not has_same_content(run, data, base):
         vectors = step(embed)(run, data, encoder, base.vectors, recent_pairs).folder
     index = step(index_items)(
         run, data, encoder, vectors, base.generation.recipe.get("encoder.text_columns"), base.index
     )
     draft, findings = _propose(run, data, base.generation, vectors, index, parent)
     draft = draft.but(at_fit=base.at_fit)
+    if base.drift and (vectors, data.logs, data.as_of) == (base.vectors, base.data.logs, base.data.as_of):
+        return Proposal(draft.but(drift=base.drift), findings)
     return Proposal(draft.but(drift=step(measure_drift)(run, draft, base)), findings)
 
 

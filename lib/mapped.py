@@ -4,9 +4,11 @@ import json
 from pathlib import Path
 
 import numpy as np
+from safetensors.numpy import load_file
 
 from sidflow.lib.arrays import Array
 
+LEAST_MAPPED_BYTES = 64 << 20
 _KINDS = {"F": "float", "I": "int", "U": "uint"}
 
 
@@ -16,7 +18,9 @@ def mapped_array(file: Path) -> Array:
 
 
 def mapped_tensors(file: Path) -> dict[str, Array]:
-    """As `safetensors.numpy.load_file`, which copies them."""
+    """As `safetensors.numpy.load_file`, which copies them. A small file is copied, and may then be overwritten."""
+    if file.stat().st_size < LEAST_MAPPED_BYTES:
+        return load_file(file)
     data = np.asarray(np.memmap(file, np.uint8, "c"))
     body = 8 + int(data[:8].view("<u8")[0])
     tensors = {}

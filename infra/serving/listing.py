@@ -1,10 +1,8 @@
 """A release's items by id and by the prefix of their semantic ID."""
 
 import re
+from bisect import bisect_left, bisect_right
 from typing import Any
-
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from sidflow.lib.columns import Columns
 from sidflow.lib.errors import InputError
@@ -23,6 +21,8 @@ class Listing:
         own = titles["title"].take(positions(sids[Columns.ITEM], titles[Columns.ITEM]))
         self.table = sids.append_column("title", own).combine_chunks()
         self.items = IdMap(self.table[Columns.ITEM])
+        self._sids = self.table["sid"].combine_chunks()
+        self.items.rows([""])  # builds its map now, and not in a request
 
     def of(self, item_ids: list[str]) -> list[dict[str, Any]]:
         """`item_id`, `sid` and `title` of those that the release has."""
@@ -32,10 +32,15 @@ class Listing:
         """The `count` of a prefix's items, a page of those `items`, and the `children` that follow it."""
         if not re.fullmatch(f"({_TOKEN})*", prefix):
             raise InputError(f"A prefix is whole tokens, such as <a_12><b_7>, not {prefix!r:.80}.")
-        found = self.table.filter(pc.starts_with(self.table["sid"], prefix))
-        rests = pc.utf8_slice_codeunits(found["sid"], len(prefix))
-        tokens = pc.struct_field(pc.extract_regex(rests, f"^(?P<token>{_TOKEN})"), "token")
-        groups = pa.table({"token": tokens, "title": found["title"]}).drop_null().group_by("token", use_threads=False)
-        children = groups.aggregate([([], "count_all"), ("title", "first")])
-        children = children.rename_columns({"count_all": "count", "title_first": "example"})
-        return {"count": len(found), "children": children.to_pylist(), "items": found[offset : offset + k].to_pylist()}
+        start, stop = bisect_left(self._sids, prefix, key=str), self._end_of(prefix)
+        children, row = [], start
+        while row < stop and (token := re.match(_TOKEN, str(self._sids[row])[len(prefix) :])):
+            end = self._end_of(prefix + token[0], row)
+            children.append({"token": token[0], "count": end - row, "example": self.table["title"][row].as_py()})
+            row = end
+        items = self.table[start:stop][offset : offset + k].to_pylist()
+        return {"count": stop - start, "children": children, "items": items}
+
+    def _end_of(self, prefix: str, start: int = 0) -> int:
+        """The row after the last whose ID begins so."""
+        return bisect_right(self._sids, prefix, start, key=lambda sid: str(sid)[: len(prefix)])

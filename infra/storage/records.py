@@ -172,6 +172,10 @@ class Ids(BaseModel):
     changed: int  # items that are new, or have another text, since the generation's fit
     changed_error: float | None
 
+    def restated(self) -> Self:
+        """For a later release with the same IDs."""
+        return self.model_copy(update={"issued": None, "ledger_length": self.ledger_length + bool(self.issued)})
+
 
 class Index(BaseModel):
     """Of a large catalog, for serving."""

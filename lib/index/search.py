@@ -16,7 +16,7 @@ PAIRS_AT_ONCE = 1 << 18
 FEW_QUERIES = 4  # for which it is quicker to score the stored rows in place than to copy them for a matrix product
 DEPTH = 10  # at which recall is measured
 DEEP = 200  # items asked for, past which the scan grows in step with them
-FILTERED = 2  # times the scan: a filter may leave only items that are far from the query, which lists sort less well
+FILTERED = 2  # times the effort: a filter may leave only distant items, which the index sorts less well
 MOST_RESCORED = 4096
 QUERIES = 1000  # that an index is given to be tuned on
 TUNING_SHARE = 0.6  # of the queries; the rest measure the result
@@ -59,8 +59,9 @@ class VectorSearch:
 
         The items that share a query's words make good hints. They are often in lists that say nothing of those words.
         """
-        count = self.effort.rescored + max(0, k - DEPTH)
-        scanned = self.effort.scanned * max(1, k // DEEP) * (1 if allowed is None else FILTERED)
+        times = 1 if allowed is None else FILTERED
+        count = times * self.effort.rescored + max(0, k - DEPTH)
+        scanned = times * self.effort.scanned * max(1, k // DEEP)
         if allowed is None:
             if self.ivf is None or count >= self.vectors.shape[0] or not len(queries):
                 return self.among(queries, k, None)

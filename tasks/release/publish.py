@@ -24,9 +24,7 @@ LEAST_SHARED_BYTES = 8 << 20
 
 def following(run: Run, parent: Release) -> Draft:
     """A draft that restates the parent's tables and model versions, for one thing to be changed in it."""
-    entries = parent.ids.ledger_length + bool(parent.ids.issued)
-    ids = parent.ids.model_copy(update={"issued": None, "ledger_length": entries})
-    draft = parent.draft().but(parent=parent.number, ids=ids, retrained=[], memory=Memory())
+    draft = parent.draft().but(parent=parent.number, ids=parent.ids.restated(), retrained=[], memory=Memory())
     return draft if parent.run == run.id else draft.but(changes={}, mapping=None)
 
 

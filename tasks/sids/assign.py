@@ -107,6 +107,9 @@ def _assignments(run: Run, entries: list[LedgerEntry]) -> Source:
 def assign(run: Run, generation: Generation, vectors: str, parent: Release | None) -> Ids:
     ledger, codebooks = read_ledger(run.workspace, generation.number), run.at(generation.quantizer)
     config = IdConfig.among(generation.recipe)
+    is_same = parent and (parent.generation.number, parent.vectors) == (generation.number, vectors)
+    if parent and is_same and parent.ids.restated().ledger_length == len(ledger):
+        return parent.ids.restated()
 
     def build(folder: str) -> Ids:
         quantizer, rows, fresh = load_quantizer(codebooks), run.at(vectors, "rows"), run.at(folder, "fresh")

@@ -19,6 +19,8 @@ from sidflow.runners import ROW_BYTES, Source, by_first, by_text
 from sidflow.storage import store
 from sidflow.storage.records import Ids
 
+CHANGES = "added", "retired", "moved"
+
 
 class Monitored(BaseModel):
     report: str
@@ -51,6 +53,8 @@ def monitor(run: Run, ids: Ids, generation: int) -> Monitored:
 
 def compare_ids(run: Run, old: Ids, new: Ids, write_mapping: bool) -> Compared:
     """How many IDs were added, retired and moved; and between generations, the table from old IDs to new."""
+    if old.folder == new.folder:
+        return Compared(folder=None, counts=dict.fromkeys(CHANGES, 0))
 
     def build(folder: str) -> Compared:
         runner, target = run.runner(new.items), run.at(folder, "rows")
@@ -66,7 +70,7 @@ def compare_ids(run: Run, old: Ids, new: Ids, write_mapping: bool) -> Compared:
         counts = sum(runner.grouped(compare, by_text(Columns.ITEM), sources, buckets, "compare"), Counter())
         return Compared(
             folder=folder if write_mapping else None,
-            counts={kind: counts[kind] for kind in ("added", "retired", "moved")},
+            counts={kind: counts[kind] for kind in CHANGES},
         )
 
     return run.workspace.step("changes", (old.folder, new.folder, write_mapping), Compared, build)

@@ -19,10 +19,10 @@ ASKING = [
 ]
 
 
-def publish(site, items):
+def publish(site, items, *settings):
     site.items = items
     items.assign(price=np.arange(len(items))).to_csv(site.folder / "items.csv")
-    return site.run_flow("sids", "refit=never").release
+    return site.run_flow("sids", "refit=never", *settings).release
 
 
 @pytest.fixture(scope="module")
@@ -94,9 +94,32 @@ def test_pruning_keeps_what_is_borrowed_and_many_changes_build_the_index_again(s
     for count in 1, 2, 3:
         release = publish(shop, shop.items[:-1].rename(index={f"P00002{count}": f"later {count}"}))
     assert release.index.base == shop.first.index.base and not (shop.home / "releases/1.json").exists()
-    assert publish(shop, shop.items[::-1]).index == release.index  # only prices have changed
+    repriced = publish(shop, shop.items[::-1])
+    assert (repriced.index, repriced.ids.folder) == (release.index, release.ids.folder)
     items = shop.items.copy()
     items.iloc[:30, 0] += " deluxe"
     release = publish(shop, items)
     assert release.index.base != shop.first.index.base and release.ids.items == len(items)
     assert "deluxe" in items.loc[shop.model("encoder").predict({"query": ["deluxe"]})["item_ids"][0][0], "title"]
+
+
+def test_a_user_is_forgotten_and_the_index_can_be_given_up(shop, cli):
+    assert publish(shop, shop.items[1:]).lenders
+    cli("forget", USER, "--home", shop.home)
+    forgotten, stranger = shop.model("retriever").predict({"user_id": [USER, "nobody"]})["item_ids"]
+    assert forgotten == stranger
+    release = publish(shop, shop.items[::-1], "index.min_items=1000")
+    assert not release.index and not release.lenders
+    for name in "encoder", "retriever":
+        assert shop.model(name).predict({"query": ["kx4410b"]})["item_ids"][0][0] == "P000010"
+
+
+def test_your_own_vectors_are_indexed_and_keep_their_lengths(site, rng):
+    vectors = (rng.normal(size=(300, 10)) * 10 * rng.random((300, 1))).astype(np.float32)
+    table = pd.DataFrame({"item_id": [f"i{n}" for n in range(300)], "embedding": list(vectors)})
+    for count in 295, 300:
+        table[:count].to_parquet(site.folder / "vectors.parquet")
+        release = site.run_flow("sids", "index.min_items=256", vectors=site.folder / "vectors.parquet").release
+    assert release.index.base != release.index.changes
+    found = np.array(site.model("tokenizer").predict(table[["item_id"]])["embedding"].tolist())
+    assert (np.linalg.norm(found - vectors, axis=1) < 0.01 * np.linalg.norm(vectors, axis=1)).all()

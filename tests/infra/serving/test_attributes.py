@@ -24,7 +24,7 @@ CATALOG = {
 @pytest.fixture
 def attributes(tmp_path):
     store.write_table(str(tmp_path / "rows"), pa.table(CATALOG)[::-1])
-    attributes = Attributes(tmp_path / "rows", np.array(CATALOG["item_id"], object))
+    attributes = Attributes(tmp_path / "rows", pa.array(CATALOG["item_id"]))
     store.delete(str(tmp_path / "rows"))  # as pruning may
     return attributes
 
@@ -52,7 +52,7 @@ def attributes(tmp_path):
     ],
 )
 def test_a_condition_compares_values_by_their_type(attributes, condition, passing):
-    assert "".join(np.array(CATALOG["item_id"])[attributes.passing(condition)]) == passing
+    assert "".join(np.array(CATALOG["item_id"])[attributes.passing(condition).mask]) == passing
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
+from sidflow.lib import mapped
 from sidflow.lib.arrays import unit_rows
 from sidflow.lib.counts import texts as texts_module
 from sidflow.lib.counts.texts import Texts
@@ -87,6 +88,15 @@ def test_it_finds_what_the_scan_finds_under_any_filter(later, queries, share, is
     assert index.by_query.nearest(queries[:1], 10, allowed, hints[:1]).scores == pytest.approx(
         found.scores[:1], abs=1e-5
     )
+
+
+def test_a_large_file_is_mapped_and_has_the_same_tensors(base, monkeypatch):
+    copied = mapped_tensors(base / files.TEXTS)
+    monkeypatch.setattr(mapped, "LEAST_MAPPED_BYTES", 0)
+    for name, values in mapped_tensors(base / files.TEXTS).items():
+        assert not values.flags.owndata
+        np.testing.assert_array_equal(values, copied.pop(name), strict=True)
+    assert not copied
 
 
 def test_a_higher_target_takes_more_effort_and_gives_more(rng):
