@@ -19,7 +19,8 @@ from sidflow.lib.idmap import positions, sorted_positions
 from sidflow.lib.index.allowed import Allowed
 from sidflow.lib.index.layout import Layout
 
-PROPOSED_BY_WORDS = 1024
+PROPOSED_BY_WORDS = 512
+READS_A_ROOT = 48  # postings that a query reads, for each unit of the square root of the catalog's size
 CODE_PREFIX = "code:"
 _HOLDS_CODES = re.compile(
     r"(?i)(^|[_\W])(sku|mpn|upc|ean|gtin|isbn|asin|barcode|model|part|article|(item|product)(?=[_\W]?(n|code)))"
@@ -74,7 +75,7 @@ class Texts:
 
     @cached_property
     def words(self) -> Words:
-        return Words([self.word_index()], Layout.of(len(self.items)), len(self.items))
+        return Words([self.word_index()], Layout.of(len(self.items)), len(self.items), 1 << 50)
 
     @cached_property
     def names(self) -> Names:
@@ -94,7 +95,8 @@ class IndexedTexts(Texts):
         if len(added.items):
             word_indexes.append(added.word_index(words))
             name_indexes[words.item_count] = added.name_index()
-        return cls(item_ids, Words(word_indexes, layout, PROPOSED_BY_WORDS), Names(name_indexes, layout))
+        reads = int(READS_A_ROOT * len(item_ids) ** 0.5)
+        return cls(item_ids, Words(word_indexes, layout, PROPOSED_BY_WORDS, reads), Names(name_indexes, layout))
 
     def hints(self, queries: pa.Array, allowed: Allowed | None = None) -> Array | None:
         return self.words.scores(queries.fill_null(""), allowed)[0].holders.padded()
@@ -102,5 +104,5 @@ class IndexedTexts(Texts):
     def reordered(self, item_ids: pa.Array) -> Texts:
         """It reads far more postings, since the plain baselines that use it have no other source of items."""
         layout = self.words.layout.reordered(positions(item_ids, self.items[Columns.ITEM]))
-        words = replace(self.words, layout=layout, most=16 * PROPOSED_BY_WORDS)
+        words = replace(self.words, layout=layout, most=4 * PROPOSED_BY_WORDS, reads=16 * self.words.reads)
         return IndexedTexts(item_ids, words, self.names._replace(layout=layout))

@@ -12,12 +12,12 @@ import pyarrow as pa
 from sidflow.lib.arrays import Array
 from sidflow.lib.counts.lexicon import Likes
 from sidflow.lib.counts.postings import Postings, WordIndex, inverse_frequency
-from sidflow.lib.counts.scores import Scores, entry_of
+from sidflow.lib.counts.scores import LOW, Scores, entry_of, replace_least
 from sidflow.lib.encoder.ngrams import split_words, word_bags, word_keys
 from sidflow.lib.idmap import sorted_positions
 from sidflow.lib.index.allowed import Allowed
 from sidflow.lib.index.layout import Layout
-from sidflow.lib.kernels import in_parallel, kernel
+from sidflow.lib.kernels import in_parallel, inner_kernel, kernel
 from sidflow.lib.quantize.simd import prefetch
 from sidflow.lib.ragged import Ragged
 
@@ -25,7 +25,7 @@ QUERY_WORDS = 32
 BM25_SETTINGS = np.array([[1.2, 0.75], [0.9, 0.4], [1.2, 1.0]])  # k1 and b
 BM25 = tuple(f"bm25 {k1} {b}" for k1, b in BM25_SETTINGS)
 NAMES = "tf-idf", "query covered", "words covered", "last word covered", "item covered", *BM25
-SKIPPED = 64  # postings that a filter may reject, for each that is wanted
+SKIPPED = 8  # postings that a filter may reject, for each that is wanted
 AHEAD = 8  # items whose words are asked for before they are needed
 PAIR_COST = 5000  # in the units of `in_parallel`
 
@@ -39,43 +39,84 @@ class _Terms(NamedTuple):
     lengths: Array  # of their n-gram vectors, as a share of the query's
 
 
+@inner_kernel
+def _read_postings(
+    postings: Array,  # entries, of one word
+    most: int,  # of them that pass
+    term: int,
+    weight: float,
+    items: Array,  # this and the next: as in `_holders`
+    mask: Array,
+    count: int,  # of the entries that have been met
+    places: Array,  # this and the next two: as in `entry_of`, written to
+    met: Array,
+    sums: Array,  # (room, 2): the weights, and the last term that added to them
+) -> tuple[int, int]:
+    """Returns how many passed, and the new count."""
+    passed = 0
+    for entry in postings[: SKIPPED * most]:
+        if passed == most:
+            break
+        if len(mask) and (items[entry] < 0 or not mask[items[entry]]):
+            continue
+        passed += 1
+        place, count = entry_of(entry, 0, count, places, met, sums)
+        if sums[place, 1] != term + 1:  # the most alike of a term's words comes first
+            sums[place, 0] += weight
+            sums[place, 1] = term + 1
+    return passed, count
+
+
+@kernel
+def _keep_best(met: Array, sums: Array, sizes: Array, items: Array, kept: Array) -> int:
+    """Writes to `kept` as many of the `met` entries as fit, by their sums and their brevity. Returns how many."""
+    if len(met) > len(kept):
+        scores, heap = np.empty(len(met), np.float32), np.zeros(len(kept), np.int64)
+        for place, entry in enumerate(met):
+            scores[place] = sums[place, 0] / np.sqrt(np.sqrt(sizes[entry, 0]))
+        for place, bits in enumerate(scores.view(np.int32)):
+            key = np.int64(bits) << 32 | met[place]
+            if key > heap[0]:
+                replace_least(heap, key)
+        met = (heap & LOW).astype(np.int32)
+    count = 0
+    for entry in met:
+        if items[entry] >= 0:
+            kept[count] = entry
+            count += 1
+    return count
+
+
 @kernel
 def _holders(
-    terms: _Terms, likes: Likes, postings: Postings, items: Array, mask: Array, most: int
+    terms: _Terms, likes: Likes, postings: Postings, items: Array, mask: Array, most: int, reads: int
 ) -> tuple[Array, Array]:
-    """(queries + 1,) edges, and for each query at most `most` entries that hold a word like one of its own.
+    """(queries + 1,) edges, and for each query the `most` entries that seem to match best, from `reads` postings.
 
     `items` has each entry's row of the catalog, or -1. (catalog,) `mask` has those allowed, unless it is empty.
     """
-    word_edges, word_items = postings.word_edges, postings.word_items
+    word_edges, word_items, sizes = postings.word_edges, postings.word_items, postings.sizes
     counts = np.zeros(len(terms.distinct), np.int64)  # of each term's postings
     for term, word in enumerate(terms.distinct):
         for other in likes.words[likes.edges[word] : likes.edges[word + 1]]:
             counts[term] += word_edges[other + 1] - word_edges[other]
-    edges, count = np.zeros(len(terms.edges), np.int64), 0
+    edges, room = np.zeros(len(terms.edges), np.int64), min(reads, len(items))
     found = np.empty(min(counts.sum(), min(most, len(items)) * (len(edges) - 1)), np.int64)
-    places, nothing = np.empty(len(items), np.int32), np.empty((len(found), 0), np.float32)
+    places, met, sums = np.empty(len(items), np.int32), np.empty(room, np.int32), np.empty((room, 2), np.float32)
     for query in range(len(edges) - 1):
         first, own = terms.edges[query], counts[terms.edges[query] : terms.edges[query + 1]]
-        is_all = own.sum() <= most or len(items) <= most
+        left, count, is_all = reads, 0, own.sum() <= reads
         for done, term in enumerate(np.argsort(own)):  # a rare word leaves its share to the others
-            stop = count + (most - (count - edges[query])) // (1 if is_all else len(own) - done)
-            word = terms.distinct[first + term]
+            word, share = terms.distinct[first + term], left if is_all else left // (len(own) - done)
             for like in range(likes.edges[word], likes.edges[word + 1]):
-                other, room = likes.words[like], stop - count
-                if not is_all and like + 1 < likes.edges[word + 1]:
-                    room -= room // 4  # for the words that are less alike
-                full, end = count + room, word_edges[other + 1]
-                for posting in range(
-                    word_edges[other], end if is_all else min(end, word_edges[other] + SKIPPED * room)
-                ):
-                    if count == full:
-                        break
-                    entry = word_items[posting]
-                    if items[entry] >= 0 and (not len(mask) or mask[items[entry]]):
-                        count = entry_of(entry, edges[query], count, places, found, nothing)[1]
-        edges[query + 1] = count
-    return edges, found[:count]
+                holders = word_items[word_edges[likes.words[like]] : word_edges[likes.words[like] + 1]]
+                is_last = is_all or like + 1 == likes.edges[word + 1]
+                quota = share if is_last else share - share // 4  # the rest is for the words that are less alike
+                weight = likes.cosines[like] * terms.weights[first + term]
+                passed, count = _read_postings(holders, quota, term, weight, items, mask, count, places, met, sums)
+                share, left = share - passed, left - passed
+        edges[query + 1] = edges[query] + _keep_best(met[:count], sums, sizes, items, found[edges[query] :][:most])
+    return edges, found[: edges[-1]]
 
 
 @kernel
@@ -142,6 +183,7 @@ class Words:
     indexes: list[WordIndex]  # of the layout's entries, one after the other
     layout: Layout
     most: int  # items that a query's words propose, of each index. Any item's scores are exact.
+    reads: int  # postings that choose those
 
     def scores(self, queries: pa.Array, allowed: Allowed | None = None) -> tuple["Matches", dict[str, Array]]:
         """For normalised queries; and (queries,) figures of each query as a whole."""
@@ -179,7 +221,7 @@ class Matches:
         mask, parts, first = np.empty(0, bool) if allowed is None else allowed.mask, [], 0
         for index, (_, likes) in zip(words.indexes, similar, strict=True):
             items = words.layout.items[first : first + index.item_count]
-            edges, entries = _holders(terms, likes, index.postings, items, mask, words.most)
+            edges, entries = _holders(terms, likes, index.postings, items, mask, words.most, words.reads)
             parts.append(Ragged(entries + first, edges[:-1], edges[1:]))
             first += index.item_count
         self._entries = Ragged.side_by_side(parts)
