@@ -17,6 +17,7 @@ from sidflow.lib.ragged import Ragged
 
 BLOCK = 64
 SUMMED_ITEMS, SUMMED_BEST = 50_000, 100
+TRUSTED_DEPTH = 4  # times the items that are wanted. Further down an unfiltered search, its recall is lower.
 SAMPLED_ITEMS = 2048  # that stand for the rest of a softmax's denominator, with an index
 
 
@@ -100,7 +101,7 @@ class IndexedHead:
         self.search, self.queries, self.hints, self.recent, self.bonus = search, queries, hints, recent, bonus
         count = search.vectors.shape[0]
         nearest = search.nearest(queries, 2 * SUMMED_BEST, None, hints)
-        self._floors = nearest.scores[:, -1]
+        self._nearest_scores = nearest.scores
         self._shortlists, self._scores = self._scored(nearest.items)
         self._best = best_of(self._shortlists, self._scores, min(SUMMED_BEST, count))
         self.log_totals = _estimated_total(self._best.scores, sample.all_products(queries), count)
@@ -128,7 +129,8 @@ class IndexedHead:
         if allowed is None and not len(barred.values) and count <= SUMMED_BEST:
             return self._best.items[:, :count]
         found = offered(self._shortlists, self._scores)
-        short = np.flatnonzero(found.scores[:, -1] < self._floors)  # too few of the nearest may be offered
+        floors = self._nearest_scores[:, : TRUSTED_DEPTH * count][:, -1]
+        short = np.flatnonzero(found.scores[:, -1] < floors)  # too few of the nearest may be offered
         if len(short):
             hints, depth = None if self.hints is None else self.hints[short], count + int(barred.lengths[short].max())
             further = self.search.nearest(self.queries[short], depth, allowed, hints).items
