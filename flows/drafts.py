@@ -125,7 +125,9 @@ def refit(run: Run, data: Data, parent: Release | None) -> Proposal:
         if features and encoder
         else EncoderBlend()
     )
-    generation = step(record_generation)(run, data, features, encoder, vectors, codebooks, behaviour, blend.folder)
+    generation = step(record_generation)(
+        run, data, features, encoder, vectors, index, codebooks, behaviour, blend.folder
+    )
     draft, findings = _propose(run, data, generation, vectors, index, parent)
     if features:
         findings = [*findings, _split_note(features)]

@@ -19,7 +19,7 @@ from sidflow.lib.idmap import positions, sorted_positions
 from sidflow.lib.index.allowed import Allowed
 from sidflow.lib.index.layout import Layout
 
-PROPOSED_BY_WORDS = 512
+PROPOSED_BY_WORDS = 1024
 READS_A_ROOT = 48  # postings that a query reads, for each unit of the square root of the catalog's size
 CODE_PREFIX = "code:"
 _HOLDS_CODES = re.compile(

@@ -4,7 +4,6 @@ Items are indexed by word, and only the distinct words by n-gram. That is a tent
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +11,13 @@ import pyarrow as pa
 from sidflow.lib.arrays import Array
 from sidflow.lib.counts.lexicon import Likes
 from sidflow.lib.counts.postings import Postings, WordIndex, inverse_frequency
-from sidflow.lib.counts.scores import LOW, Scores, entry_of, replace_least
+from sidflow.lib.counts.proposals import Terms, propose
+from sidflow.lib.counts.scores import Scores, entry_of
 from sidflow.lib.encoder.ngrams import split_words, word_bags, word_keys
 from sidflow.lib.idmap import sorted_positions
 from sidflow.lib.index.allowed import Allowed
 from sidflow.lib.index.layout import Layout
-from sidflow.lib.kernels import in_parallel, inner_kernel, kernel
+from sidflow.lib.kernels import in_parallel, kernel
 from sidflow.lib.quantize.simd import prefetch
 from sidflow.lib.ragged import Ragged
 
@@ -25,105 +25,15 @@ QUERY_WORDS = 32
 BM25_SETTINGS = np.array([[1.2, 0.75], [0.9, 0.4], [1.2, 1.0]])  # k1 and b
 BM25 = tuple(f"bm25 {k1} {b}" for k1, b in BM25_SETTINGS)
 NAMES = "tf-idf", "query covered", "words covered", "last word covered", "item covered", *BM25
-SKIPPED = 8  # postings that a filter may reject, for each that is wanted
 AHEAD = 8  # items whose words are asked for before they are needed
 PAIR_COST = 5000  # in the units of `in_parallel`
-
-
-class _Terms(NamedTuple):
-    """The words of some queries."""
-
-    edges: Array  # (queries + 1,) between them
-    distinct: Array  # this and the next two: (terms,). The number of each among the distinct words
-    weights: Array  # IDF, as a share of the query's
-    lengths: Array  # of their n-gram vectors, as a share of the query's
-
-
-@inner_kernel
-def _read_postings(
-    postings: Array,  # entries, of one word
-    most: int,  # of them that pass
-    term: int,
-    weight: float,
-    items: Array,  # this and the next: as in `_holders`
-    mask: Array,
-    count: int,  # of the entries that have been met
-    places: Array,  # this and the next two: as in `entry_of`, written to
-    met: Array,
-    sums: Array,  # (room, 2): the weights, and the last term that added to them
-) -> tuple[int, int]:
-    """Returns how many passed, and the new count."""
-    passed = 0
-    for entry in postings[: SKIPPED * most]:
-        if passed == most:
-            break
-        if len(mask) and (items[entry] < 0 or not mask[items[entry]]):
-            continue
-        passed += 1
-        place, count = entry_of(entry, 0, count, places, met, sums)
-        if sums[place, 1] != term + 1:  # the most alike of a term's words comes first
-            sums[place, 0] += weight
-            sums[place, 1] = term + 1
-    return passed, count
-
-
-@kernel
-def _keep_best(met: Array, sums: Array, sizes: Array, items: Array, kept: Array) -> int:
-    """Writes to `kept` as many of the `met` entries as fit, by their sums and their brevity. Returns how many."""
-    if len(met) > len(kept):
-        scores, heap = np.empty(len(met), np.float32), np.zeros(len(kept), np.int64)
-        for place, entry in enumerate(met):
-            scores[place] = sums[place, 0] / np.sqrt(np.sqrt(sizes[entry, 0]))
-        for place, bits in enumerate(scores.view(np.int32)):
-            key = np.int64(bits) << 32 | met[place]
-            if key > heap[0]:
-                replace_least(heap, key)
-        met = (heap & LOW).astype(np.int32)
-    count = 0
-    for entry in met:
-        if items[entry] >= 0:
-            kept[count] = entry
-            count += 1
-    return count
-
-
-@kernel
-def _holders(
-    terms: _Terms, likes: Likes, postings: Postings, items: Array, mask: Array, most: int, reads: int
-) -> tuple[Array, Array]:
-    """(queries + 1,) edges, and for each query the `most` entries that seem to match best, from `reads` postings.
-
-    `items` has each entry's row of the catalog, or -1. (catalog,) `mask` has those allowed, unless it is empty.
-    """
-    word_edges, word_items, sizes = postings.word_edges, postings.word_items, postings.sizes
-    counts = np.zeros(len(terms.distinct), np.int64)  # of each term's postings
-    for term, word in enumerate(terms.distinct):
-        for other in likes.words[likes.edges[word] : likes.edges[word + 1]]:
-            counts[term] += word_edges[other + 1] - word_edges[other]
-    edges, room = np.zeros(len(terms.edges), np.int64), min(reads, len(items))
-    found = np.empty(min(counts.sum(), min(most, len(items)) * (len(edges) - 1)), np.int64)
-    places, met, sums = np.empty(len(items), np.int32), np.empty(room, np.int32), np.empty((room, 2), np.float32)
-    for query in range(len(edges) - 1):
-        first, own = terms.edges[query], counts[terms.edges[query] : terms.edges[query + 1]]
-        left, count, is_all = reads, 0, own.sum() <= reads
-        for done, term in enumerate(np.argsort(own)):  # a rare word leaves its share to the others
-            word, share = terms.distinct[first + term], left if is_all else left // (len(own) - done)
-            for like in range(likes.edges[word], likes.edges[word + 1]):
-                holders = word_items[word_edges[likes.words[like]] : word_edges[likes.words[like] + 1]]
-                is_last = is_all or like + 1 == likes.edges[word + 1]
-                quota = share if is_last else share - share // 4  # the rest is for the words that are less alike
-                weight = likes.cosines[like] * terms.weights[first + term]
-                passed, count = _read_postings(holders, quota, term, weight, items, mask, count, places, met, sums)
-                share, left = share - passed, left - passed
-        edges[query + 1] = edges[query] + _keep_best(met[:count], sums, sizes, items, found[edges[query] :][:most])
-    return edges, found[: edges[-1]]
 
 
 @kernel
 def _match(
     start: int,  # this and the next: a range of the queries
     stop: int,
-    terms: _Terms,
+    terms: Terms,
     same: Array,  # (distinct words,) each in the lexicon, or -1
     likes: Likes,
     postings: Postings,
@@ -195,7 +105,7 @@ class Words:
         holders = sum(index.holders(keys) for index in self.indexes)[distinct]  # type: ignore[index]
         idf, lengths = inverse_frequency(holders, len(self.layout.items)), vectors.lengths[distinct]
         counts = np.bincount(rows, minlength=len(queries))
-        terms = _Terms(
+        terms = Terms(
             np.append(0, counts.cumsum()),
             distinct,
             (idf / np.bincount(rows, idf)[rows]).astype(np.float32),
@@ -213,15 +123,13 @@ class Matches:
 
     names: tuple[str, ...] = NAMES
 
-    def __init__(
-        self, words: Words, terms: _Terms, similar: list[tuple[Array, Likes]], allowed: Allowed | None
-    ) -> None:
+    def __init__(self, words: Words, terms: Terms, similar: list[tuple[Array, Likes]], allowed: Allowed | None) -> None:
         """`similar` has, for each index, the distinct words' own rows of its lexicon, and those like them."""
         self.words, self.terms, self.similar = words, terms, similar
         mask, parts, first = np.empty(0, bool) if allowed is None else allowed.mask, [], 0
         for index, (_, likes) in zip(words.indexes, similar, strict=True):
             items = words.layout.items[first : first + index.item_count]
-            edges, entries = _holders(terms, likes, index.postings, items, mask, words.most, words.reads)
+            edges, entries = propose(terms, likes, index.postings, items, mask, words.most, words.reads)
             parts.append(Ragged(entries + first, edges[:-1], edges[1:]))
             first += index.item_count
         self._entries = Ragged.side_by_side(parts)

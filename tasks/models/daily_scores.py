@@ -44,7 +44,7 @@ def _rank_searches(run: Run, release: Release, sample: pa.Table, wanted: Array) 
     assert release.generation.encoder
     rows = np.flatnonzero(wanted & np.asarray(sample[Columns.QUERY].is_valid()))
     cases = sample.take(np.random.default_rng(0).permutation(rows)[:CASES])
-    ranks = search_ranks(run, release.generation.encoder, release.vectors, cases)
+    ranks = search_ranks(run, release.generation.encoder, release.vectors, cases, release.index)
     known = ~np.isnan(ranks)
     return ranks[known], cases[Columns.OWNER].to_numpy()[known]
 

@@ -135,7 +135,8 @@ def check_search(run: Run, draft: Draft, parent: Release) -> list[Finding]:
     if not (new and old and _has_changed(parent.data.catalog, draft.data.catalog)) or draft.vectors == parent.vectors:
         return []
     searches = _recent(run, draft.data, Columns.QUERY)
-    own, rival = search_ranks(run, new, draft.vectors, searches), search_ranks(run, old, parent.vectors, searches)
+    own = search_ranks(run, new, draft.vectors, searches, draft.index)
+    rival = search_ranks(run, old, parent.vectors, searches, parent.index)
     known = ~(np.isnan(own) & np.isnan(rival))
     own, rival = (np.where(np.isnan(ranks), np.inf, ranks)[known] for ranks in (own, rival))
     measured, fair = (

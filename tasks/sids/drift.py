@@ -57,7 +57,8 @@ def measure_drift(run: Run, release: Draft, parent: Draft) -> dict[str, float]:
     if ids.changed_error is not None:
         drift |= {"changed_item_error": ids.changed_error, "error_at_fit": then["error"]}
     if generation.encoder:
-        ranks = search_ranks(run, generation.encoder, release.vectors, _recent_searches(run, release, parent))
+        searches = _recent_searches(run, release, parent)
+        ranks = search_ranks(run, generation.encoder, release.vectors, searches, release.index)
         if np.count_nonzero(known := ~np.isnan(ranks)) >= FEWEST_CASES:
             drift["recent_recall_10"] = float(recall(ranks[known], 10).mean())
     return drift

@@ -6,7 +6,7 @@ from sidflow.lib.columns import Columns
 from sidflow.lib.evaluation.ranking import ndcg, recall
 from sidflow.lib.features.roles import Role
 from sidflow.run import Run
-from sidflow.storage.records import Data, Generation
+from sidflow.storage.records import Data, Generation, Index
 from sidflow.tasks.features.split import Features
 from sidflow.tasks.sids.codebooks import Codebooks
 from sidflow.tasks.sids.drift import FEWEST_CASES
@@ -20,6 +20,7 @@ def record_generation(
     features: Features | None,
     encoder: TrainedEncoder | None,
     vectors: str,
+    index: Index | None,
     codebooks: Codebooks,
     behaviour: str | None,
     blend: str | None,
@@ -29,7 +30,7 @@ def record_generation(
         if encoder and features:
             cases = validation_cases(run.at(features.table(Role.VALIDATION))).filter(pc.field(Columns.QUERY).is_valid())
             if len(cases) >= FEWEST_CASES:
-                ranks = search_ranks(run, encoder.folder, vectors, cases)
+                ranks = search_ranks(run, encoder.folder, vectors, cases, index)
                 metrics["encoder_recall_10"] = float(recall(ranks, 10).mean())
                 metrics["encoder_ndcg_10"] = float(ndcg(ranks, 10).mean())
         return run.workspace.append(

@@ -9,7 +9,10 @@ from sidflow.lib.evaluation.ranking import target_ranks
 from sidflow.lib.idmap import positions
 from sidflow.lib.index.exact import nearest
 from sidflow.run import Run
+from sidflow.serving.catalog import read_index
 from sidflow.storage import store
+from sidflow.storage.records import Index
+from sidflow.tasks.models.parts import index_parts
 from sidflow.tasks.sids.encoder import load_encoder
 
 DEPTH = 10
@@ -42,10 +45,17 @@ def nearest_items(run: Run, vectors: str, queries: Array, depth: int = DEPTH) ->
     return _merged(run.runner(first_rows[-1], queries.shape[1]).map(search, groups, "search"), depth)[1]
 
 
-def search_ranks(run: Run, encoder: str, vectors: str, cases: pa.Table) -> Array:
+def search_ranks(run: Run, encoder: str, vectors: str, cases: pa.Table, indexed: Index | None) -> Array:
     """The rank of each case's `item_id` for its `query`: infinity beyond the tenth, NaN if the catalog lacks it."""
     if not len(cases):
         return np.empty(0)
-    found = nearest_items(run, vectors, load_encoder(run.at(encoder)).queries(cases[Columns.QUERY]))
-    targets = positions(cases[Columns.ITEM], item_ids_of(run, vectors))
+    queries = cases[Columns.QUERY].combine_chunks()
+    asked = load_encoder(run.at(encoder)).queries(queries)
+    if indexed:
+        index = read_index(index_parts(run, indexed))
+        found = index.by_query.nearest(asked, DEPTH, None, index.texts.hints(queries)).items
+        item_ids = index.texts.items[Columns.ITEM]
+    else:
+        found, item_ids = nearest_items(run, vectors, asked), item_ids_of(run, vectors)
+    targets = positions(cases[Columns.ITEM], item_ids)
     return np.where(targets >= 0, target_ranks(found, targets), np.nan)
