@@ -107,7 +107,7 @@ class RetrieverModel(UserModel):
         return InputFrame(frame, allowed, allowed)
 
     def similar_items(self) -> VectorSearch:
-        return cast("Retriever", self.model.network).similar_items()
+        return cast("Retriever", self.model.network).answering.similar_items()
 
     def _profiles(self, request: InputFrame, users: Any) -> Any:
         """A value in the request replaces the stored one. Values that training never saw would only be noise."""

@@ -49,7 +49,7 @@ def _ranks_given_first(model: Retriever, cases: Cases) -> Array:
         requests, targets = cases.requests.take(rows), cases.targets[rows]
         barred = requests.histories.only(~requests.searching).distinct()
         found = model.best(
-            requests, min(10, len(model.catalog)), barred, [], "generative", first=model.trie.paths[targets, 1]
+            requests, min(10, len(model.catalog)), barred, [], mode="generative", first=model.trie.paths[targets, 1]
         )
         ranks[rows] = target_ranks(found.items, targets)
     return ranks

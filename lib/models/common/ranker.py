@@ -86,9 +86,9 @@ class Ranker(nn.Module, ABC):
         size = max(1, min(256, SCORES_AT_ONCE // self.scanned, CLOSER_LOOKS // breadth))
         return (order[start : start + size] for start in range(0, len(requests), size))
 
-    def spaces(self, rng: np.random.Generator) -> Iterator[Space]:
+    def spaces(self, rng: np.random.Generator) -> list[Space]:
         """The vectors to build indexes of, when it is stored."""
-        return iter(())
+        return []
 
     @torch.no_grad()
     def opinion(self, requests: Requests, count: int, barred: Ragged) -> Opinion:

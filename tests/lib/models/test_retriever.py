@@ -59,7 +59,7 @@ def test_a_request_gets_the_state_that_training_would_give_it(width, rng):
     profiles = rng.normal(size=(len(log), WIDTH)).astype(np.float32)
     requests = replace(log.requests(np.arange(len(log))), queries=texts, profiles=profiles)
     given = model.last_states(requests), torch.tensor(model.encoded(texts)), torch.tensor(profiles), model.goal
-    np.testing.assert_allclose(model.read(requests).states, model._fused(*given), atol=1e-4)
+    np.testing.assert_allclose(model.answering.read(requests).states, model._fused(*given), atol=1e-4)
 
 
 def test_focal_and_mile_weights_match_a_case_worked_on_paper():
