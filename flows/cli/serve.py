@@ -9,10 +9,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 import uvicorn
+from threadpoolctl import threadpool_limits
 
 from sidflow.flows.cli.answer import Answer
 from sidflow.flows.cli.options import open_workspace
 from sidflow.lib.errors import InputError
+from sidflow.lib.kernels import thread_count
 from sidflow.serving.http.app import create_app
 from sidflow.serving.http.following import Follower
 from sidflow.serving.http.guard import is_loopback
@@ -21,6 +23,7 @@ from sidflow.tasks.models.served import served_model
 TOKEN = "SIDFLOW_SERVE_TOKEN"  # not an option: other users of the machine could read that
 SHORTEST_TOKEN = 16
 STOP_SECONDS = 5
+MOST_WORKERS = 4  # more would wait for Python's lock
 
 
 def _listener(host: str, port: int) -> socket.socket:
@@ -32,6 +35,14 @@ def _listener(host: str, port: int) -> socket.socket:
     return listener
 
 
+def _take_cores() -> int:
+    """The number of batches to answer at once, each on one thread. The libraries' own threads would only spin."""
+    workers = min(MOST_WORKERS, thread_count())
+    os.environ["OMP_NUM_THREADS"] = "1"  # for those that are not loaded yet
+    threadpool_limits(1)
+    return workers
+
+
 def serve(options: Namespace) -> Iterator[Answer]:
     token = os.environ.get(TOKEN)
     if not is_loopback(options.host) and len(token or "") < SHORTEST_TOKEN:
@@ -39,6 +50,7 @@ def serve(options: Namespace) -> Iterator[Answer]:
             f"Other machines could reach {options.host}, so set {TOKEN} to a secret of {SHORTEST_TOKEN} characters "
             "or more."
         )
+    workers = _take_cores()
     follower, stop = Follower(open_workspace(options), served_model), threading.Event()
     with _listener(options.host, options.port) as listener:
         follower.catch_up()
@@ -49,7 +61,7 @@ def serve(options: Namespace) -> Iterator[Answer]:
         yield Answer({"url": url, "release": loaded and loaded.release.number}, [f"Serving {what} at {url}"])
         # An access log would hold users' ids and queries.
         config = uvicorn.Config(
-            create_app(follower, token),
+            create_app(follower, token, workers),
             lifespan="off",
             ws="none",
             access_log=False,

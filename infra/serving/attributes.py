@@ -1,5 +1,6 @@
 """The catalog's own columns beside a model: for filters, and for answers that ask for them."""
 
+import threading
 from collections.abc import Callable
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
@@ -35,11 +36,13 @@ class ItemColumns:
     def __init__(self, table: Path, item_ids: pa.Array) -> None:
         # Open files outlast their folder, which may be pruned while the model serves.
         self._files = [store.open_parquet(file) for file in store.table_files(str(table))]
+        self._reading = threading.Lock()
         self._item_ids, self.names = item_ids, self._files[0].schema_arrow.names
         self.column: Callable[[str], pa.Array] = cache(lambda name: self._read(name).take(self._rows))
 
     def _read(self, name: str) -> pa.Array:
-        return pa.concat_tables(file.read([name], use_threads=False) for file in self._files)[name].combine_chunks()
+        with self._reading:  # threads may share a model, but not a file
+            return pa.concat_tables(file.read([name], use_threads=False) for file in self._files)[name].combine_chunks()
 
     @cached_property
     def _rows(self) -> Array:

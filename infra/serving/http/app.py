@@ -33,8 +33,8 @@ def _error(_: Request, error: Exception) -> Response:
 
 
 class Routes:
-    def __init__(self, follower: Follower) -> None:
-        self.follower, self.batcher = follower, Batcher()
+    def __init__(self, follower: Follower, workers: int) -> None:
+        self.follower, self.batcher = follower, Batcher(workers)
 
     def _loaded(self) -> Loaded:
         if self.follower.loaded is None:
@@ -97,9 +97,9 @@ def _add_ranking(app: FastAPI, routes: Routes, name: str, kind: Any, summary: st
         app.add_api_route(f"/{name}", endpoint, response_model=schemas.Ranking, **options)
 
 
-def create_app(follower: Follower, token: str | None) -> FastAPI:
+def create_app(follower: Follower, token: str | None, workers: int) -> FastAPI:
     app = FastAPI(title="sidflow", docs_url=None, redoc_url=None)  # those pages load their scripts from other sites
-    routes, metrics = Routes(follower), CollectorRegistry()
+    routes, metrics = Routes(follower, workers), CollectorRegistry()
     _add_ranking(app, routes, "search", Search, "Find items for a query.")
     _add_ranking(app, routes, "recommend", Asking, "Recommend items to a user, a session or a guest.")
     _add_ranking(app, routes, "similar", Similar, "Find items like this one.")

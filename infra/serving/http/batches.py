@@ -4,6 +4,7 @@ import queue
 import threading
 from collections import defaultdict
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from sidflow.serving.ranking import RankingModel
@@ -34,9 +35,10 @@ def _answer(jobs: list[_Job]) -> None:
 
 
 class Batcher:
-    def __init__(self) -> None:
+    def __init__(self, workers: int) -> None:
         self._waiting: queue.Queue[_Job] = queue.Queue(MOST_WAITING)
-        threading.Thread(target=self._work, name="sidflow-batches", daemon=True).start()
+        for _ in range(workers):
+            threading.Thread(target=self._work, name="sidflow-batches", daemon=True).start()
 
     def submit(self, model: RankingModel, row: dict[str, Any], params: dict[str, Any]) -> "Future[dict[str, Any]]":
         """Raises `queue.Full` when too many wait already."""
@@ -46,8 +48,9 @@ class Batcher:
 
     def _answer_waiting(self) -> None:
         jobs, groups = [self._waiting.get()], defaultdict(list)
-        while len(jobs) < LARGEST_BATCH and not self._waiting.empty():
-            jobs.append(self._waiting.get())
+        with suppress(queue.Empty):
+            while len(jobs) < LARGEST_BATCH:
+                jobs.append(self._waiting.get_nowait())
         for job in jobs:
             if job.answer.set_running_or_notify_cancel():
                 groups[id(job.model), *job.params.items()].append(job)

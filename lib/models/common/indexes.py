@@ -1,5 +1,6 @@
 """The indexes of a network's own item vectors, which are built when it is stored."""
 
+import threading
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -42,11 +43,13 @@ class StoredIndex:
     def __init__(self, ivf: Ivf, items: Array, tuning: Tuning) -> None:
         """`items` has each entry's row of today's catalog, or -1."""
         self._ivf, self._items, self._effort, self._is_current = ivf, items, tuning.effort, False
+        self._adding = threading.Lock()
 
     def search(self, vectors: ItemVectors) -> VectorSearch:
         """Items that came after the training are added at the first call."""
-        if not self._is_current:
-            self._ivf, self._is_current = self._ivf.on(self._items, vectors), True
+        with self._adding:
+            if not self._is_current:
+                self._ivf, self._is_current = self._ivf.on(self._items, vectors), True
         return VectorSearch(vectors, self._ivf, self._effort)
 
 
