@@ -22,7 +22,7 @@ SHARED_ITEMS = 200  # the latest items of a history by which similar users are f
 PEERS = 100  # similar users
 PEER_EVENTS = 300  # the latest of each
 
-NEARNESS = 1 / np.sqrt(np.arange(1, REACH + 1))  # of an event, by its distance
+NEARNESS = 1 / np.sqrt(np.arange(1, REACH + 1, dtype=np.float32))  # of an event, by its distance
 AHEAD = 4  # occurrences whose surroundings are asked for before they are needed
 
 FOLLOWS = "follows at once", "follows last", "follows latest", "follows any"
@@ -50,13 +50,16 @@ def _count_near(
         for back in range(min(SOURCES, stops[row] - starts[row])):
             source = history[stops[row] - 1 - back]
             events = occurrences[edges[source] : min(edges[source + 1], edges[source] + OCCURRENCES)]
-            share = 1 / (len(events) + 3)  # a rare item's few neighbours are trusted less
-            latest, earlier = 0.6**back, 0.9**back
+            share = np.float32(1 / (len(events) + 3))  # a rare item's few neighbours are trusted less
+            latest, earlier = np.float32(0.6**back), np.float32(0.9**back)
             for number, event in enumerate(events):
                 coming = events[min(number + AHEAD, len(events) - 1)]
                 prefetch(log_users, coming)
                 prefetch(log_items, coming)
                 prefetch(freshness, coming)
+                sooner = events[min(number + 1, len(events) - 1)]
+                for other in range(max(0, sooner - REACH), min(len(log_items), sooner + REACH + 1)):
+                    prefetch(places, log_items[other])
                 user = log_users[event]
                 if user == askers[row]:
                     continue
@@ -66,12 +69,13 @@ def _count_near(
                     known = count
                     entry, count = entry_of(log_items[other], bounds[row], count, places, items, values)
                     weight = share * NEARNESS[abs(other - event) - 1]
+                    if back == 0:
+                        values[entry, 0] += share * (other == event + 1)
+                        values[entry, 1] += weight * (other > event)
+                        values[entry, 4] += weight
                     if other > event:
-                        values[entry, 0] += share * (back == 0 and other == event + 1)
-                        values[entry, 1] += weight * (back == 0)
                         values[entry, 2] += weight * latest
                         values[entry, 3] += weight * earlier
-                    values[entry, 4] += weight * (back == 0)
                     values[entry, 5] += weight * latest
                     values[entry, 6] += weight * earlier
                     values[entry, 7] += weight * earlier * freshness[other]
