@@ -20,7 +20,7 @@ from sidflow.tasks.sids.drift import figures_at_fit, measure_drift, recent_start
 from sidflow.tasks.sids.embed import embed, has_same_content, lenders
 from sidflow.tasks.sids.encoder import train_encoder
 from sidflow.tasks.sids.generation import record_generation
-from sidflow.tasks.sids.index import index_items
+from sidflow.tasks.sids.index import index_items, index_notes
 from sidflow.tasks.sids.monitor import compare_ids, monitor
 
 
@@ -47,6 +47,7 @@ def _propose(
     """The release that a generation gives on this data: IDs, their checks, and the report."""
     ids = step(assign)(run, generation, join_behaviour(run, vectors, generation.behaviour), parent)
     findings = [] if parent and ids.folder == parent.ids.folder else step(validate_ids)(run, data, ids)
+    findings += index_notes(index, parent.index if parent else None)
     monitored = step(monitor)(run, ids, generation.number)
     own = ModelRecord(trained_until=generation.trained_until)
     is_new = parent is None or generation.number != parent.generation.number

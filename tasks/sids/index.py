@@ -15,6 +15,7 @@ from sidflow.lib.index.items import ENTRIES
 from sidflow.lib.index.ivf import sample_rows
 from sidflow.lib.index.search import QUERIES
 from sidflow.lib.mapped import mapped_tensors
+from sidflow.lib.release.findings import Finding, note
 from sidflow.lib.text import normalize
 from sidflow.readers.vectors import vector_width
 from sidflow.run import Run
@@ -29,6 +30,7 @@ from sidflow.tasks.sids.encoder import load_encoder
 logger = logging.getLogger(__name__)
 MOST_CHANGED = 0.05  # of the items, before it is built again
 FEWEST_SEARCHES = 200  # distinct ones, to tune it on
+ASKED = {"similar": "similar items", "queries": "searches"}
 
 
 def _blocks(vectors: str, texts: pa.Table) -> Iterator[tuple[pa.Table, Array]]:
@@ -76,14 +78,21 @@ def index_items(
                 if write_changes(changes, stamps, _blocks(table, texts), int(MOST_CHANGED * len(stamps))):
                     return earlier.model_copy(update={"changes": folder, "source": source})
             write_no_changes(changes, texts.schema, vector_width(store.pieces(table)[0]))
+        logger.info("index: building it on %s items", f"{len(texts):,}")
         rng = np.random.default_rng(run.config.seed)
         searches = _searches(run, data, encoder, texts, rng) if encoder else None
         with store.staged(run.at(folder, "index")) as base:
             tunings = write_base(base, _blocks(table, texts), searches, config.recall, rng)
         recalls = {name: tuning.recall for name, tuning in tunings if tuning}
-        logger.info("index: %s items, with recall %s", f"{len(texts):,}", recalls)
         return Index(
             base=folder, changes=folder, source=source, columns=list(names), target=config.recall, recalls=recalls
         )
 
     return run.workspace.step("index", (source, earlier, config.recall, run.config.seed), Index, build)
+
+
+def index_notes(index: Index | None, earlier: Index | None) -> list[Finding]:
+    if index is None or (earlier and earlier.base == index.base):
+        return []
+    shares = " and ".join(f"{recall:.1%} for {ASKED[kind]}" for kind, recall in index.recalls.items())
+    return [note(f"The index was built. Of the ten items that an exact scan would find, it finds {shares}.")]

@@ -100,6 +100,7 @@ def test_pruning_keeps_what_is_borrowed_and_many_changes_build_the_index_again(s
     items.iloc[:30, 0] += " deluxe"
     release = publish(shop, items)
     assert release.index.base != shop.first.index.base and release.ids.items == len(items)
+    assert [any("index was built" in note for note in each.notes) for each in (repriced, release)] == [False, True]
     assert "deluxe" in items.loc[shop.model("encoder").predict({"query": ["deluxe"]})["item_ids"][0][0], "title"]
 
 
