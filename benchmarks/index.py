@@ -99,7 +99,7 @@ def beside_hnsw(data):
     size = faiss.serialize_index(hnsw).nbytes
     for breadth in 32, 64, 128, 256, 512, 1024, 2048:
         hnsw.hnsw.efSearch = breadth
-        show(f"HNSW32, efSearch {breadth}", lambda asked: hnsw.search(asked, DEPTH)[1], size)
+        show(f"HNSW32, efSearch {breadth}", lambda rows: hnsw.search(queries[rows], DEPTH)[1], size)
 
 
 def _write(shop, later, seed=0):
