@@ -81,7 +81,8 @@ def test_the_retrievers_indexes_give_the_answers_of_its_scan(shop):
             return indexed, model.rank(requests, 10, counts=False, mode="dense")
 
     indexed, scanned = shop.run(flow=both_ways)
-    np.testing.assert_allclose(indexed.scores, scanned.scores, atol=0.01)
+    np.testing.assert_allclose(np.diff(indexed.scores), np.diff(scanned.scores), atol=0.001)
+    np.testing.assert_allclose(indexed.scores, scanned.scores, atol=0.1)  # the softmax's total is an estimate
 
 
 def test_the_tokenizer_gives_an_items_vector_to_eight_bits(shop):
