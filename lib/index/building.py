@@ -36,10 +36,11 @@ class _Compact(NamedTuple):
     values: Array
     scales: Array
     lengths: Array
+    stamps: Array
 
     @classmethod
-    def of(cls, vectors: Array) -> Self:
-        return cls(*compact(vectors), np.sqrt(np.einsum("ij,ij->i", vectors, vectors)))
+    def of(cls, vectors: Array, stamps: Array) -> Self:
+        return cls(*compact(vectors), np.sqrt(np.einsum("ij,ij->i", vectors, vectors)), stamps)
 
 
 def _stamps(texts: pa.Table, vectors: Array) -> Array:
@@ -61,10 +62,10 @@ def write_base(
     tables, figures = [], []
     with tempfile.TemporaryFile(dir=folder) as unordered:
         for table, block in blocks:
-            own = _Compact.of(block)
+            own = _Compact.of(block, _stamps(table, block))
             unordered.write(own.values.data)
             tables.append(table)
-            figures.append((own.scales, own.lengths, _stamps(table, block)))
+            figures.append((own.scales, own.lengths, own.stamps))
         unordered.flush()
         scales, lengths, stamps = map(np.concatenate, zip(*figures, strict=True))
         values = np.asarray(np.memmap(unordered, np.int8, "r+")).reshape(len(scales), -1)
@@ -99,7 +100,8 @@ def _save_changes(folder: Path, dropped: Array, parts: list[tuple[pa.Table, _Com
 
 
 def write_no_changes(folder: Path, layout: pa.Schema, width: int) -> None:
-    _save_changes(folder, np.empty(0), [(layout.empty_table(), _Compact.of(np.empty((0, width), np.float32)))])
+    nothing = _Compact.of(np.empty((0, width), np.float32), np.empty(0, np.uint64))
+    _save_changes(folder, np.empty(0), [(layout.empty_table(), nothing)])
 
 
 def write_changes(folder: Path, stamps: Array, blocks: Blocks, most: int) -> bool:
@@ -107,12 +109,13 @@ def write_changes(folder: Path, stamps: Array, blocks: Blocks, most: int) -> boo
     order = np.argsort(stamps)
     ordered, is_current, parts, added = stamps[order], np.zeros(len(stamps), bool), [], 0
     for table, block in blocks:
-        entries = sorted_positions(_stamps(table, block), ordered)
+        own = _stamps(table, block)
+        entries = sorted_positions(own, ordered)
         is_current[order[entries[entries >= 0]]] = True
         added += int(np.count_nonzero(entries < 0))
         if added > most:
             return False
-        parts.append((table.filter(entries < 0), _Compact.of(block[entries < 0])))
+        parts.append((table.filter(entries < 0), _Compact.of(block[entries < 0], own[entries < 0])))
     if np.count_nonzero(~is_current) > most:
         return False
     _save_changes(folder, np.flatnonzero(~is_current), parts)

@@ -51,6 +51,7 @@ class ItemIndex:
     by_item: VectorSearch
     vectors: Vectors  # likewise
     lengths: Array  # (items,) that the vectors had
+    stamps: Array  # (items,) hashes of all that it holds of each
 
     @classmethod
     def load(cls, base: Path, changes: Path) -> Self:
@@ -69,11 +70,8 @@ class ItemIndex:
         words, names = WordIndex.of_tensors(tensors), NameIndex(*(tensors[name] for name in NameIndex._fields))
         texts = IndexedTexts.extending(words, names, added, layout, ids)
         texts.keys = current("keys", digests(added.items[Columns.ITEM]))
-        ivf, tunings = Ivf.read(base / IVF).on(layout.items[:count], vectors), read_tunings(base)
+        ivf = Ivf.read(base / IVF).on(layout.items[:count], vectors)
+        tunings = Tunings.model_validate_json((base / TUNINGS).read_text())
         efforts = (tunings.queries or tunings.similar).effort, tunings.similar.effort
         by_query, by_item = (VectorSearch(vectors, ivf, effort) for effort in efforts)
-        return cls(texts, by_query, by_item, vectors, current("lengths", changed["lengths"]))
-
-
-def read_tunings(base: Path) -> Tunings:
-    return Tunings.model_validate_json((base / TUNINGS).read_text())
+        return cls(texts, by_query, by_item, vectors, *(current(name, changed[name]) for name in ("lengths", "stamps")))

@@ -12,6 +12,7 @@ from sidflow.lib.arrays import Array
 from sidflow.lib.index.allowed import Allowed
 from sidflow.lib.index.vectors import ItemVectors, Vectors
 from sidflow.lib.kernels import kernel
+from sidflow.lib.quantize.packing import round_up
 
 CODE_BITS, CODE_WIDTH = 4, 4  # for that many dimensions
 SAMPLES_A_LIST, CODE_SAMPLES = 48, 4096
@@ -49,7 +50,7 @@ def cluster(vectors: ItemVectors, rng: np.random.Generator) -> Clusters:
 
 def _padded(vectors: Array) -> Array:
     """With zeros, to whole codes."""
-    padded = np.zeros((len(vectors), -(-vectors.shape[1] // CODE_WIDTH) * CODE_WIDTH), np.float32)
+    padded = np.zeros((len(vectors), round_up(vectors.shape[1], CODE_WIDTH)), np.float32)
     padded[:, : vectors.shape[1]] = vectors
     return padded
 
@@ -80,13 +81,23 @@ class _Selection(NamedTuple):
 
 
 class Ivf:
-    """An entry is a vector that was added to it. Entries are never removed: one whose item has gone is skipped."""
+    """An entry is a vector that was added to it. Entries are never removed: one whose item has gone is skipped.
+
+    Vectors and queries may be wider than those that it was built on. It reads their first columns.
+    """
 
     def __init__(self, index: Any, clusters: Clusters, items: Array) -> None:
         """`clusters.lists` and `items` are (entries,): each one's list, and its row of the catalog or -1."""
         self.index, (self.centroids, self.lists), self.items = index, clusters, items
-        self._compact = Vectors.rounded(self.centroids)
-        self._rounded = self._compact[:]
+        self.width = self.centroids.shape[1]
+
+    @cached_property
+    def _compact(self) -> Vectors:
+        return Vectors.rounded(self.centroids)
+
+    @cached_property
+    def _rounded(self) -> Array:
+        return self._compact[:]
 
     @classmethod
     def of(cls, vectors: ItemVectors, clusters: Clusters, rng: np.random.Generator) -> Self:
@@ -127,7 +138,7 @@ class Ivf:
         is_new[items[items >= 0]] = False
         new, lists = np.flatnonzero(is_new), [self.lists]
         for start in range(0, len(new), ROWS_AT_ONCE):
-            block = _padded(vectors[new[start : start + ROWS_AT_ONCE]])
+            block = _padded(vectors[new[start : start + ROWS_AT_ONCE]][:, : self.width])
             lists.append(index.quantizer.assign(block, 1)[:, 0])
             index.add(block)
         clusters = Clusters(self.centroids, np.concatenate(lists, dtype=np.int32))
@@ -148,6 +159,7 @@ class Ivf:
 
     def _orders(self, queries: Array) -> Array:
         """(queries, lists), the most promising first."""
+        queries = queries[:, : self.width]
         if len(queries) > 1:
             return np.asarray((-queries @ self._rounded.T).argsort(1))
         # As floats, they would push everything else out of the cache.
@@ -168,7 +180,7 @@ class Ivf:
         probes = _probes(self._orders(queries), passing, max(scanned, count))
         options = faiss.SearchParametersIVF()
         options.nprobe, options.sel = probes.shape[1], selector
-        asked, coarse = _padded(queries), np.zeros(probes.shape, np.float32)
+        asked, coarse = _padded(queries[:, : self.width]), np.zeros(probes.shape, np.float32)
         scores, entries = np.empty((len(asked), count), np.float32), np.empty((len(asked), count), np.int64)
         # `search_preassigned` itself takes no selector.
         arrays = map(faiss.swig_ptr, (probes, coarse, scores, entries))

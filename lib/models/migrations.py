@@ -12,4 +12,7 @@ def upgraded_weights(model: str, stored_format: int, weights: dict[str, Tensor])
     if stored_format < 3:
         constants = _CONSTANTS_OF_FORMAT_2.get(model, {})
         weights = weights | {name: torch.tensor(value) for name, value in constants.items()}
+        if "ids.weight" in weights:  # it had a row for every item, and read only those that it had learned
+            learned = weights["ids.learned"]
+            weights |= {"ids.weight": weights["ids.weight"][learned], "ids.owners": weights["ids.keys"][learned]}
     return weights

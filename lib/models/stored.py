@@ -20,9 +20,10 @@ from sidflow.lib.models import SPECS
 from sidflow.lib.models.blend.files import has_blend, load_combiners, load_counts, save_blend
 from sidflow.lib.models.blend.ranker import Blend, Combiners
 from sidflow.lib.models.common.catalog import Catalog
-from sidflow.lib.models.common.indexes import load_indexes
+from sidflow.lib.models.common.indexes import has_index
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.method import Plan
+from sidflow.lib.models.common.products import ProductRanker
 from sidflow.lib.models.common.ranker import Ranker
 from sidflow.lib.models.migrations import FORMAT, upgraded_weights
 from sidflow.lib.models.published import Published
@@ -49,6 +50,8 @@ def save(folder: Path, description: Description, plan: Plan, model: Ranker, comb
     torch_files.save_file(
         {name: each.contiguous() for name, each in model.state_dict().items()}, folder / "weights.safetensors"
     )
+    if model.index:
+        model.index.save(folder, model.catalog.stamps)
     learnable = whole.learnable()
     save_blend(folder, combiners, Counts.of(learnable, model.catalog.texts))
     histories = learnable.to_histories(item_ids)
@@ -103,10 +106,10 @@ class Stored:
         network = self.on(catalog, SPECS[self.description.name].method(self.description.settings).learned(log))
         if not has_blend(self.folder):
             return Published(network, log, None)
-        if catalog.index:
-            network.indexes = load_indexes(self.folder, catalog.texts)
+        if isinstance(network, ProductRanker) and network.can_be_indexed and has_index(self.folder):
+            network.read_index(self.folder)
         counts = load_counts(self.folder, log, catalog.texts)
-        return Published(network, log, Blend(counts, network.opinion, self.combiners(), bool(network.indexes)))
+        return Published(network, log, Blend(counts, network.opinion, self.combiners(), bool(network.index)))
 
     def on(self, catalog: Catalog, log: Log | None = None) -> Ranker:
         """The network alone. By default, its users are those of its training."""

@@ -8,16 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
+from sidflow.config import Config
 from sidflow.lib.arrays import Array
 from sidflow.lib.columns import Columns
 from sidflow.lib.evaluation.cases import Cases
+from sidflow.lib.index.config import IndexConfig
 from sidflow.lib.models import SPECS
 from sidflow.lib.models.blend.fit import fit_combiners
 from sidflow.lib.models.blend.ranker import Combiners
 from sidflow.lib.models.common.catalog import Catalog
-from sidflow.lib.models.common.indexes import save_indexes
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.method import Method, Plan
+from sidflow.lib.models.common.products import ProductRanker
 from sidflow.lib.models.common.ranker import Ranker
 from sidflow.lib.models.published import asked_from
 from sidflow.lib.models.spec import ModelSpec
@@ -48,18 +50,24 @@ class _Fitted(NamedTuple):
     comparisons: list[Section]
 
 
+def _index_if_large(model: Ranker, config: IndexConfig, rng: np.random.Generator, scores_only: bool = False) -> None:
+    if isinstance(model, ProductRanker) and model.can_be_indexed and len(model.catalog) >= config.min_items:
+        model.build_index(config.recall, rng, scores_only)
+
+
 def _from_nothing(
-    spec: ModelSpec, method: Method[Any], catalog: Catalog, log: Log, everyone: Log, plan: Plan, seed: int
+    spec: ModelSpec, method: Method[Any], catalog: Catalog, log: Log, everyone: Log, plan: Plan, config: Config
 ) -> _Fitted:
     """Stop early on the validation events, fit the blend and compare there, and then learn from those too.
 
     `log` is the part of `everyone` that the network learns from.
     """
-    rng = seeded(seed)
+    rng = seeded(config.seed)
     model, cases = method.build(catalog, log.training(), plan).to(best_device()), Cases.held_out(log)
     model.fit(rng, cases.validator(model))
     comparisons = method.compare(model, cases, rng)
-    combiners = fit_combiners(everyone, catalog.texts, asked_from(everyone, model.eval()), spec.questions(), rng)
+    _index_if_large(model.eval(), config.index, rng, scores_only=True)
+    combiners = fit_combiners(everyone, catalog.texts, asked_from(everyone, model), spec.questions(), rng)
     return _Fitted(method.brought_up_to_date(model, log, plan, rng), combiners, comparisons)
 
 
@@ -119,15 +127,15 @@ def train_model(
         else:
             plan = read_plan(run, search) or method.default_plan(catalog, log)
             everyone = whole.learnable()
-            model, combiners, baselines = _from_nothing(spec, method, catalog, log, everyone, plan, run.config.seed)
+            model, combiners, baselines = _from_nothing(spec, method, catalog, log, everyone, plan, run.config)
         write_sections(run, folder, baselines, dated=not is_warm)
+        _index_if_large(model, run.config.index, seeded(run.config.seed))
         with store.staged(run.at(folder, "model")) as target:
             save(target, description, plan, model, combiners, whole)
-            rng = seeded(run.config.seed)
-            tunings = save_indexes(target, model.eval().spaces(rng), catalog.keys, run.config.index.recall, rng)
         until = record_seen(run, folder, data, features, *sources).until
         metrics = {"seconds": time.monotonic() - began, "warm_start": is_warm, "events": len(log)}
-        metrics |= {f"index_recall_{space}": tuning.recall for space, tuning in tunings.items()}
+        if model.index:
+            metrics |= {f"index_recall_{space}": tuning.recall for space, tuning in model.index.tunings.items()}
         return Trained(
             record=ModelRecord(folder=folder, inputs=inputs, trained_until=until, search=search, metrics=metrics)
         )

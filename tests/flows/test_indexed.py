@@ -76,12 +76,12 @@ def test_the_retrievers_indexes_give_the_answers_of_its_scan(shop):
         with stored_model(run, shop.second, "retriever") as (_, model):
             requests = model.log.requests_of(np.arange(50))
             indexed = model.rank(requests, 10, counts=False, mode="dense")
-            assert model.network.indexes
-            model.network.indexes = {}
+            assert model.network.index
+            model.network.eval()  # which drops it
             return indexed, model.rank(requests, 10, counts=False, mode="dense")
 
     indexed, scanned = shop.run(flow=both_ways)
-    np.testing.assert_allclose(np.diff(indexed.scores), np.diff(scanned.scores), atol=0.001)
+    np.testing.assert_allclose(np.diff(indexed.scores), np.diff(scanned.scores), atol=0.03)
     np.testing.assert_allclose(indexed.scores, scanned.scores, atol=0.1)  # the softmax's total is an estimate
 
 

@@ -28,7 +28,6 @@ class AutoMlp(Sequential):
 
     label = "AutoMLP"
     config: AutoMlpConfig
-    attributes: Tensor
 
     def __init__(self, catalog: Catalog, log: Log, config: AutoMlpConfig, lengths: Sequence[int]) -> None:
         super().__init__(catalog, log, config)
@@ -41,14 +40,17 @@ class AutoMlp(Sequential):
         self.lengths = lengths
         both = width * (1 + bool(shorts))
         self.output = nn.Sequential(nn.LayerNorm(both), nn.Linear(both, width))
-        self.register_buffer(
-            "attributes", torch.tensor(catalog.attributes) if config.attributes and catalog.columns else None, False
-        )
-        self.fuse = None if self.attributes is None else nn.Linear(self.attributes.shape[1], width, bias=False)
+        reads_attributes = config.attributes and catalog.columns
+        self.fuse = nn.Linear(catalog.attributes.width, width, bias=False) if reads_attributes else None
+
+    def has_content(self) -> bool:
+        return self.fuse is not None
 
     def item_vectors(self, items: Tensor) -> Tensor:
-        own = self.ids(items) * self.ids.learned[items, None]
-        return own + self.fuse(self.attributes.index_select(0, items)) if self.fuse else own  # type: ignore[no-any-return]
+        own: Tensor = self.ids(items)
+        if self.fuse is None:
+            return own
+        return torch.add(own, self.fuse(self.tensor(self.catalog.attributes[items.cpu().numpy()])))
 
     def states(self, inputs: Tensor, last: Tensor | None = None) -> Tensor:
         interests = [self.long(inputs, last)]
@@ -82,7 +84,7 @@ class AutoMlp(Sequential):
 def search_length(catalog: Catalog, log: Log, config: AutoMlpConfig, rng: np.random.Generator) -> Array:
     """First-order DARTS: the weights learn from training events and `alpha` from held-out ones. Returns its softmax."""
     model = AutoMlp(catalog, log.training(), config, config.lengths).to(best_device())
-    model.ids.learned |= model.tensor(model.counts > 0)
+    model.mark_learned()
     held_out = prefix_batches(log, np.flatnonzero(log.held_out), config.history, PREFIXES, NEGATIVES, rng)
     # A longer window can do all that a shorter one can, so it must earn its length.
     costs = DOUBLING_COST * model.tensor(np.log2(config.lengths)).float()

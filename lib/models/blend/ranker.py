@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sidflow.lib.arrays import Array
-from sidflow.lib.counts.evidence import Counts, Evidence
+from sidflow.lib.counts.evidence import INDEXED_READS, Counts, Evidence
 from sidflow.lib.counts.names import ID
 from sidflow.lib.kernels import on_each_core
 from sidflow.lib.models.baselines.plain import TIER, Baseline
@@ -124,7 +124,7 @@ class Blend:
 
         for combiner, rows, part in self._parts(requests):
             if self.is_indexed:
-                first, *others = chunks(part, self.counts.scanned, _breadth(k, candidates))
+                first, *others = chunks(part, INDEXED_READS, _breadth(k, candidates))
                 cut = [first[:1], first[1:], *others] if others else [first]
                 on_each_core(answer, [(combiner, rows[chunk], part.take(chunk)) for chunk in cut if len(chunk)])
             else:  # a scan is one large product, which has all the cores already

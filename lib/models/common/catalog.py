@@ -5,23 +5,26 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sidflow.lib.arrays import Array, unit_rows
 from sidflow.lib.columns import Columns
 from sidflow.lib.counts.texts import Texts
+from sidflow.lib.digests import column_digests, combined
 from sidflow.lib.encoder.documents import Documents
 from sidflow.lib.encoder.dssm import sketch
 from sidflow.lib.encoder.encoder import Encoder
 from sidflow.lib.index.items import ItemIndex
 from sidflow.lib.index.search import VectorSearch
 from sidflow.lib.index.vectors import Vectors
+from sidflow.lib.lazy_rows import LazyRows
 
 SKETCH_WIDTH = 256
 
 
 @dataclass
 class Catalog:
-    """Row numbers in `table` stand for items everywhere in a model. The last five fields are the retriever's."""
+    """Row numbers in `table` stand for items everywhere in a model. The fields from `tokens` on are the retriever's."""
 
     table: pa.Table  # item_id and attributes
     columns: list[str]  # the attributes that hold words
@@ -60,9 +63,20 @@ class Catalog:
         return self.index.by_query if self.index else VectorSearch(self.content)
 
     @cached_property
-    def attributes(self) -> Array:
+    def stamps(self) -> Array:
+        """(items,) hashes of all that a model reads of each, so that its index can tell which have changed."""
+        if self.index:
+            return combined(self.index.stamps, column_digests(pc.binary_join(self.tokens, "")))
+        read = [self.table[name] for name in self.columns if name in self.table.column_names]
+        return combined(self.keys, *map(column_digests, read))
+
+    @cached_property
+    def attributes(self) -> LazyRows:
         """(items, width) sketches of the attributes. They need no vocabulary, so a new item has one at once."""
-        if not self.columns:
-            return np.empty((len(self), 0), np.float32)
-        documents = Documents.of_items(self.table, self.columns)
-        return sketch(documents._replace(ids=pa.repeat("", len(self))), SKETCH_WIDTH)
+        table, columns = self.table, self.columns
+
+        def sketches(items: Array) -> Array:
+            documents = Documents.of_items(table.take(items), columns)
+            return sketch(documents._replace(ids=pa.repeat("", len(items))), SKETCH_WIDTH)
+
+        return LazyRows(len(self), SKETCH_WIDTH, sketches) if columns else LazyRows.nothing(len(self))

@@ -16,6 +16,9 @@ class SequenceConfig(Settings):
     width: int = Field(128, ge=8, le=2048, multiple_of=2, description="Dimensions of the items' vectors.")
     layers: int = Field(2, ge=1, le=32, description="Layers that read the history.")
     history: int = Field(50, ge=1, le=4096, description="The latest items that the model reads.")
+    own_rows: int = Field(
+        100_000, ge=0, description="The most frequent items, which get a row each. The rest have only their content."
+    )
     dropout: float | None = Field(None, ge=0, lt=1, description="By default 0.1 to 0.5, by the events an item has.")
     epochs: int = Field(12, ge=1, description="Passes over the events. A small log gets up to three times as many.")
     max_steps: int = Field(5000, ge=1, description="Most training steps, whatever the number of events.")

@@ -10,7 +10,7 @@ from torch import Tensor
 from sidflow.lib.arrays import Array
 from sidflow.lib.index.allowed import Allowed
 from sidflow.lib.index.search import VectorSearch
-from sidflow.lib.index.vectors import Vectors
+from sidflow.lib.index.vectors import ItemVectors, Vectors
 from sidflow.lib.models.common.requests import NEVER, Ranked
 from sidflow.lib.models.common.selection import best_of, shortlists_of
 from sidflow.lib.ragged import Ragged
@@ -51,9 +51,6 @@ class Head(Protocol):
     def at(self, rows: Array, items: Array) -> Array:
         """(pairs,) scores."""
 
-    def bar(self, rank: int) -> Array:
-        """(requests,): the score of the item with that rank, up to SUMMED_BEST, or of the last."""
-
     def best(self, count: int, allowed: Allowed | None, barred: Ragged) -> Array:
         """(requests, at most count) items or -1, without each request's `barred`."""
 
@@ -78,6 +75,7 @@ class ScannedHead:
         return np.asarray(self.scores.cpu().numpy()[rows, items])
 
     def bar(self, rank: int) -> Array:
+        """(requests,): the score of the item with that rank, or of the last."""
         return self._top(self.scores, rank)[0][:, -1]
 
     def best(self, count: int, allowed: Allowed | None, barred: Ragged) -> Array:
@@ -116,6 +114,7 @@ class IndexedHead:
         return shortlists, self.at(*shortlists.pairs())
 
     def bar(self, rank: int) -> Array:
+        """As `ScannedHead.bar`, up to SUMMED_BEST."""
         return self._best.scores[:, :rank][:, -1]
 
     def best(self, count: int, allowed: Allowed | None, barred: Ragged) -> Array:
@@ -138,3 +137,37 @@ class IndexedHead:
             nearest[short] = further
             found.items[short], found.scores[short] = (each[short] for each in offered(*self._scored(nearest)))
         return np.where(found.scores == NEVER, -1, found.items)
+
+
+def spread_sample(items: ItemVectors) -> Vectors:
+    """For an `IndexedHead`."""
+    return Vectors.rounded(items[:: -(-items.shape[0] // SAMPLED_ITEMS)])
+
+
+class PopularItems:
+    def __init__(self, log_shares: Array) -> None:
+        self.log_shares, self._order = log_shares, np.argsort(-log_shares, kind="stable").astype(np.int32)
+
+    def _among(self, mask: Array) -> Array:
+        return np.asarray(self._order[mask[self._order]])
+
+    def best(self, count: int, allowed: Allowed | None, barred: Ragged) -> Array:
+        order = self._order if allowed is None else allowed.kept(self._among)
+        offered = np.tile(order[: count + int(barred.lengths.max())], (len(barred), 1))
+        shortlists = shortlists_of(offered, None, barred)
+        return best_of(shortlists, self.log_shares[shortlists.values], count).items
+
+
+class WithStrangers:
+    """A head whose (requests,) `strangers` get popular items."""
+
+    def __init__(self, head: Head, strangers: Array, popular: PopularItems) -> None:
+        self.head, self.strangers, self.popular = head, strangers, popular
+        self.log_totals = np.where(strangers, 0, head.log_totals)
+
+    def at(self, rows: Array, items: Array) -> Array:
+        return np.where(self.strangers[rows], self.popular.log_shares[items], self.head.at(rows, items))
+
+    def best(self, count: int, allowed: Allowed | None, barred: Ragged) -> Array:
+        popular = self.popular.best(count, allowed, barred)
+        return np.where(self.strangers[:, None], popular, self.head.best(count, allowed, barred))

@@ -1,20 +1,20 @@
-"""The indexes of a network's own item vectors, which are built when it is stored."""
+"""The index of a network's own item vectors, in a large catalog."""
 
 import threading
-from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from pydantic import TypeAdapter
 
 from sidflow.lib.arrays import Array
-from sidflow.lib.counts.texts import Texts
+from sidflow.lib.idmap import sorted_positions
 from sidflow.lib.index.ivf import Ivf, cluster
+from sidflow.lib.index.learned import LearnedVectors, VectorsOf
 from sidflow.lib.index.search import Tuning, VectorSearch, tune
 from sidflow.lib.index.vectors import ItemVectors
 
-KEYS, TUNINGS = "index-items.npy", "indexes.json"
+STAMPS, TUNINGS = "index-items.npy", "indexes.json"
 _TUNINGS = TypeAdapter(dict[str, Tuning])
 
 
@@ -23,38 +23,58 @@ class Space(NamedTuple):
     vectors: ItemVectors
     queries: Array  # (any, width), to tune its index on
     hints: Array | None = None  # for those
+    coded: ItemVectors | None = None  # their first columns, where the index must not read the rest
 
 
-def save_indexes(
-    folder: Path, spaces: Iterable[Space], keys: Array, recall: float, rng: np.random.Generator
-) -> dict[str, Tuning]:
-    tunings = {}
-    for name, vectors, queries, hints in spaces:
-        ivf = Ivf.of(vectors, cluster(vectors, rng), rng)
-        ivf.save(folder / f"index-{name}")
-        tunings[name] = tune(vectors, ivf, queries, recall, hints)
-    if tunings:
-        np.save(folder / KEYS, keys)
-        (folder / TUNINGS).write_bytes(_TUNINGS.dump_json(tunings))
-    return tunings
-
-
-class StoredIndex:
+class SpaceIndex:
     def __init__(self, ivf: Ivf, items: Array, tuning: Tuning) -> None:
         """`items` has each entry's row of today's catalog, or -1."""
-        self._ivf, self._items, self._effort, self._is_current = ivf, items, tuning.effort, False
+        self.ivf, self.tuning, self._items, self._is_current = ivf, tuning, items, False
         self._adding = threading.Lock()
 
+    @classmethod
+    def of(cls, space: Space, recall: float, rng: np.random.Generator) -> Self:
+        coded = space.coded or space.vectors
+        ivf = Ivf.of(coded, cluster(coded, rng), rng)
+        return cls(ivf, ivf.items, tune(space.vectors, ivf, space.queries, recall, space.hints))
+
     def search(self, vectors: ItemVectors) -> VectorSearch:
-        """Items that came after the training are added at the first call."""
+        """Items that came or changed after the training are added at the first call."""
         with self._adding:
             if not self._is_current:
-                self._ivf, self._is_current = self._ivf.on(self._items, vectors), True
-        return VectorSearch(vectors, self._ivf, self._effort)
+                self.ivf, self._is_current = self.ivf.on(self._items, vectors), True
+        return VectorSearch(vectors, self.ivf, self.tuning.effort)
 
 
-def load_indexes(folder: Path, catalog: Texts) -> dict[str, StoredIndex]:
-    if not (folder / TUNINGS).exists():
-        return {}
-    items, tunings = catalog.rows_of(np.load(folder / KEYS)), _TUNINGS.validate_json((folder / TUNINGS).read_bytes())
-    return {name: StoredIndex(Ivf.read(folder / f"index-{name}"), items, each) for name, each in tunings.items()}
+class NetworkIndex(NamedTuple):
+    vectors: LearnedVectors
+    spaces: dict[str, SpaceIndex]
+
+    @property
+    def tunings(self) -> dict[str, Tuning]:
+        return {name: space.tuning for name, space in self.spaces.items()}
+
+    def save(self, folder: Path, stamps: Array) -> None:
+        """`stamps` are those of `Catalog`."""
+        self.vectors.save(folder)
+        for name, space in self.spaces.items():
+            space.ivf.save(folder / f"index-{name}")
+        np.save(folder / STAMPS, stamps)
+        (folder / TUNINGS).write_bytes(_TUNINGS.dump_json(self.tunings))
+
+    @classmethod
+    def read(cls, folder: Path, stamps: Array, vectors_of: VectorsOf, is_scored: Array) -> Self:
+        """For the catalog that has these `stamps`, whichever it was built on."""
+        stored = np.load(folder / STAMPS)
+        places, items = np.arange(len(stored)), np.full(len(stored), -1)
+        if not np.array_equal(stored, stamps):
+            order = np.argsort(stored)
+            places = np.append(order, -1)[sorted_positions(stamps, stored[order])]
+        items[places[places >= 0]] = np.flatnonzero(places >= 0)
+        tunings = _TUNINGS.validate_json((folder / TUNINGS).read_bytes())
+        spaces = {name: SpaceIndex(Ivf.read(folder / f"index-{name}"), items, each) for name, each in tunings.items()}
+        return cls(LearnedVectors.read(folder, places, vectors_of, is_scored), spaces)
+
+
+def has_index(folder: Path) -> bool:
+    return (folder / TUNINGS).exists()

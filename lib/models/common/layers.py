@@ -13,6 +13,7 @@ from sidflow.lib.arrays import Array
 
 SPARSE_FROM = 200_000  # rows, past which a step must not touch the whole table
 ONEDNN_FROM = 50_000  # rows, below which compiling a kernel for each shape costs more than it saves
+SPREAD = 0.02  # of a new row
 _POOL = 1 << 22
 
 
@@ -39,23 +40,75 @@ class Keyed(nn.Module):
     def every_row(self) -> Tensor:
         return self(torch.arange(len(self.keys), device=self.keys.device)).float()  # type: ignore[no-any-return]
 
+    def _id_parameters(self) -> list[tuple[str, nn.Parameter]]:
+        """Those with a row for each key."""
+        return list(self.named_parameters(recurse=False))
+
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
-        rows = matching_rows(self.keys, state[f"{prefix}keys"])
-        for name, own in [*self.named_parameters(recurse=False), ("keys", self.keys), ("learned", self.learned)]:
-            matched = own.detach().clone()
-            matched[rows >= 0] = state[prefix + name].to(own)[rows[rows >= 0]]
-            state[prefix + name] = matched
+        if not torch.equal(self.keys, state[f"{prefix}keys"].to(self.keys)):
+            rows = matching_rows(self.keys, state[f"{prefix}keys"])
+            for name, own in [*self._id_parameters(), ("keys", self.keys), ("learned", self.learned)]:
+                matched = own.detach().clone()
+                matched[rows >= 0] = state[prefix + name].to(own)[rows[rows >= 0]]
+                state[prefix + name] = matched
         super()._load_from_state_dict(state, prefix, *arguments)
 
 
 class Table(Keyed):
-    def __init__(self, keys: Array, width: int, spread: float = 0.02, may_be_sparse: bool = True) -> None:
+    def __init__(self, keys: Array, width: int, spread: float = SPREAD, may_be_sparse: bool = True) -> None:
         super().__init__(keys)
         self.weight = nn.Parameter(spread * torch.randn(len(keys), width))
         self.sparse = may_be_sparse and len(keys) > SPARSE_FROM
 
     def forward(self, rows: Tensor) -> Tensor:
-        return functional.embedding(rows, self.weight, sparse=True) if self.sparse else gather(self.weight, rows)
+        return _rows_of(self.weight, rows, self.sparse)
+
+
+class SomeRows(Keyed):
+    """A table with rows for some of its ids only. The others' vectors are nought. It starts with none."""
+
+    owners: Tensor  # the key of each row
+    places: Tensor  # each id's row, or -1
+
+    def __init__(self, keys: Array, width: int) -> None:
+        super().__init__(keys)
+        self.weight = nn.Parameter(torch.empty(0, width))
+        self.register_buffer("owners", self.keys[:0])
+        self.register_buffer("places", torch.full_like(self.keys, -1), False)
+
+    @property
+    def sparse(self) -> bool:
+        return len(self.weight) > SPARSE_FROM
+
+    def _assign(self, owners: Tensor, weight: Tensor) -> None:
+        self.owners, self.places = owners, matching_rows(self.keys, owners)
+        if weight.shape != self.weight.shape:
+            self.weight = nn.Parameter(weight)
+        self.weight.data = weight
+
+    def give_rows(self, ids: Tensor) -> None:
+        """To these, and take them from the rest. An id that had one keeps its values."""
+        places, weight = self.places[ids], SPREAD * torch.randn(len(ids), self.weight.shape[1], device=ids.device)
+        weight[places >= 0] = self.weight.detach()[places[places >= 0]]
+        self._assign(self.keys[ids], weight)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        if not len(self.weight):
+            return self.weight.new_zeros(*rows.shape, self.weight.shape[1])
+        places = self.places[rows]
+        return _rows_of(self.weight, places.clamp(min=0), self.sparse) * (places >= 0)[..., None]
+
+    def _id_parameters(self) -> list[tuple[str, nn.Parameter]]:
+        return []
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
+        weight = state[f"{prefix}weight"]
+        self._assign(state[f"{prefix}owners"].to(self.keys, copy=True), self.weight.new_empty(weight.shape))
+        super()._load_from_state_dict(state, prefix, *arguments)
+
+
+def _rows_of(weight: Tensor, rows: Tensor, sparse: bool) -> Tensor:
+    return functional.embedding(rows, weight, sparse=True) if sparse else gather(weight, rows)
 
 
 def gather(vectors: Tensor, rows: Tensor) -> Tensor:
@@ -129,7 +182,7 @@ def adam(
     model: nn.Module, rate: float, decay: float = 0, without: Sequence[Tensor] = ()
 ) -> list[torch.optim.Optimizer]:
     """Only matrices decay."""
-    sparse = [table.weight for table in model.modules() if isinstance(table, Table) and table.sparse]
+    sparse = [table.weight for table in model.modules() if isinstance(table, Table | SomeRows) and table.sparse]
     dense = [each for each in model.parameters() if not any(each is other for other in (*sparse, *without))]
     groups = [
         {"params": [each for each in dense if each.ndim > 1], "weight_decay": decay},

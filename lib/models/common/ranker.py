@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from sidflow.lib.arrays import Array
 from sidflow.lib.counts.evidence import INDEXED_READS
 from sidflow.lib.models.common.catalog import Catalog
-from sidflow.lib.models.common.heads import ScannedHead
-from sidflow.lib.models.common.indexes import Space, StoredIndex
+from sidflow.lib.models.common.heads import Head, ScannedHead
+from sidflow.lib.models.common.indexes import NetworkIndex
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.requests import Opinion, Ranked, Requests
 from sidflow.lib.models.common.selection import Candidates, best_of, shortlists_of
@@ -43,7 +43,7 @@ class Ranker(nn.Module, ABC):
         self.register_buffer(
             "popularity", torch.tensor(np.log((self.counts + 1) / (len(log) + len(catalog)))).float(), False
         )
-        self.indexes: dict[str, StoredIndex] = {}  # of its `spaces`, once it is published
+        self.index: NetworkIndex | None = None  # of a `ProductRanker`, in a large catalog
         self._kept: dict[str, Any] = {}
         self.register_load_state_dict_post_hook(Ranker._forget)
 
@@ -60,7 +60,7 @@ class Ranker(nn.Module, ABC):
         """(requests, items)."""
 
     def _forget(self, *_: Any) -> None:
-        self._kept = {}
+        self._kept, self.index = {}, None
 
     def train(self, mode: bool = True) -> Self:
         self._forget()
@@ -78,7 +78,7 @@ class Ranker(nn.Module, ABC):
     @property
     def scanned(self) -> int:
         """About how many items it scores for a request."""
-        return min(len(self.catalog), INDEXED_READS) if self.indexes else len(self.catalog)
+        return min(len(self.catalog), INDEXED_READS) if self.index else len(self.catalog)
 
     def chunks(self, requests: Requests, breadth: int = 1) -> Iterator[Array]:
         """Rows with histories of like length, few enough to score at once and to rescore `breadth` items each."""
@@ -86,14 +86,13 @@ class Ranker(nn.Module, ABC):
         size = max(1, min(256, SCORES_AT_ONCE // self.scanned, CLOSER_LOOKS // breadth))
         return (order[start : start + size] for start in range(0, len(requests), size))
 
-    def spaces(self, rng: np.random.Generator) -> list[Space]:
-        """The vectors to build indexes of, when it is stored."""
-        return []
+    def head(self, requests: Requests) -> Head:
+        return ScannedHead(self.scores(requests).float())
 
     @torch.no_grad()
     def opinion(self, requests: Requests, count: int, barred: Ragged) -> Opinion:
         """What a blend needs of it: `count` proposals for each request, and its figures for any items."""
-        head = ScannedHead(self.scores(requests).float())
+        head = self.head(requests)
 
         def figures(rows: Array, items: Array) -> dict[str, Array]:
             return {"network": head.at(rows, items) - head.log_totals[rows]}
@@ -101,7 +100,7 @@ class Ranker(nn.Module, ABC):
         return Opinion(head.best(count, requests.allowed, barred), figures)
 
     def best(self, requests: Requests, k: int, barred: Ragged, candidates: Candidates, **options: Any) -> Ranked:
-        head = ScannedHead(self.scores(requests).float())
+        head = self.head(requests)
         shortlists = shortlists_of(head.best(k, requests.allowed, barred), requests.allowed, barred, candidates)
         return best_of(shortlists, head.at(*shortlists.pairs()), k)
 

@@ -9,13 +9,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.index.learned import LearnedVectors
 from sidflow.lib.models.common.catalog import Catalog
 from sidflow.lib.models.common.config import SequenceConfig
-from sidflow.lib.models.common.layers import Dropout, Table, adam, gather, products
+from sidflow.lib.models.common.layers import Dropout, SomeRows, adam, gather, products
 from sidflow.lib.models.common.log import Log
-from sidflow.lib.models.common.ranker import Ranker, Validate, seen_pairs
+from sidflow.lib.models.common.products import ProductRanker
+from sidflow.lib.models.common.ranker import Validate, seen_pairs
 from sidflow.lib.models.common.requests import Requests
 from sidflow.lib.models.common.windows import Windows, pass_windows, window_batches
+from sidflow.lib.ragged import Ragged
 from sidflow.lib.training.loop import History, Schedule, train
 
 NEGATIVES = 1024
@@ -31,11 +34,11 @@ def default_dropout(log: Log) -> float:
     return float(np.interp(np.log(len(log) / max(1, len(np.unique(log.items))) + 1), np.log([15, 250]), [0.5, 0.1]))
 
 
-class Sequential(Ranker):
+class Sequential(ProductRanker):
     def __init__(self, catalog: Catalog, log: Log, config: SequenceConfig) -> None:
         super().__init__(catalog, log)
         self.config, self.rate = config, default_dropout(log) if config.dropout is None else config.dropout
-        self.ids, self.dropout = Table(catalog.keys, config.width), Dropout(self.rate)
+        self.ids, self.dropout = SomeRows(catalog.keys, config.width), Dropout(self.rate)
         self.start, self.norm = nn.Parameter(torch.randn(config.width)), nn.LayerNorm(config.width)
         self.repeat = nn.Parameter(torch.zeros(()))  # a tenth of what an item gains by being in the history
 
@@ -49,6 +52,9 @@ class Sequential(Ranker):
 
     def item_vectors(self, items: Tensor) -> Tensor:
         return self.ids(items)  # type: ignore[no-any-return]
+
+    def vectors_of(self, items: Array) -> Array:
+        return self.item_vectors(self.tensor(items)).float().numpy(force=True)
 
     def all_item_vectors(self) -> Tensor:
         everything = torch.arange(len(self.catalog), device=self.start.device)
@@ -112,6 +118,19 @@ class Sequential(Ranker):
         steps = min(self.config.max_steps, max(FEWEST_STEPS, NEW_PASSES * events / self.config.batch))
         self._train(self.batches(rng, new), Schedule.of(steps, 1), NEW_RATE * self.config.learning_rate, rng)
 
+    def has_content(self) -> bool:
+        """Whether an item with no row of its own still has a vector."""
+        return False
+
+    def mark_learned(self) -> None:
+        """Before training. An item that has a row counts double, so that few lose theirs from day to day."""
+        has_row = (self.ids.places >= 0).cpu().numpy()
+        claims = (self.counts + has_row) * (1 + has_row)
+        most = self.config.own_rows if self.has_content() else len(claims)
+        chosen = np.argsort(-claims, kind="stable")[: min(most, np.count_nonzero(claims))]
+        self.ids.give_rows(self.tensor(np.sort(chosen)))
+        self.ids.learned |= self.tensor(self.counts > 0)
+
     def _train(
         self,
         batches: Iterator[Windows],
@@ -120,7 +139,7 @@ class Sequential(Ranker):
         rng: np.random.Generator,
         validate: Validate = None,
     ) -> History:
-        self.ids.learned |= self.tensor(self.counts > 0)
+        self.mark_learned()
         history = train(self, adam(self, rate, self.config.weight_decay), batches, schedule, self.label, validate)
         self.calibrate(rng)
         return history
@@ -137,10 +156,28 @@ class Sequential(Ranker):
         inputs[rows, places - recent.starts[rows] + opened[rows]] = recent.values[places]
         return inputs, recent.lengths + opened
 
+    def _all_inputs(self) -> Array:
+        return self.kept(self.all_item_vectors).numpy(force=True)  # type: ignore[no-any-return]
+
+    @property
+    def input_vectors(self) -> Array | LearnedVectors:
+        """Of all the items, for reading histories."""
+        return self.index.vectors if self.index else self.kept(self._all_inputs)
+
     def last_states(self, requests: Requests) -> Tensor:
         inputs, lengths = self.recent_inputs(requests)
-        embedded = self.embedded(self.kept(self.all_item_vectors), self.tensor(inputs))
-        return self.states_at(embedded, self.tensor(lengths - 1))
+        vectors = self.tensor(self.input_vectors[inputs.ravel()])
+        places = np.where(inputs < 0, -1, np.arange(inputs.size).reshape(inputs.shape))
+        return self.states_at(self.embedded(vectors, self.tensor(places)), self.tensor(lengths - 1))
+
+    def request_vectors(self, requests: Requests) -> Array:
+        return self.last_states(requests).float().numpy(force=True)
+
+    def strangers(self, requests: Requests) -> Array:
+        return np.asarray(requests.histories.lengths == 0)
+
+    def repeats(self, requests: Requests) -> tuple[Ragged, float]:
+        return requests.histories.last(self.config.history), 10 * self.repeat.item()
 
     def with_repeats(self, scores: Tensor, requests: Requests) -> Tensor:
         return scores.index_put_(
@@ -149,5 +186,5 @@ class Sequential(Ranker):
 
     def scores(self, requests: Requests) -> Tensor:
         scores = self.with_repeats(products(self.last_states(requests), self.kept(self.all_item_vectors)), requests)
-        scores[self.tensor(requests.histories.lengths == 0)] = self.popularity
+        scores[self.tensor(self.strangers(requests))] = self.popularity
         return scores

@@ -72,7 +72,7 @@ class DheMethod(Method[DheConfig]):
         text = (
             f"On {len(cases.targets):,} validation events. AUC is against all the items that the user has not chosen."
         )
-        if model.items.features.shape[1]:
+        if model.items.features.width:
             text += " Only DHE and the full table read side features."
         return [
             Section(

@@ -6,17 +6,18 @@ from typing import Self
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sidflow.lib.arrays import Array, unit_rows
+from sidflow.lib.arrays import Array
+from sidflow.lib.lazy_rows import LazyRows
 from sidflow.lib.models.common.catalog import Catalog
 from sidflow.lib.models.common.layers import Keyed, Table, adam
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.ranker import Validate
 from sidflow.lib.models.dhe.config import DheConfig
 from sidflow.lib.models.dhe.deep_hash import DeepHashEmbedding, parameter_count
+from sidflow.lib.models.dhe.features import user_features
 from sidflow.lib.models.factors.model import SPREAD, Factors
 from sidflow.lib.training.loop import History, Schedule, train
 
@@ -29,15 +30,16 @@ TOP_SHARE, SHARPNESS = 0.08, 2
 AFTER_IMITATION = 0.1  # of the steps on pairs
 
 
+def _features_of(features: LazyRows, rows: Tensor) -> Tensor:
+    return torch.from_numpy(features[rows.cpu().numpy()]).to(rows.device)
+
+
 class Hashed(Keyed):
     """One side's vectors. An id that it has not learned is encoded as zeros, since its hashes would be noise."""
 
-    features: Tensor
-
-    def __init__(self, keys: Array, features: Array, budget: int, config: DheConfig) -> None:
+    def __init__(self, keys: Array, features: LazyRows, budget: int, config: DheConfig) -> None:
         super().__init__(keys)
-        self.register_buffer("features", torch.tensor(FEATURE_LENGTH * features), False)
-        extra = features.shape[1]
+        self.features, extra = features, features.width
         budget = max(budget, parameter_count(config.hashes + extra, NARROWEST, config.blocks, config.width))
         self.embedding = DeepHashEmbedding(config.width, budget, config.hashes, config.blocks, config.encoding, extra)
         self._cache: Tensor | None = None
@@ -55,27 +57,24 @@ class Hashed(Keyed):
             return torch.cat([self.forward(part) for part in rows.split(IDS_AT_ONCE)])
         inputs = self.embedding.encode(self.keys[rows]) if self._cache is None else self._cache.index_select(0, rows)
         inputs, hidden = inputs if torch.is_autocast_enabled(rows.device.type) else inputs.float(), ~self.learned[rows]
-        if self.training and self.features.shape[1]:
+        if self.training and self.features.width:
             hidden |= torch.rand(len(rows), device=rows.device) < HIDDEN_IDS
         inputs.index_fill_(0, hidden.nonzero()[:, 0], 0)
-        if self.features.shape[1]:
-            inputs = torch.cat([inputs, self.features.index_select(0, rows).to(inputs)], 1)
+        if self.features.width:
+            inputs = torch.cat([inputs, FEATURE_LENGTH * _features_of(self.features, rows).to(inputs)], 1)
         return self.embedding.network(inputs)  # type: ignore[no-any-return]
 
 
 class _Described(Table):
     """The teacher's table, where there are side features. Half the time a row is hidden, and they must do alone."""
 
-    features: Tensor
-
     def __init__(self, side: Hashed, width: int) -> None:
         super().__init__(side.keys.cpu().numpy(), width, SPREAD)
-        self.register_buffer("features", side.features / (2 * FEATURE_LENGTH), False)
-        self.project = nn.Linear(side.features.shape[1], width, bias=False)
+        self.features, self.project = side.features, nn.Linear(side.features.width, width, bias=False)
 
     def forward(self, rows: Tensor) -> Tensor:
         shown = torch.rand(len(rows), 1, device=rows.device) >= 0.5 if self.training else 0.5
-        return torch.add(super().forward(rows) * shown, self.project(self.features.index_select(0, rows)))
+        return torch.add(super().forward(rows) * shown, self.project(_features_of(self.features, rows) / 2))
 
 
 def _optimizers(model: nn.Module, rate: float) -> list[torch.optim.Optimizer]:
@@ -115,24 +114,22 @@ class Dhe(Factors):
     items: Hashed
 
     def __init__(self, catalog: Catalog, log: Log, config: DheConfig, parameters: int) -> None:
-        items, users = np.empty((len(catalog), 0), np.float32), np.empty((len(log.keys), 0), np.float32)
+        users, items = LazyRows.nothing(len(log.keys)), LazyRows.nothing(len(catalog))
         if config.side_features and catalog.columns:
-            chose = sparse.csr_array((np.ones(len(log), np.float32), (log.users, log.items)), (len(users), len(items)))
-            items = catalog.attributes
-            users = np.hstack([unit_rows(chose @ catalog.attributes), log.profile_vectors / 4])
+            users, items = user_features(catalog, log), catalog.attributes
         sides = (Hashed(*side, parameters // 2, config) for side in ((log.keys, users), (catalog.keys, items)))
         super().__init__(catalog, log, config, *sides)
         self.l2 /= 4 if config.l2 is None else 1  # a network overfits less than a table
-        usual = 40 if items.shape[1] else 350  # with side features, more passes gain nothing
+        usual = 40 if items.width else 350  # with side features, more passes gain nothing
         self.passes = usual if config.distil is None else config.distil
         self.teacher: list[Factors] = []  # in a list, so that it is no part of the state
 
     def scored_items(self) -> Tensor:
-        return self.items.learned | bool(self.items.features.shape[1])
+        return self.items.learned | bool(self.items.features.width)
 
     def full_table(self) -> Factors:
         """Untrained, with the same side features."""
-        if not self.items.features.shape[1]:
+        if not self.items.features.width:
             return Factors.of_tables(self.catalog, self.log, self.config)
         sides = (_Described(side, self.config.width) for side in (self.users, self.items))
         return Factors(self.catalog, self.log, self.config, *sides)

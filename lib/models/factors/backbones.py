@@ -12,12 +12,16 @@ class MF(nn.Module):
     def __init__(self, width: int, log: Log, items: int) -> None:
         super().__init__()
 
+    def weighted(self, users: Tensor) -> Tensor:
+        """As they enter a product."""
+        return users
+
     def pairs(self, users: Tensor, items: Tensor) -> Tensor:
         """The two broadcast against each other."""
-        return (users * items).sum(-1)
+        return (self.weighted(users) * items).sum(-1)
 
     def matrix(self, users: Tensor, items: Tensor) -> Tensor:
-        return users @ items.T
+        return self.weighted(users) @ items.T
 
 
 class GMF(MF):
@@ -25,11 +29,8 @@ class GMF(MF):
         super().__init__(width, log, items)
         self.weights = nn.Parameter(torch.ones(width))
 
-    def pairs(self, users: Tensor, items: Tensor) -> Tensor:
-        return super().pairs(users * self.weights, items)
-
-    def matrix(self, users: Tensor, items: Tensor) -> Tensor:
-        return super().matrix(users * self.weights, items)
+    def weighted(self, users: Tensor) -> Tensor:
+        return users * self.weights
 
 
 class MLP(MF):

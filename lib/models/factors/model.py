@@ -10,9 +10,11 @@ from torch.nn import functional
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.models.common.catalog import Catalog
+from sidflow.lib.models.common.heads import Head, ScannedHead
 from sidflow.lib.models.common.layers import Keyed, Table, adam, gather
 from sidflow.lib.models.common.log import Log
-from sidflow.lib.models.common.ranker import UNKNOWN, Ranker, Validate, warm_effort
+from sidflow.lib.models.common.products import ProductRanker
+from sidflow.lib.models.common.ranker import UNKNOWN, Validate, warm_effort
 from sidflow.lib.models.common.requests import Requests
 from sidflow.lib.models.common.windows import HELD_OUT_WEIGHT
 from sidflow.lib.models.factors.backbones import GMF, MF, MLP, NCF
@@ -41,7 +43,7 @@ def _exact_softmax_is_cheaper(users: int, items: int, events: int) -> bool:
     return FEWEST_STEPS * users * items <= NEGATIVES * events and users * items <= MOST_LOGITS
 
 
-class Factors(Ranker):
+class Factors(ProductRanker):
     """`users` and `items` turn row numbers into vectors. `log` must hold each pair once."""
 
     def __init__(self, catalog: Catalog, log: Log, config: FactorConfig, users: Keyed, items: Keyed) -> None:
@@ -203,16 +205,41 @@ class Factors(Ranker):
     def scored_items(self) -> Tensor:
         return self.items.learned
 
-    def scores(self, requests: Requests) -> Tensor:
-        """Users whom it has not learned get popular items."""
+    def is_scored(self) -> Array:
+        return self.scored_items().cpu().numpy()
+
+    @property
+    def can_be_indexed(self) -> bool:
+        return self.backbone.is_product
+
+    def _item_vectors(self) -> Tensor:
+        return self.kept(self.all_vectors)[1] if isinstance(self.backbone, LightGCN) else self.items.every_row()
+
+    def vectors_of(self, items: Array) -> Array:
+        rows = self.tensor(items)
+        vectors = self.kept(self._item_vectors)[rows] if isinstance(self.backbone, LightGCN) else self.items(rows)
+        return vectors.float().numpy(force=True)  # type: ignore[no-any-return]
+
+    def _user_vectors(self, requests: Requests) -> Tensor:
+        rows = self.tensor(requests.users).clamp(min=0)
+        vectors = self.kept(self.all_vectors)[0][rows] if isinstance(self.backbone, LightGCN) else self.users(rows)
+        return vectors.float()  # type: ignore[no-any-return]
+
+    def request_vectors(self, requests: Requests) -> Array:
+        return self.backbone.weighted(self._user_vectors(requests)).numpy(force=True)
+
+    def strangers(self, requests: Requests) -> Array:
+        """Users whom it has not learned."""
         rows = self.tensor(requests.users)
+        return ((rows < 0) | ~self.users.learned[rows]).cpu().numpy()
+
+    def head(self, requests: Requests) -> Head:
+        return super().head(requests) if len(self.users.keys) else ScannedHead(self.scores(requests))
+
+    def scores(self, requests: Requests) -> Tensor:
         if not len(self.users.keys):  # all of them have been erased
-            return self.popularity.repeat(len(rows), 1)
-        if isinstance(self.backbone, LightGCN):
-            users, items = self.kept(self.all_vectors)
-            users = users[rows]
-        else:
-            users, items = self.users(rows.clamp(min=0)).float(), self.kept(self.items.every_row)
-        scores = self.backbone.matrix(users, items).masked_fill_(~self.scored_items(), UNKNOWN)
-        scores[(rows < 0) | ~self.users.learned[rows]] = self.popularity
+            return self.popularity.repeat(len(requests), 1)
+        scores = self.backbone.matrix(self._user_vectors(requests), self.kept(self._item_vectors))
+        scores.masked_fill_(~self.scored_items(), UNKNOWN)
+        scores[self.tensor(self.strangers(requests))] = self.popularity
         return scores

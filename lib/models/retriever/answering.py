@@ -13,11 +13,12 @@ from sidflow.lib.arrays import Array, unit_rows
 from sidflow.lib.counts.likeness import likeness
 from sidflow.lib.index.ivf import sample_rows
 from sidflow.lib.index.search import QUERIES, VectorSearch
-from sidflow.lib.index.vectors import ItemVectors, SideBySide, Vectors, compact
+from sidflow.lib.index.vectors import ItemVectors, SideBySide, Vectors
 from sidflow.lib.models.common.frozen import as_array
-from sidflow.lib.models.common.heads import SAMPLED_ITEMS, Head, IndexedHead, ScannedHead
+from sidflow.lib.models.common.heads import IndexedHead, ScannedHead, spread_sample
 from sidflow.lib.models.common.indexes import Space
 from sidflow.lib.models.common.layers import products
+from sidflow.lib.models.common.products import DENSE
 from sidflow.lib.models.common.requests import Opinion, Ranked, Requests
 from sidflow.lib.models.common.selection import Candidates, best_of, shortlists_of
 from sidflow.lib.models.retriever.config import Mode
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from sidflow.lib.models.retriever.model import Retriever
 
 SPELT_ITEMS = 40  # of the dense head's best, in a blend: the generator costs more than all the counts
-DENSE, ALIKE = "dense", "alike"  # its indexes
+ALIKE = "alike"  # the space of similar items
 
 
 class Answering:
@@ -38,10 +39,14 @@ class Answering:
     def __init__(self, model: "Retriever") -> None:
         self.model, self.catalog = model, model.catalog
         self.read, self.decoder = Reader(model), Decoder(model.generator)
-        self._vectors, self._is_learned = model.kept(model.all_item_vectors), as_array(model.ids.learned)
+        self._is_learned = as_array(model.ids.learned)
         # Where items with no events are many, they share the part of the events that such items have had.
         new = ~model.ids.learned
         self._prior = new * (model.new_bonus + (model.new_share / new.float().mean()).clamp(max=1).log())
+
+    @property
+    def _vectors(self) -> Tensor:
+        return self.model.kept(self.model.all_item_vectors)  # type: ignore[no-any-return]
 
     @cached_property
     def _content(self) -> Tensor:
@@ -58,11 +63,11 @@ class Answering:
 
     @cached_property
     def _item_side(self) -> ItemVectors:
-        """With `_request_side`, the products of `logits`.
+        """With `_request_side`, the products of `logits`, less a constant for each request.
 
         A request's parts have about unit length, so that the distances by which an index groups items are in logits.
         """
-        learned = Vectors.of(as_array(self._vectors)).times(self.model.config.width**0.5)
+        learned = self.model.learned_vectors.centred.times(self.model.config.width**0.5)
         parts = [learned, Vectors.of(as_array(self._prior)[:, None])]
         if self.catalog.encoder:
             parts.append(self.catalog.content.times(10 * self.model.match.item()))
@@ -82,26 +87,27 @@ class Answering:
 
     @cached_property
     def _sample(self) -> Vectors:
-        return Vectors.rounded(self._item_side[:: -(-len(self.catalog) // SAMPLED_ITEMS)])
+        return spread_sample(self._item_side)
 
-    def _dense_head(self, requests: Requests, reading: Reading) -> Head:
+    def _dense_head(self, requests: Requests, reading: Reading) -> ScannedHead | IndexedHead:
         model = self.model
-        if not model.indexes:
+        if not model.index:
             return ScannedHead(self.logits(requests, reading))
-        search, asked = model.indexes[DENSE].search(self._item_side), self._request_side(requests, reading)
-        recent = requests.histories.last(model.config.history)
-        return IndexedHead(search, asked, self._hints(requests), recent, 10 * model.repeat.item(), self._sample)
+        search, asked = model.index.spaces[DENSE].search(self._item_side), self._request_side(requests, reading)
+        return IndexedHead(search, asked, self._hints(requests), *model.repeats(requests), self._sample)
 
     @cached_property
     def _likeness(self) -> ItemVectors:
         """Their products are the mean of the cosines of content and of learned vectors."""
-        centred = as_array(self._vectors) - as_array(self._vectors).mean(0)
-        directions = Vectors.of(*compact(centred)) if self.catalog.index else Vectors.of(unit_rows(centred))
+        if self.model.index:
+            directions = self.model.index.vectors.directions
+        else:
+            directions = Vectors.of(unit_rows(as_array(self._vectors - self._vectors.mean(0))))
         return SideBySide(self.catalog.content.times(0.5**0.5), directions.times(0.5**0.5))
 
     def similar_items(self) -> VectorSearch:
-        indexes = self.model.indexes
-        return indexes[ALIKE].search(self._likeness) if indexes else VectorSearch(self._likeness)
+        index = self.model.index
+        return index.spaces[ALIKE].search(self._likeness) if index else VectorSearch(self._likeness)
 
     def spaces(self, rng: np.random.Generator) -> list[Space]:
         """Half the requests that tune the dense head's index have no query."""

@@ -62,19 +62,26 @@ class Retriever(Sequential):
         self.match = nn.Parameter(torch.tensor(0.5))  # a tenth of the weight of the encoder's own score
         self.generator = Generator(self.trie, width, self.rate * 0.5)
 
+    def has_content(self) -> bool:
+        return True
+
+    @property
+    def can_be_indexed(self) -> bool:
+        return self.catalog.index is not None
+
     def _content(self, items: Tensor) -> Tensor:
         return torch.from_numpy(self.catalog.content[items.cpu().numpy()]).to(items.device)
 
     def item_vectors(self, items: Tensor) -> Tensor:
-        own = self.ids.learned[items]
+        own = self.ids.forward(items)
         if self.training:
-            own = own & (torch.rand(len(items), device=items.device) >= HIDDEN_IDS)
+            own = own * (torch.rand(len(items), 1, device=items.device) >= HIDDEN_IDS)
         spelling = self.tensor(self.trie.spelling[items.cpu().numpy()])
         tokens = functional.embedding_bag(
             spelling.clamp(min=0), self.tokens.weight, mode="sum", per_sample_weights=(spelling >= 0).float()
         )
         content: Tensor = self.project(self.dropout(self._content(items)))
-        return 2 * content + tokens + self.ids.forward(items) * own[:, None]
+        return 2 * content + tokens + own
 
     def states(self, inputs: Tensor) -> Tensor:
         return self.reader(inputs)  # type: ignore[no-any-return]
@@ -158,7 +165,7 @@ class Retriever(Sequential):
         return self.answering.logits(requests, self.answering.read(requests)).log_softmax(1)
 
     def spaces(self, rng: np.random.Generator) -> list[Space]:
-        return self.answering.spaces(rng) if self.catalog.index else []
+        return self.answering.spaces(rng)
 
     @torch.no_grad()
     def opinion(self, requests: Requests, count: int, barred: Ragged) -> Opinion:

@@ -23,7 +23,7 @@ class Reader:
     """What `Retriever.forward` works out at every position of a history, for the last one only."""
 
     def __init__(self, model: "Retriever") -> None:
-        self._model, self._vectors = model, as_array(model.kept(model.all_item_vectors))
+        self._model, self._vectors = model, model.input_vectors
         self._start, self._goal = as_array(model.start), as_array(model.kinds[model.goal])
         self._norm, self._transformer = frozen.LayerNorm(model.norm), frozen.Transformer(model.reader)
         self._profile, self._query = frozen.Linear(model.profile), frozen.Linear(model.query)

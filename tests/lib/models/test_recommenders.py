@@ -11,6 +11,7 @@ from sidflow import DeepHashEmbedding
 from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.evaluation.ranking import ndcg, ndcg_of_hits, recall
 from sidflow.lib.models.automlp.config import AutoMlpConfig
+from sidflow.lib.models.automlp.mixers import CausalStack
 from sidflow.lib.models.automlp.model import AutoMlp, search_length
 from sidflow.lib.models.baselines.neural import GRU4Rec, SASRec
 from sidflow.lib.models.ciess.config import CiessConfig
@@ -206,15 +207,21 @@ def test_automlp_learns_in_its_published_form(settings):
     assert learned(AutoMlp(CATALOG, LOG.training(), AutoMlpConfig(**QUICK["automlp"] | settings), [2])) > 0.5
 
 
-@pytest.mark.parametrize("length", [1, 4])
-def test_the_search_finds_a_planted_length(length):
-    """The next item is a partner of one of the last `length`, or else a random one."""
-    rng, catalog = seeded(0), catalog_of(range(60))
+def share_of_the_longer(length, rng):
+    """Of the lengths 1 and 4, where the next item is a partner of one of the last `length`, or else a random one."""
+    catalog = catalog_of(range(60))
     histories, partners = rng.integers(60, size=(1500, 30)), rng.permutation(60)
     for step in range(length, 30):
         sources = histories[np.arange(1500), step - 1 - rng.integers(length, size=1500)]
         histories[:, step] = np.where(rng.random(1500) < 0.7, partners[sources], histories[:, step])
-    config = AutoMlpConfig(
-        width=64, layers=1, history=30, epochs=99, max_steps=2000, batch=512, attributes=False, learning_rate=0.008
-    )
-    assert config.lengths[search_length(catalog, log_of(histories, catalog), config, rng).argmax()] == length
+    settings = {"width": 64, "layers": 1, "history": 30, "epochs": 99, "max_steps": 2000, "batch": 512}
+    config = AutoMlpConfig(**settings, lengths=[1, 4], attributes=False, learning_rate=0.008)
+    return search_length(catalog, log_of(histories, catalog), config, rng)[1]
+
+
+def test_the_search_favours_a_longer_window_where_one_is_needed(monkeypatch):
+    """The long-term stack is silenced. It would learn the pattern by itself, and leave the choice to chance."""
+    forward = CausalStack.forward
+    monkeypatch.setattr(CausalStack, "forward", lambda self, *given: forward(self, *given) * (self.reach < 30))
+    needless, needed = (share_of_the_longer(length, seeded(0)) for length in (1, 4))
+    assert needed > max(0.5, needless)
