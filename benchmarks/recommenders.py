@@ -46,10 +46,9 @@ def dhe_gowalla(data):
         add("DHE", model, timed(model.fit, rng, validation.validator(model))[0])
         add("full table, default penalty", model.teacher[0], 0)
         if seed == 2:
-            add(
-                "DHE, brought up to date",
-                *timed(method.brought_up_to_date, model, log, method.default_plan(catalog, log), rng)[::-1],
-            )
+            plan = method.default_plan(catalog, log)
+            seconds, (later, _) = timed(method.caught_up, model.state_dict(), catalog, log, plan, rng)
+            add("DHE, brought up to date", later, seconds)
         if seed == 1:  # the best of the three was the largest
             table = tables(model, 0.25)["full table"]
             add("full table, penalty 0.25", table, timed(table.fit, rng)[0])

@@ -30,7 +30,7 @@ from sidflow.run import Run
 from sidflow.spark.session import Cluster
 from sidflow.storage import releases
 from sidflow.storage.workspace import Workspace
-from sidflow.tasks.features.split import split_latest_events
+from sidflow.tasks.features.split import split_events
 from sidflow.tasks.models.judge import model_bench
 from sidflow.tasks.models.parts import stored_model
 
@@ -204,7 +204,7 @@ def _add_noise_until(model, weights, cases, wanted):
 def _trials(run, release, name, requests, rng):
     """Yields the kind of each trial, its loss where that is measured, and whether the gate passed it."""
     parent = releases.read_release(run.workspace, release.parent)
-    bench = model_bench(run, [release, parent], split_latest_events(run, release.data), name)
+    bench = model_bench(run, [release, parent], split_events(run, release.data), name)
     cases = bench.cases(SPECS[name].questions())
     with stored_model(run, parent, name) as (_, old), stored_model(run, release, name) as (_, new):
         answers = bench.answers(cases, new, {question: bench.ask(some, old) for question, some in cases.items()})

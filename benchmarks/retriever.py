@@ -51,7 +51,7 @@ def amazon_beauty(data):
         add("beam alone, seen kept", model, seconds, exclude_seen=False, mode="generative")
         add("hybrid", model, seconds)
         if seed == 0:
-            more, later = timed(METHOD.brought_up_to_date, model, log, {}, rng)
+            more, (later, _) = timed(METHOD.caught_up, model.state_dict(), catalog, log, {}, rng)
             add(
                 "beam alone, seen kept, brought up to date",
                 later,

@@ -54,7 +54,7 @@ def run_daily(run: Run) -> Outcome:
     with run.workspace.lock("release"):
         trim_old_profiles(run.workspace)
     several = list(dict.fromkeys(run.config.daily.models)) if run.flow in ("daily", "weekly") else []
-    outcome, today = publish_ids(run, will_train=bool(several) or run.flow in SPECS)
+    outcome, today = publish_ids(run)
     if all(release.kind == "day" for release in outcome.held):
         outcome += retrain(run, run.flow) if run.flow in SPECS else retrain_each(run, several)
         if run.flow in ("daily", "weekly"):

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from sidflow.flows.steps import step
 from sidflow.lib.models import SPECS
 from sidflow.lib.release.challengers import challenger_findings
@@ -80,8 +82,8 @@ def _propose(
 def update(run: Run, data: Data, base: Release, parent: Release) -> Proposal:
     """Bring the generation of `base` up to this data, moving none of its IDs."""
 
-    def recent_pairs() -> str:
-        return step(count_pairs)(run, step(split_events)(run, data, recent_start(data)))
+    def recent_pairs(about: pa.Array) -> str:
+        return step(count_pairs)(run, data, step(split_events)(run, data), about, recent_start(data))
 
     vectors, encoder = base.vectors, base.generation.encoder
     needs_whole_table = base.lenders and data.catalog.rows < run.config.index.min_items  # for its models to carry
@@ -98,10 +100,10 @@ def update(run: Run, data: Data, base: Release, parent: Release) -> Proposal:
 
 
 def _split_note(features: Features) -> Finding:
-    rows = features.rows
+    rows, which = features.rows, "the latest " if features.latest.start else ""
     return note(
-        f"Of {rows['events']:,} events, {rows['validation']:,} were held out for validation, by {features.split}, "
-        f"and {rows['judge']:,} to judge models."
+        f"Of {which}{rows['events']:,} events, {rows['validation']:,} were held out for validation, "
+        f"by {features.split}, and {rows['judge']:,} to judge models."
         if rows["validation"]
         else "No events could be held out for validation."
     )
@@ -109,12 +111,16 @@ def _split_note(features: Features) -> Finding:
 
 def refit(run: Run, data: Data, parent: Release | None) -> Proposal:
     """A new generation: the encoder, then its codebooks."""
-    features = pairs = encoder = behaviour = None
+    features = encoder = behaviour = None
     if data.vectors is None:
         features = step(split_events)(run, data)
-        pairs = step(count_pairs)(run, features)
+        pairs = step(count_pairs)(run, data, features)
         encoder = step(train_encoder)(run, data, features, pairs, None if run.config.afresh else parent)
-    vectors = step(embed)(run, data, encoder.folder if encoder else None, None, lambda: pairs or "").folder
+
+    def all_pairs(about: pa.Array) -> str:
+        return step(count_pairs)(run, data, step(split_events)(run, data), about)
+
+    vectors = step(embed)(run, data, encoder.folder if encoder else None, None, all_pairs).folder
     if run.config.ids.needs_events:
         behaviour = step(fit_behaviour)(run, features or step(split_events)(run, data), vectors)
     codebooks = step(fit_codebooks)(run, join_behaviour(run, vectors, behaviour), parent)

@@ -13,9 +13,10 @@ from sidflow.lib.release.challengers import challenger_findings
 from sidflow.lib.release.findings import Code, hold, note
 from sidflow.lib.training.turns import in_turns
 from sidflow.run import Run
+from sidflow.runners import LocalRunner
 from sidflow.storage import releases
 from sidflow.storage.records import Draft, Memory, ModelRecord, Release, Search
-from sidflow.tasks.features.split import split_latest_events
+from sidflow.tasks.features.split import split_events
 from sidflow.tasks.models.search import model_inputs, reusable, search, search_is_due
 from sidflow.tasks.outcome import Outcome
 from sidflow.tasks.release.publish import following, publish, until_not_overtaken
@@ -29,7 +30,9 @@ def _lack(name: str) -> str:
     return "it needs events" if Columns.QUERY in SPECS[name].inputs else "it needs events with a user_id"
 
 
-def _challenge(run: Run, draft: Draft, parent: Release, name: str, found: Search | None) -> Proposal | None:
+def _challenge(
+    run: Run, draft: Draft, parent: Release, name: str, found: Search | None, sharing: int = 1
+) -> Proposal | None:
     """The draft with a new model of this name, and what its gate found. None if the log cannot train it.
 
     Where the champion has nothing new to learn, the draft stays as it is.
@@ -40,9 +43,9 @@ def _challenge(run: Run, draft: Draft, parent: Release, name: str, found: Search
 
     if not draft.data.events:
         return None
-    features = step(split_latest_events)(run, draft.data)
+    features = step(split_events)(run, draft.data)
     start = None if run.config.afresh else draft.models.get(name)
-    record = step(train_model, f"train {name}")(run, draft, features, name, found, start).record
+    record = step(train_model, f"train {name}")(run, draft, features, name, found, start, sharing).record
     if record is None:
         return None
     if record.folder in (each.folder for each in parent.models.values()):
@@ -93,10 +96,10 @@ def _search_if_due(run: Run, name: str) -> Search | None:
         run, parent.data, name, parent.models.get(name), run.flow == "weekly"
     ):
         return None
-    return step(search, f"search {name}")(run, parent.data, step(split_latest_events)(run, parent.data), name)
+    return step(search, f"search {name}")(run, parent.data, step(split_events)(run, parent.data), name)
 
 
-def retrain(run: Run, name: str) -> Outcome:
+def retrain(run: Run, name: str, sharing: int = 1) -> Outcome:
     """On the published data. Other runs may publish meanwhile, and wait only to train this same model."""
     searched = _search_if_due(run, name)
 
@@ -107,7 +110,7 @@ def retrain(run: Run, name: str) -> Outcome:
         is_current = champion and (champion.inputs, champion.search) == (model_inputs(run, parent, name), found)
         if is_current and not run.config.afresh:
             return Outcome()
-        if proposal := _challenge(run, following(run, parent), parent, name, found):
+        if proposal := _challenge(run, following(run, parent), parent, name, found, sharing):
             return Outcome([_publish_model(run, name, proposal, parent)] if proposal.draft.retrained else [])
         if run.flow == name:
             raise InputError(
@@ -131,7 +134,7 @@ def recount_searches(run: Run) -> Outcome:
             or data.fingerprint == (generation.counted or generation.fingerprint)
         ):
             return Outcome()
-        blend = step(recount)(run, parent, step(split_latest_events)(run, data)).folder
+        blend = step(recount)(run, parent, step(split_events)(run, data)).folder
         generation = generation.model_copy(update={"blend": blend, "counted": data.fingerprint})
         models = parent.models | {"encoder": ModelRecord(trained_until=generation.trained_until)}
         draft = following(run, parent).but(kind="counts", generation=generation, models=models)
@@ -141,9 +144,9 @@ def recount_searches(run: Run) -> Outcome:
     return until_not_overtaken(attempt)
 
 
-def _retrain_or_fail_alone(run: Run, name: str) -> Outcome:
+def _retrain_or_fail_alone(run: Run, name: str, sharing: int) -> Outcome:
     try:
-        return retrain(run, name)
+        return retrain(run, name, sharing)
     except Exception as error:
         logger.error("The %s model failed: %s", name, error, exc_info=not isinstance(error, InputError))
         return Outcome(failures={name: error})
@@ -151,15 +154,18 @@ def _retrain_or_fail_alone(run: Run, name: str) -> Outcome:
 
 def _patience(run: Run, release: Release, name: str) -> float:
     """Twice the seconds that a model may take. Any day it may start from nothing, so its last time is only a floor."""
-    # On two cores, a first training takes about three minutes for 200,000 events, and twenty for five million.
-    expected = math.sqrt(min(release.data.events, run.config.features.max_events)) / 2
+    # On two cores, a first training takes about three minutes for 200,000 events. A search may take as long again.
+    expected = min(math.sqrt(release.data.events) / 2, 3 * 60 * getattr(run.config, name).minutes)
     if name in release.models:
         expected = max(expected, release.models[name].metrics.get("seconds", 0))
     return LEAST_PATIENCE + 2 * expected
 
 
 def retrain_each(run: Run, names: list[str]) -> Outcome:
-    """One at a time, which takes least memory; but none waits for one that fails or overruns."""
+    """Side by side on a cluster. Else one at a time, which takes least memory; but none waits for one that overruns."""
     release = releases.published(run.workspace)
-    jobs = [(partial(_retrain_or_fail_alone, run, name), _patience(run, release, name)) for name in names]
+    if names and not isinstance(run.training_runner(release.data.events), LocalRunner):
+        jobs = [(partial(_retrain_or_fail_alone, run, name, len(names)), 0.0) for name in names]
+    else:
+        jobs = [(partial(_retrain_or_fail_alone, run, name, 1), _patience(run, release, name)) for name in names]
     return sum(in_turns(jobs), Outcome())

@@ -71,21 +71,17 @@ def _propose_tables(run: Run, data: Data, parent: Release | None) -> Proposal | 
     return Proposal(proposal.draft, proposal.findings + faults + step(check_search)(run, proposal.draft, parent))
 
 
-def propose_ids(run: Run, will_train: bool = False) -> Today:
+def propose_ids(run: Run) -> Today:
     """It changes nothing that another run reads."""
     run.workspace.reload()
     manifest = releases.read_manifest(run.workspace)
     parent = manifest.release
     run.workspace.use(parent, manifest.logs)
-    if not run.config.inputs.vectors and (parent is None or run.config.refit == "always"):
-        run.cluster.warm_up()
     data, index, notes = step(ingest)(run, manifest.logs)
     review, findings = Review.of_nothing(data, []), []
     if parent:
         review = Review.of_nothing(data.suspecting(parent.data.suspect), parent.days)
     if parent is None or review.data.fingerprint != parent.data.fingerprint:
-        if will_train and data.events:
-            run.cluster.warm_up()
         findings = [*map(note, reading_notes(run.workspace, data, parent)), *step(validate_input)(run, data, parent)]
         if parent:
             review = step(review_days)(run, data, parent)
@@ -131,9 +127,9 @@ def _publish_around_suspect_days(run: Run, today: Today, proposal: Proposal, mem
     return Outcome([release, step(publish)(run, draft, reasons)])
 
 
-def publish_ids(run: Run, will_train: bool = False) -> tuple[Outcome, Today]:
+def publish_ids(run: Run) -> tuple[Outcome, Today]:
     def attempt() -> tuple[Outcome, Today]:
-        today = propose_ids(run, will_train)
+        today = propose_ids(run)
         memory = Memory(settings=run.settings_to_remember({*INPUT_SECTIONS, "storage", "index"}), logs=today.logs)
         if today.proposal and today.review.findings:
             return _publish_around_suspect_days(run, today, today.proposal, memory), today

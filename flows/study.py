@@ -8,7 +8,7 @@ from sidflow.flows.steps import step
 from sidflow.lib.errors import InputError
 from sidflow.run import Run
 from sidflow.storage import releases
-from sidflow.tasks.features.split import split_latest_events
+from sidflow.tasks.features.split import split_events
 from sidflow.tasks.models.study import record_study, study
 from sidflow.tasks.outcome import Outcome
 
@@ -19,12 +19,12 @@ def run_study(run: Run) -> Outcome:
         raise InputError("The study needs a log. Name one with --events.")
     check_settings(run)
     if releases.read_manifest(run.workspace).release:
-        outcome, today = Outcome(), propose_ids(run, will_train=True)
+        outcome, today = Outcome(), propose_ids(run)
     else:
-        outcome, today = publish_ids(run, will_train=True)
+        outcome, today = publish_ids(run)
     release = releases.published(run.workspace)
     draft = today.proposal.draft if today.proposal else release
-    result = step(study)(run, draft, step(split_latest_events)(run, draft.data))
+    result = step(study)(run, draft, step(split_events)(run, draft.data))
     report = step(record_study)(run, release, result)
     outcome += Outcome(notes=[result.verdict, f"Study report: {report}"])
     return replace(outcome.ending_at(release), details={"study": result.model_dump() | {"report": report}})

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, create_model, field_validator
 
+from sidflow.lib.devices import PATTERN as DEVICE
 from sidflow.lib.encoder.config import EncoderConfig
 from sidflow.lib.errors import InputError
 from sidflow.lib.index.config import IndexConfig
@@ -110,7 +111,7 @@ class Validation(Settings):
 
 
 class Features(Settings):
-    """What Spark makes of the events."""
+    """How events are weighed and split."""
 
     window_days: float | None = Field(None, gt=0, description="Train only on this many days. By default, on all.")
     weights: dict[Literal["click", "cart", "purchase"], Annotated[float, Field(gt=0)]] = Field(
@@ -124,7 +125,9 @@ class Features(Settings):
     )
     validation_share: float = Field(0.05, gt=0, lt=1, description="About this share of events is for validation.")
     neighbours: int = Field(3, ge=1, le=50, description="Items co-occur when within this many steps in a history.")
-    max_events: int = Field(5_000_000, ge=1, description="The latest events that a model's training holds in memory.")
+    max_events: int = Field(
+        5_000_000, ge=1, description="The latest events: they are held in memory, counted, and stored as histories."
+    )
     max_history: int = Field(1000, ge=1, description="The latest events kept in each user's history.")
 
 
@@ -134,7 +137,7 @@ class Spark(Settings):
     master: str = Field("local[*]", description="Any Spark master, such as `spark://host:7077`.")
     conf: dict[str, str] = Field({}, description="Extra Spark settings. Keep secrets in spark-defaults.conf.")
     distribute: Literal["auto", "always", "never"] = Field(
-        "auto", description="Embed, fit and assign on executors. `auto` does from 1 GiB of vectors, on a cluster."
+        "auto", description="Use executors. `auto` does on a cluster, from 1 GiB of vectors or 2 million events."
     )
 
     @field_validator("conf", mode="before")
@@ -197,6 +200,11 @@ class _Pipeline(Settings):
         [], description="Remembered settings to put back to their defaults, such as `retriever.width` or `events`."
     )
     seed: int = Field(0, ge=0, lt=1 << 31, description="Of every random choice.")
+    device: str = Field(
+        "auto",
+        pattern=rf"^(auto|{DEVICE})$",
+        description="Of all training: `cpu`, or a CUDA device. `auto` takes one if it can, but not for the quantiser.",
+    )
     events: Events = Events()
     validation: Validation = Validation()
     features: Features = Features()
@@ -230,6 +238,11 @@ class Config(ModelSections, _Pipeline):
         if moment and moment.year < 1971:  # a number such as 20270131 would be taken for epoch seconds
             raise ValueError("write the date as YYYY-MM-DD")
         return moment and (moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC))
+
+    def quantizer_on_device(self) -> QuantizerConfig:
+        if self.device.startswith("cuda") and self.quantizer.device == "cpu" and not self.quantizer.normalize:
+            return self.quantizer.model_copy(update={"device": self.device})
+        return self.quantizer
 
     def recipe(self) -> dict[str, Any]:
         """The settings that shape a generation's IDs."""

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.digests import digests
+from sidflow.lib.kernels import side_by_side
 from sidflow.lib.progress import progress
 from sidflow.lib.quantize.group import ALONE, ProcessGroup
 from sidflow.storage import store
@@ -87,12 +88,21 @@ class Runner(Protocol):
     ) -> list[Result]:
         """`function(bucket, *tables)` for each bucket. Rows with one key share a bucket, whatever their source."""
 
-    def together(self, function: Callable[[int, ProcessGroup], Result]) -> Result:
-        """`function(rank, group)` in every member of a group at once. Returns the first member's result."""
+    def together(self, function: Callable[[int, ProcessGroup], Result], sharing: int = 1) -> Result:
+        """`function(rank, group)` in every member of a group at once. Returns the first member's result.
+
+        It leaves room for `sharing` such groups in all.
+        """
 
 
 class LocalRunner:
+    def __init__(self, at_once: int = 1) -> None:
+        """It runs that many items side by side, if it has the cores."""
+        self.at_once = at_once
+
     def map(self, function: Callable[[int, Item], Result], items: Sequence[Item], label: str) -> list[Result]:
+        if self.at_once > 1:
+            return side_by_side(lambda pair: function(*pair), list(enumerate(items)), self.at_once, label)
         return [function(number, item) for number, item in enumerate(progress(items, label))]
 
     def grouped(
@@ -120,5 +130,5 @@ class LocalRunner:
 
             return self.map(gathered, range(buckets), label)
 
-    def together(self, function: Callable[[int, ProcessGroup], Result]) -> Result:
+    def together(self, function: Callable[[int, ProcessGroup], Result], sharing: int = 1) -> Result:
         return function(0, ALONE)

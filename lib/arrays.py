@@ -30,6 +30,12 @@ def to_matrix(lists: "pa.Array", width: int = 0) -> Array:
     return np.asarray(pc.list_flatten(lists)).reshape(len(lists), -1 if len(lists) else width)
 
 
+def string_buffers(texts: "pa.Array") -> tuple[Array, Array]:
+    """The bytes of one or more strings, and the (texts + 1,) offsets between them."""
+    _, offsets, data = texts.buffers()
+    return np.frombuffer(data or b"", np.uint8), np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
+
+
 def group_numbers(matrix: Array) -> Array:
     """One int64 for each row of small integers (from -1 up), equal where rows are equal and ordered as they are."""
     numbers, bound = np.zeros(len(matrix), np.int64), 1
@@ -42,3 +48,30 @@ def group_numbers(matrix: Array) -> Array:
         numbers += 1
         bound *= size
     return numbers
+
+
+def order_by(values: Array) -> Array:
+    """A stable argsort, several times as quick as NumPy's: it sorts each row's number together with its value.
+
+    Floats are compared to one part in 2^62 / n of their range. Integers are from 0 up.
+    """
+    bits = len(values).bit_length()
+    if values.dtype.kind == "f" and len(values):
+        values = (values - values.min()) * (2.0 ** (62 - bits) / max(np.ptp(values), 1e-30))
+    elif int(values.max(initial=0)).bit_length() + bits > 63:
+        return np.argsort(values, kind="stable")
+    packed = values.astype(np.int64) << bits
+    packed |= np.arange(len(values))
+    packed.sort()
+    packed &= (1 << bits) - 1
+    return packed
+
+
+def numbered(values: Array) -> tuple[Array, Array]:
+    """As `np.unique` with `return_inverse`, for the integers that `order_by` takes."""
+    order = order_by(values)
+    ordered, numbers = values[order], np.empty(len(values), np.int64)
+    begins = np.ones(len(values), bool)
+    begins[1:] = ordered[1:] != ordered[:-1]
+    numbers[order] = begins.cumsum() - 1
+    return ordered[begins], numbers

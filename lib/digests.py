@@ -5,7 +5,7 @@ from itertools import accumulate
 import numpy as np
 import pyarrow as pa
 
-from sidflow.lib.arrays import Array
+from sidflow.lib.arrays import Array, string_buffers
 from sidflow.lib.kernels import kernel
 
 ID_SALT = 1
@@ -20,11 +20,16 @@ def mix(key: np.uint64) -> np.uint64:
 
 
 @kernel
+def _hashed_on(key: np.uint64, point: np.int64) -> np.uint64:
+    return mix(key * np.uint64(0x9E3779B97F4A7C15) + np.uint64(point))
+
+
+@kernel
 def hash_span(points: Array, start: int, stop: int, salt: int) -> np.uint64:
     """Hash the code points `points[start:stop]`."""
     key = np.uint64(salt)
     for at in range(start, stop):
-        key = mix(key * np.uint64(0x9E3779B97F4A7C15) + np.uint64(points[at]))
+        key = _hashed_on(key, points[at])
     return key
 
 
@@ -45,17 +50,36 @@ def code_points(texts: pa.Array) -> tuple[Array, Array]:
     )
 
 
+@kernel
+def _hash_utf8(data: Array, offsets: Array) -> Array:
+    """As `hash_spans` of the texts' code points."""
+    keys = np.zeros(len(offsets) - 1, np.uint64)
+    for text in range(len(keys)):
+        at, key = offsets[text], np.uint64(ID_SALT)
+        while at < offsets[text + 1]:
+            point = np.int64(data[at])
+            following = (point >= 0xC0) + (point >= 0xE0) + (point >= 0xF0)
+            if following:
+                point &= 0x3F >> following
+            for place in range(at + 1, at + 1 + following):
+                point = point << 6 | (data[place] & 0x3F)
+            at += 1 + following
+            keys[text] = key = _hashed_on(key, point)
+    return keys
+
+
 def digests(ids: pa.Array) -> Array:
     """A uint64 for each id, the same in every process and version. An empty id has 0."""
-    points, edges = code_points(ids)
-    return hash_spans(points, edges[:-1], edges[1:])
+    if not len(ids):
+        return np.empty(0, np.uint64)
+    if isinstance(ids, pa.ChunkedArray):
+        return np.concatenate([digests(chunk) for chunk in ids.chunks])
+    return _hash_utf8(*string_buffers(ids if ids.type == pa.string() else ids.cast(pa.string())))
 
 
 def column_digests(column: pa.Array) -> Array:
-    """As `digests`, for a column whose values repeat. Null has 0."""
-    whole = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-    distinct = whole.fill_null("").dictionary_encode()
-    return np.asarray(digests(distinct.dictionary)[np.asarray(distinct.indices)])
+    """As `digests`, for a column that may have nulls. They have 0."""
+    return digests(column.fill_null(""))
 
 
 @kernel

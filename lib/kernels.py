@@ -5,6 +5,7 @@ and would reset the thread counts of torch and faiss.
 """
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,10 @@ from typing import Any, TypeVar, cast
 
 import numba
 
+from sidflow.lib.progress import progress
+
 Job = TypeVar("Job")
+Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Multiply-adds that take about as long as waking a thread.
@@ -65,27 +69,32 @@ def in_parallel(function: Callable[..., None], count: int, work: float, *argumen
         other.result()
 
 
-def on_each_core(function: Callable[[Job], None], jobs: Sequence[Job]) -> None:
+def on_each_core(function: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
     """Run jobs side by side, each on one thread. Left alone, the pools of faiss, torch and the BLAS would each take
     all cores for a moment, and then spin on them. The first job goes alone, so that it may fill caches."""
-    if jobs:
-        function(jobs[0])
-    if len(jobs) < 3 or thread_count() == 1 or not _sharing_out.acquire(blocking=False):
-        for job in jobs[1:]:
-            function(job)
-        return
+    if len(jobs) < 3 or thread_count() == 1:
+        return [function(job) for job in jobs]
+    return [function(jobs[0]), *side_by_side(function, jobs[1:])]
+
+
+def side_by_side(
+    function: Callable[[Job], Result], jobs: Sequence[Job], most: int | None = None, label: str = ""
+) -> list[Result]:
+    """As `on_each_core`, with all the jobs alike, and at `most` that many at once. A `label` shows the progress."""
+    shown = progress(jobs, label) if label else jobs
+    if len(jobs) < 2 or thread_count() == 1 or not _sharing_out.acquire(blocking=False):
+        return [function(job) for job in shown]
     from threadpoolctl import ThreadpoolController
 
     def start_worker() -> None:
         _thread.is_worker = True
+        if torch := sys.modules.get("torch"):
+            torch.get_num_threads()  # its first call in a thread would undo the limit
         libraries.limit(limits=1, user_api="openmp")  # this limit is the thread's own
 
     try:
-        libraries = ThreadpoolController()
-        with (
-            libraries.limit(limits=1, user_api="blas"),
-            ThreadPoolExecutor(thread_count(), "sidflow", start_worker) as pool,
-        ):
-            list(pool.map(function, jobs[1:]))
+        libraries, threads = ThreadpoolController(), min(thread_count(), most or len(jobs))
+        with libraries.limit(limits=1, user_api="blas"), ThreadPoolExecutor(threads, "sidflow", start_worker) as pool:
+            return [result for _, result in zip(shown, pool.map(function, jobs), strict=True)]
     finally:
         _sharing_out.release()

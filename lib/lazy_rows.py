@@ -8,7 +8,7 @@ import numpy as np
 from sidflow.lib.arrays import Array
 
 ROWS_AT_ONCE = 1 << 13
-KEPT_BYTES = 1 << 30
+KEPT_BYTES = 1 << 29
 
 
 class LazyRows:

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sidflow.lib.arrays import Array
+from sidflow.lib.arrays import Array, string_buffers
 from sidflow.lib.kernels import kernel
 
 _EMPTY, _NULL = pa.scalar(""), pa.scalar(None, pa.string())
@@ -39,8 +39,7 @@ def normalize(texts: pa.Array) -> pa.Array:
     if texts.null_count:
         texts = texts.fill_null("")
     if isinstance(texts, pa.Array) and len(texts):  # compiling a pattern takes a tenth of a whole request
-        offsets = np.frombuffer(texts.buffers()[1], np.int32, len(texts) + 1, 4 * texts.offset)
-        data, edges = _normalize_ascii(np.frombuffer(texts.buffers()[2] or b"", np.uint8), offsets)
+        data, edges = _normalize_ascii(*string_buffers(texts))
         if len(edges):
             return pa.StringArray.from_buffers(len(texts), pa.py_buffer(edges), pa.py_buffer(data))
     lowered = pc.utf8_lower(pc.utf8_normalize(texts, "NFKC"))

@@ -9,6 +9,15 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
+from typing import NamedTuple
+
+
+class Host(NamedTuple):
+    address: str
+    prefix: list[str]  # of a command that runs there
+
+
+THIS_HOST = Host("127.0.0.1", [])
 
 
 def free_port():
@@ -47,29 +56,66 @@ def background(arguments, log, **options):
 
 
 @contextmanager
-def spark_standalone(folder, memory="1g"):
+def hosts(folder):
+    """Three network namespaces on a bridge of their own, which nothing outside reaches."""
+    with ExitStack() as stack:
+        holders = [
+            stack.enter_context(background(["unshare", "-n", "sleep", 3600], folder / "hosts.log")) for _ in "abc"
+        ]
+        own = os.readlink("/proc/self/ns/net")
+        wait_until(lambda: all(os.readlink(f"/proc/{each.pid}/ns/net") != own for each in holders))
+        found = [Host(f"10.9.0.{n + 1}", ["nsenter", "-n", "-t", str(each.pid)]) for n, each in enumerate(holders)]
+
+        def ip(host, *commands):
+            subprocess.run([*host.prefix, "ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
+
+        ip(found[0], "link add net type bridge")
+        for n, holder in enumerate(holders[1:]):
+            ip(found[0], f"link add to{n} type veth peer name net netns {holder.pid}", f"link set to{n} master net up")
+        for host in found:
+            ip(host, "link set lo up", f"addr add {host.address}/24 dev net", "link set net up")
+        yield found
+
+
+def can_make_hosts():
+    trial = "unshare -n sh -c 'ip link add a type bridge && ip link add b type veth peer name c' && command -v nsenter"
+    return subprocess.run(trial, shell=True, capture_output=True).returncode == 0
+
+
+@contextmanager
+def spark_standalone(folder, memory="1g", machines=(THIS_HOST,) * 3):
     """A master and two workers of one core each."""
     import pyspark
 
     home, port = Path(pyspark.__file__).parent, free_port()
     environment = os.environ | {
         "SPARK_HOME": str(home),
-        "SPARK_LOCAL_IP": "127.0.0.1",
         "SPARK_MASTER_OPTS": "-Dspark.master.rest.enabled=false",
         "PYSPARK_PYTHON": sys.executable,
     }
     if (java := Path(sys.prefix, "java/lib/jvm")).exists():
         environment.setdefault("JAVA_HOME", str(java))
-    url, log = f"spark://127.0.0.1:{port}", folder / "spark.log"
+    url, log = f"spark://{machines[0].address}:{port}", folder / "spark.log"
     with ExitStack() as stack:
 
-        def start(role, *arguments):
+        def start(role, host, *arguments):
             name = f"org.apache.spark.deploy.{role.lower()}.{role}"
-            command = [home / "bin/spark-class", name, "--host", "127.0.0.1", "--webui-port", free_port(), *arguments]
-            return stack.enter_context(background(command, log, env=environment))
+            command = [
+                *host.prefix,
+                home / "bin/spark-class",
+                name,
+                "--host",
+                host.address,
+                "--webui-port",
+                free_port(),
+            ]
+            own = environment | {"SPARK_LOCAL_IP": host.address}
+            return stack.enter_context(background([*command, *arguments], log, env=own))
 
-        start("Master", "--port", port)
-        wait_until(lambda: listening(port))
-        workers = [start("Worker", "-c", 1, "-m", memory, "-d", folder / f"worker-{n}", url) for n in range(2)]
+        start("Master", machines[0], "--port", port)
+        wait_until(lambda: "ALIVE" in log.read_text())
+        workers = [
+            start("Worker", machines[n + 1], "-c", 1, "-m", memory, "-d", folder / f"worker-{n}", url) for n in range(2)
+        ]
         wait_until(lambda: log.read_text().count("Successfully registered") == 2)
         yield SimpleNamespace(url=url, workers=workers)

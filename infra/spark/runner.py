@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
 from typing import Any
 
+import psutil
 import pyarrow as pa
 from py4j.protocol import Py4JJavaError
 from pyspark import BarrierTaskContext
@@ -36,6 +37,15 @@ class _GlooTeam:
         return tensor.numpy()
 
 
+def _interface_towards(host: str) -> str | None:
+    """The network interface by which this machine reaches that one."""
+    family, kind, _, _, address = socket.getaddrinfo(host, 1, type=socket.SOCK_DGRAM)[0]
+    with socket.socket(family, kind) as probe:
+        probe.connect(address)  # it sends nothing
+        own = probe.getsockname()[0]
+    return next((name for name, known in psutil.net_if_addrs().items() if own in (a.address for a in known)), None)
+
+
 def _as_member(function: Callable[[int, ProcessGroup], Result]) -> Iterator[Result]:
     from torch import distributed
     from torch.distributed import TCPStore  # type: ignore[attr-defined]
@@ -43,8 +53,12 @@ def _as_member(function: Callable[[int, ProcessGroup], Result]) -> Iterator[Resu
     task = BarrierTaskContext.get()
     rank, members = task.partitionId(), task.getTaskInfos()
     host = members[0].address.rpartition(":")[0]
-    if host in ("127.0.0.1", "localhost"):
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
+    if interface := _interface_towards(host):  # left alone, gloo takes the host name's address, often a loopback one
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+    if gpus := task.resources().get("gpu"):
+        import torch
+
+        torch.cuda.set_device(int(gpus.addresses[0]) % torch.cuda.device_count())
     listener = socket.create_server((host, 0)) if rank == 0 else None
     port = int(task.allGather(str(listener.getsockname()[1] if listener else 0))[0])
     descriptor = listener.detach() if listener else None
@@ -107,18 +121,20 @@ class SparkRunner:
         spread = self._spread([(order, *job) for order, job in enumerate(pieces)]).flatMap(scatter)
         return _raised(spread.partitionBy(buckets, int).mapPartitionsWithIndex(gather).collect())
 
-    def together(self, function: Callable[[int, ProcessGroup], Result]) -> Result:
+    def together(self, function: Callable[[int, ProcessGroup], Result], sharing: int = 1) -> Result:
         """Run as a barrier stage, and once more on the executors that remain if it fails. Spark does not retry one."""
         try:
-            return self._barrier(function)
+            return self._barrier(function, sharing)
         except (Py4JJavaError, PySparkException) as error:
             cause = str(getattr(error, "java_exception", error)).splitlines()[0]
             logger.warning("The distributed step failed, and starts over once (%s)", cause)
-            return self._barrier(function, after_failure=True)
+            return self._barrier(function, sharing, after_failure=True)
 
-    def _barrier(self, function: Callable[[int, ProcessGroup], Result], after_failure: bool = False) -> Result:
+    def _barrier(
+        self, function: Callable[[int, ProcessGroup], Result], sharing: int, after_failure: bool = False
+    ) -> Result:
         cluster = self.cluster
-        cluster.slots_needed = size = cluster.wait_for_slots(again=after_failure)
+        cluster.slots_needed = size = max(1, cluster.wait_for_slots(again=after_failure) // sharing)
         try:
             members = cluster.session.sparkContext.parallelize(range(size), size).barrier()
             return members.mapPartitions(lambda _: _as_member(function)).collect()[0]

@@ -8,9 +8,8 @@ import sys
 import tempfile
 import threading
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from sidflow.config import Spark
 from sidflow.environment import ENVIRONMENT, prepare_environment
@@ -45,8 +44,6 @@ def _configuration(settings: Spark) -> dict[str, str]:
         "spark.driver.memory": "3g",
         "spark.sql.session.timeZone": "UTC",
         "spark.sql.warehouse.dir": str(Path(tempfile.gettempdir(), "sidflow-warehouse")),
-        "spark.sql.execution.arrow.maxRecordsPerBatch": "50000",
-        "spark.sql.inMemoryColumnarStorage.compressed": "false",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": str(sys.stderr.isatty()).lower(),
     }
@@ -70,22 +67,19 @@ class Cluster:
         self.slots_needed = 1
         self._settled = 0
         self._borrowed = False
-        self._starting: Future[SparkSession] | None = None
+        self._session: SparkSession | None = None
+        self._starting = threading.Lock()
         self._stopped = threading.Event()
 
     @property
     def is_local(self) -> bool:
         return bool(re.fullmatch(r"local(\[.*\])?", self.settings.master))
 
-    def warm_up(self) -> "Future[SparkSession]":
-        """Start the JVM while other work goes on."""
-        if self._starting is None:
-            self._starting = ThreadPoolExecutor(1).submit(self._start)
-        return self._starting
-
     @property
     def session(self) -> "SparkSession":
-        return self.warm_up().result()
+        with self._starting:
+            self._session = self._session or self._start()
+        return self._session
 
     def _start(self) -> "SparkSession":
         prepare_environment()
@@ -118,17 +112,6 @@ class Cluster:
             time.sleep(2)
         return slots
 
-    def shuffle_into(self, wanted: int) -> int:
-        """Set the partitions of later shuffles: this many, or one for each slot, unless the user has chosen."""
-        partitions = int(self.settings.conf.get("spark.sql.shuffle.partitions", max(self.wait_for_slots(), wanted)))
-        self.session.conf.set("spark.sql.shuffle.partitions", partitions)
-        return partitions
-
-    def return_memory(self) -> None:
-        """Collect the JVM's garbage. An idle one keeps its whole heap, and training needs the room."""
-        jvm: Any = self.session.sparkContext._jvm
-        jvm.System.gc()
-
     def _watch(self) -> None:
         context = self.session.sparkContext
         served = time.monotonic()
@@ -141,5 +124,5 @@ class Cluster:
 
     def stop(self) -> None:
         self._stopped.set()
-        if self._starting and not self._starting.exception() and not self._borrowed:
-            self.session.stop()
+        if self._session and not self._borrowed:
+            self._session.stop()

@@ -1,5 +1,6 @@
 """Deleting the folders under `data/` that nothing needs."""
 
+import json
 from collections.abc import Callable
 from pathlib import PurePosixPath
 
@@ -7,6 +8,19 @@ from sidflow.storage import releases, store
 from sidflow.storage.leases import FOLDER, leased_folders, named_folders
 from sidflow.storage.records import Manifest, Release
 from sidflow.storage.workspace import DONE, Workspace
+
+CACHED = "steps/cached.json"
+
+
+def keep_cached(workspace: Workspace, locations: list[str]) -> None:
+    """Spare their folders from pruning, in place of those of the last call. The next run will want them too."""
+    listed = json.dumps(sorted(named_folders(*locations))).encode()
+    if listed != store.read_bytes(workspace.at(CACHED)):
+        store.write_bytes(workspace.at(CACHED), listed)
+
+
+def cached_folders(workspace: Workspace) -> set[str]:
+    return set(json.loads(store.read_bytes(workspace.at(CACHED)) or "[]"))
 
 
 def present_folders(workspace: Workspace) -> set[str]:

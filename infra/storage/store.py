@@ -227,6 +227,11 @@ def open_parquet(location: str, **options: Any) -> pq.ParquetFile:
     return pq.ParquetFile(path, filesystem=system, **options)
 
 
+def read_file(location: str) -> pa.Table:
+    with open_parquet(location) as file:
+        return file.read(use_threads=False)
+
+
 def table_files(table: str) -> list[str]:
     return [file for file in children(table) if file.endswith(".parquet")]
 
@@ -276,14 +281,18 @@ def read_table(table: str, columns: Sequence[str] | None = None) -> pa.Table:
     return pa.concat_tables(parts) if parts else empty.select(columns or empty.column_names)
 
 
-def write_parquet(location: str, layout: pa.Schema, chunks: Iterable[pa.Table], rising: Sequence[str] = ()) -> int:
+def write_parquet(
+    location: str, layout: pa.Schema, chunks: Iterable[pa.Table], rising: Sequence[str] = (), is_cache: bool = False
+) -> int:
     """Write one file from a stream of tables. Returns its rows. `rising` names columns of numbers that mostly rise."""
     rows = 0
     # Floats neither repeat nor compress, and trying costs more than writing them.
     plain = "embedding" in layout.names
     options: dict[str, Any] = {"use_dictionary": not plain, "compression": "none" if plain else "zstd"}
+    if is_cache:  # it is read again and again, and mostly holds values that seldom repeat
+        options = {"use_dictionary": False, "compression": "lz4", "write_statistics": False}
     if rising:  # their differences take less time and space than a dictionary that overflows
-        options["use_dictionary"] = [name for name in layout.names if name not in rising]
+        options["use_dictionary"] = [name for name in layout.names if name not in rising and not is_cache]
         options["column_encoding"] = dict.fromkeys(rising, "DELTA_BINARY_PACKED")
     with replacing(location) as path, pq.ParquetWriter(path, layout, **options) as writer:
         for chunk in chunks:

@@ -10,7 +10,7 @@ import logging
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -121,26 +121,44 @@ class Workspace:
 
     def step(self, name: str, inputs: Any, kind: type[Record], build: Callable[[str], Record]) -> Record:
         """The result of `build(new folder)`, or of an earlier call with the same inputs and the same code."""
-        pointer = self.at("steps", f"{name}-{fingerprint(inputs, _code_version())}")
+        return self.steps(name, [inputs], kind, lambda folders: [build(folders[0])], tell=True)[0]
+
+    def _earlier_result(self, name: str, pointer: str, kind: type[Record], tell: bool) -> Record | None:
         folder = (store.read_bytes(pointer) or b"").decode()
         self.use(folder)  # before looking, so that pruning cannot get in between
         if folder and (result := self.read(kind, f"{folder}/{DONE}")):
-            if folder not in self._told:
+            if tell and folder not in self._told:
                 logger.info("%s: unchanged, reusing the last result", name)
             self._told.add(folder)
             return result
-        folder = self.new_folder(name)
-        self.use(folder)
+        return None
+
+    def steps(
+        self,
+        name: str,
+        inputs: Sequence[Any],
+        kind: type[Record],
+        build: Callable[[dict[int, str]], list[Record]],
+        tell: bool = False,
+    ) -> list[Record]:
+        """As `step` for each of the inputs. One call builds all that are missing, given a folder by their numbers."""
+        pointers = [self.at("steps", f"{name}-{fingerprint(each, _code_version())}") for each in inputs]
+        found = (self._earlier_result(name, pointer, kind, tell) for pointer in pointers)
+        results = {number: result for number, result in enumerate(found) if result}
+        folders = {number: self.new_folder(name) for number in range(len(inputs)) if number not in results}
+        self.use(*folders.values())
         try:
-            result = build(folder)
+            built = build(folders) if folders else []
         except Exception:
-            if not store.is_remote(self.root):  # frees a full disk; on S3, pruning sees to it
-                store.delete(self.at(folder))
+            for folder in () if store.is_remote(self.root) else folders.values():  # on S3, pruning sees to it
+                store.delete(self.at(folder))  # which frees a full disk
             raise
-        self.write(f"{folder}/{DONE}", result)
-        store.write_bytes(pointer, folder.encode())
-        self._told.add(folder)
-        return result
+        for (number, folder), result in zip(folders.items(), built, strict=True):
+            self.write(f"{folder}/{DONE}", result)
+            store.write_bytes(pointers[number], folder.encode())
+            self._told.add(folder)
+            results[number] = result
+        return [results[number] for number in range(len(inputs))]
 
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:

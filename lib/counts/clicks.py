@@ -6,9 +6,8 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from sidflow.lib.arrays import Array
+from sidflow.lib.arrays import Array, numbered, order_by
 from sidflow.lib.counts.scores import Scores
-from sidflow.lib.counts.trends import decayed
 from sidflow.lib.digests import digests
 from sidflow.lib.kernels import kernel
 from sidflow.lib.models.common.log import Log
@@ -37,12 +36,14 @@ class Clicks:
         """For a catalog of `count` items."""
         events = np.flatnonzero(log.queries >= 0)
         keys, numbers = np.unique(query_keys(log.texts), return_inverse=True)
-        pairs, groups = np.unique(numbers[log.queries[events]] << 32 | log.items[events], return_inverse=True)
-        columns = [decayed(groups, log.end - log.times[events], days, len(pairs)) for days in HALF_LIVES]
-        values, queries = np.column_stack(columns).astype(np.float32), pairs >> 32
-        order = np.lexsort((-values.sum(1), queries))
+        pairs, groups = numbered(numbers[log.queries[events]] * count + log.items[events])
+        ages = (log.end - log.times[events]).astype(np.float32)
+        columns = [np.bincount(groups, np.exp2(-np.minimum(ages / days, 100)), len(pairs)) for days in HALF_LIVES]
+        values, queries = np.column_stack(columns).astype(np.float32), pairs // count
+        order = order_by(-np.log(values.sum(1), dtype=np.float64))
+        order = order[order_by(queries[order])]
         order = order[np.arange(len(order)) - np.searchsorted(queries, queries) < MOST_ITEMS]
-        items = (pairs[order] & 0xFFFFFFFF).astype(np.int32)
+        items = (pairs[order] % count).astype(np.int32)
         return cls(keys[queries[order]], items, values[order], np.arange(count))
 
     def scores(self, queries: pa.Array) -> tuple[Scores, dict[str, Array]]:

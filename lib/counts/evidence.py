@@ -28,7 +28,12 @@ TO_RECOMMEND = (
 )
 TO_SEARCH = dict.fromkeys((*CLICKS, *words.BM25), 10) | {"tf-idf": 50, "query covered": 20, "own 5 events": 5}
 TO_SEARCH |= {"named": 20}
-INDEXED_READS = 65_536
+INDEXED_READS = 32_768
+
+
+def scanned_items(count: int, is_indexed: bool) -> int:
+    """About how many of a catalog's items a request reads."""
+    return min(count, INDEXED_READS) if is_indexed else count
 
 
 class Evidence(NamedTuple):
@@ -53,18 +58,15 @@ class Counts:
     now: float
 
     @classmethod
-    def of(cls, log: Log, texts: Texts) -> Self:
+    def of(cls, log: Log, texts: Texts, searches: bool = True) -> Self:
+        """Without `searches`, it counts no clicks."""
         count = len(texts.items)
-        return cls(Neighbours(log, count, log.end), texts, Trends.of(log, count), Clicks.of(log, count), log.end)
+        clicks = Clicks.of(log if searches else log.without_queries(), count)
+        return cls(Neighbours(log, count, log.end), texts, Trends.of(log, count), clicks, log.end)
 
     @property
     def item_count(self) -> int:
         return len(self.texts.items)
-
-    @property
-    def scanned(self) -> int:
-        """About how many items a request reads."""
-        return min(self.item_count, INDEXED_READS) if isinstance(self.texts, IndexedTexts) else self.item_count
 
     def _count_histories(self, requests: Requests) -> tuple[list[Scores], dict[str, Array]]:
         own, whole = habits.habits(requests, self.now)

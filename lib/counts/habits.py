@@ -4,7 +4,6 @@ import numpy as np
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.counts.scores import Scores
-from sidflow.lib.counts.trends import decayed
 from sidflow.lib.models.common.log import VISIT_GAP
 from sidflow.lib.models.common.requests import Requests
 
@@ -12,6 +11,11 @@ LATEST_EVENTS = 2000
 HALF_LIVES = 7, 21, 60, 180, np.inf  # days
 STEPS = 1, 5  # half-lives in events
 OWN = *(f"own {days}" for days in HALF_LIVES), *(f"own {steps} events" for steps in STEPS)
+
+
+def decayed(groups: Array, ages: Array, half_life: float, count: int) -> Array:
+    """(count,): the events of each group, where one counts half as much for every `half_life` of its age."""
+    return np.bincount(groups, np.exp2(-np.minimum(ages / half_life, 100)), count)
 
 
 def habits(requests: Requests, now: float) -> tuple[Scores, dict[str, Array]]:

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.index.allowed import Allowed
+from sidflow.lib.kernels import kernel
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.ragged import Ragged
 
@@ -16,16 +17,29 @@ HALF_LIVES = 1, 3, 7, 21, 60, np.inf  # days
 TRENDING = tuple(f"trending {days}" for days in HALF_LIVES)  # the top item has 1
 VISITORS = tuple(f"visitors {days}" for days in HALF_LIVES)  # named users' visits, of which all items have 1
 NAMES = *TRENDING, *VISITORS, "events", "days since sold", "days on sale", "chosen again", "bought"
+_RATES = 1 / np.array(HALF_LIVES)
 
 
-def decayed(groups: Array, ages: Array, half_life: float, count: int) -> Array:
-    """(count,): the events of each group, where one counts half as much for every `half_life` of its age."""
-    return np.bincount(groups, np.exp2(-np.minimum(ages / half_life, 100)), count)
+class _Tallies(NamedTuple):
+    sums: Array  # (items, 2, HALF_LIVES): of events, and of visits
+    counts: Array  # (items, 4): events, those of named users, their repeats, and purchases
+    spans: Array  # (items, 2): the first and the last time
 
 
-def _firsts(events: Array, groups: Array, items: Array) -> Array:
-    """Those of the `events` that are the first of their item in their group."""
-    return events[np.unique(groups[events].astype(np.int64) << 32 | items[events], return_index=True)[1]]
+@kernel
+def _add_events(events: Array, items: Array, times: Array, flags: Array, now: float, tallies: _Tallies) -> None:
+    """Writes to `tallies`. `flags` are (4, all events): named, repeated, bought, and the first in a named visit."""
+    sums, counts, spans = tallies
+    for event in events:
+        item, time = items[event], times[event]
+        for place in range(len(_RATES)):
+            worth = np.exp2(-min((now - time) * _RATES[place], 100))
+            sums[item, 0, place] += worth
+            sums[item, 1, place] += worth * flags[3, event]
+        counts[item, 0] += 1
+        for place in range(3):
+            counts[item, place + 1] += flags[place, event]
+        spans[item, 0], spans[item, 1] = min(spans[item, 0], time), max(spans[item, 1], time)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,24 +55,17 @@ class Trends:
     @classmethod
     def at_moments(cls, log: Log, count: int, moments: Array) -> Iterator[Self]:
         """As they stood at each of these rising times. Together they cost about one pass over the log."""
-        named = np.flatnonzero(np.asarray(log.user_ids.is_valid())[log.users])
-        visits = _firsts(named, log.visit_starts, log.items)
-        repeats = np.setdiff1d(named, _firsts(named, log.users, log.items), assume_unique=True)
-        sums, tallies = np.zeros((2, len(HALF_LIVES), count)), np.zeros((4, count))
-        first, last = np.full(count, np.inf), np.full(count, -np.inf)
+        named, earlier = np.asarray(log.user_ids.is_valid())[log.users], log.earlier_same
+        flags = np.stack([named, named & (earlier >= 0), log.kinds == 2, named & (earlier < log.visit_starts)])
+        spans, has_clicks = np.tile([np.inf, -np.inf], (count, 1)), (log.kinds != 2).any()
+        tallies = _Tallies(np.zeros((count, 2, len(HALF_LIVES))), np.zeros((count, 4)), spans)
         for before, now in zip([-np.inf, *moments], moments, strict=False):
-            is_new = (log.times > before) & (log.times <= now)
-            new = np.flatnonzero(is_new)
-            for own, added in zip(sums, (new, visits[is_new[visits]]), strict=True):
-                items, ages = log.items[added], now - log.times[added]
-                for place, days in enumerate(HALF_LIVES):
-                    own[place] *= 0.5 ** ((now - before) / days) if before > -np.inf else 0
-                    own[place] += decayed(items, ages, days, count)
-            counted = new, named[is_new[named]], repeats[is_new[repeats]], new[log.kinds[new] == 2]
-            tallies += [np.bincount(log.items[each], minlength=count) for each in counted]
-            np.minimum.at(first, log.items[new], log.times[new])
-            np.maximum.at(last, log.items[new], log.times[new])
-            (trending, visitors), (events, by_users, repeated, bought) = sums, tallies
+            if before > -np.inf:
+                tallies.sums[:] *= np.exp2((before - now) * _RATES)
+            new = np.flatnonzero((log.times > before) & (log.times <= now))
+            _add_events(new, log.items, log.times, flags, float(now), tallies)
+            (trending, visitors), (first, last) = tallies.sums.transpose(1, 2, 0), spans.T
+            events, by_users, repeated, bought = tallies.counts.T
             columns = [
                 *(each / max(each.max(initial=0), 1e-30) for each in trending),
                 *(each / max(each.sum(), 1e-30) for each in visitors),
@@ -66,7 +73,7 @@ class Trends:
                 np.where(events, now - last, 0),
                 np.where(events, now - first, 0),
                 repeated / (by_users - repeated + 5),
-                bought / (events + 5) * (log.kinds != 2).any(),
+                bought / (events + 5) * has_clicks,
             ]
             active = events > 0
             table = np.column_stack([each[active] for each in columns]).astype(np.float32)

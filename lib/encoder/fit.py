@@ -1,7 +1,6 @@
 """Training the encoder, with a softmax over the items of each batch."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +12,7 @@ from torch.nn import functional
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.columns import Columns
+from sidflow.lib.devices import training_device
 from sidflow.lib.encoder.config import EncoderConfig
 from sidflow.lib.encoder.documents import Documents
 from sidflow.lib.encoder.dssm import Dssm, Vocabulary, chunks, new_vocabulary
@@ -22,29 +22,13 @@ from sidflow.lib.encoder.ngrams import random_vectors
 from sidflow.lib.evaluation.ranking import ndcg, target_ranks
 from sidflow.lib.idmap import positions
 from sidflow.lib.index.exact import nearest
-from sidflow.lib.training.loop import History, Schedule, best_device, mixed_precision, train
+from sidflow.lib.training.loop import History, mixed_precision, train
+from sidflow.lib.training.optimizers import RowAdagrad
+from sidflow.lib.training.schedule import Schedule
 
 TEMPERATURE = 0.05
 WIDTH_A_NAT, WIDEST = 50, 512  # at the widest, a million items take 2 GB
 POPULARITY = 0.5  # how much of an item's chance of being a negative is given back to it
-
-
-class RowAdagrad(torch.optim.Optimizer):
-    """Adagrad for sparse gradients with one sum of squares a row, so that it doubles no table."""
-
-    def __init__(self, groups: Iterable[dict[str, Any]]) -> None:
-        super().__init__(groups, {"eps": 1e-6})
-
-    @torch.no_grad()
-    def step(self, closure: None = None) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            for table in group["params"]:
-                rows, gradient = table.grad._indices()[0], table.grad._values()
-                squares = self.state[table].setdefault("squares", table.new_zeros(len(table)))
-                squares.index_add_(0, rows, gradient.norm(dim=1) ** 2)
-                table.index_add_(
-                    0, rows, gradient.mul_((-group["lr"] * (squares[rows] + group["eps"]).rsqrt())[:, None])
-                )
 
 
 class _BagTower(nn.Module):
@@ -105,7 +89,7 @@ def _validator(
     items = np.union1d(targets, np.arange(0, item_count, 1 + item_count // most_items))
 
     def embed(rows: Array) -> Array:
-        with mixed_precision(best_device()):
+        with mixed_precision(training_device()):
             return torch.cat([model.embed(part) for part in np.array_split(rows, 1 + len(rows) // 8192)]).cpu().numpy()
 
     return lambda: float(ndcg(target_ranks(items[nearest(embed(left), embed(items), 100)[1]], targets), 100).mean())
@@ -152,7 +136,7 @@ def fit_encoder(
         width = config.width or (old.vectors.shape[1] if old else _default_width(documents, items))
         warm = old and old.vectors.shape[1] == width
         vectors = old.vectors_of(vocabulary.keys) if old and warm else random_vectors(vocabulary.keys, width)
-        bags = _BagTower(vocabulary, vectors, documents).to(best_device())
+        bags = _BagTower(vocabulary, vectors, documents).to(training_device())
         model = _TwoTowers(bags, bags.forward)
         # With no text to keep matching, ids can move as far as they need.
         rate = (config.learning_rate or (0.2 if documents.has_text()[:items].any() else 1.0)) / (3 if warm else 1)
@@ -163,8 +147,6 @@ def fit_encoder(
 
         transformer, texts = Transformer(config.model), documents.texts()
         model = _TwoTowers(transformer, lambda rows: transformer(texts.take(rows).to_pylist()))
-        for name, parameter in transformer.named_parameters():
-            parameter.requires_grad_(".pooler." not in name)  # unused, and DDP would wait for its gradient
         optimizer = torch.optim.AdamW(model.parameters(), config.learning_rate or 1e-4, fused=True)
 
     history = History()
@@ -173,5 +155,5 @@ def fit_encoder(
         batches = examples.batches(size, extra, np.random.default_rng([seed, rank]))
         validate = _validator(model, left[usable], targets[usable], items, 100_000 if dssm else 5000)
         schedule = Schedule(rounds, -(-steps // rounds))
-        history = train(model, [optimizer], batches, schedule, "encoder", validate, distributed=processes > 1)
+        history = train(model, [optimizer], batches, schedule, "encoder", validate)
     return Encoder(bags.finished() if dssm else transformer, columns), history

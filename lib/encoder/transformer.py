@@ -10,12 +10,12 @@ from transformers import AutoModel, AutoTokenizer
 from transformers.utils import logging
 
 from sidflow.lib.arrays import Array, unit_rows
+from sidflow.lib.devices import training_device
 from sidflow.lib.digests import digests
 from sidflow.lib.encoder.documents import Documents
 from sidflow.lib.encoder.ngrams import random_vectors
 from sidflow.lib.errors import InputError
 from sidflow.lib.progress import progress
-from sidflow.lib.training.loop import best_device
 
 MAX_TOKENS = 64
 BATCH = 64
@@ -34,7 +34,7 @@ class Transformer(nn.Module):
             cure = "`encoder.model` must be `dssm`, or the name or folder of a model with safetensors weights"
             raise InputError(f"Cannot load the model {name!r}: {cure}. ({str(error).splitlines()[0]})") from None
         self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
-        self.network.to(best_device()).eval()
+        self.network.to(training_device()).eval()
 
     def forward(self, texts: list[str], show_progress: bool = False) -> Tensor:
         """(n, width) unit vectors. Texts of like length go together, so that little of the work is padding."""

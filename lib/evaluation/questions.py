@@ -7,7 +7,7 @@ import numpy as np
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.evaluation.cases import Cases
-from sidflow.lib.features.roles import later_in_group
+from sidflow.lib.features.sessions import later_in_group
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.requests import Question
 

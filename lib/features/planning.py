@@ -1,22 +1,22 @@
-"""From counts over the whole log to the plan by which each user's events are split."""
+"""From counts over the latest events to the plan by which the log is split."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
 from sidflow.lib.arrays import Array
-from sidflow.lib.digests import column_digests
+from sidflow.lib.columns import Columns
 from sidflow.lib.errors import InputError
 from sidflow.lib.evaluation.paired import FEWEST_CASES
-from sidflow.lib.features.roles import NO_DAY, DayPlan, Split, SplitPlan
+from sidflow.lib.features.roles import Split, SplitPlan
+from sidflow.lib.features.sessions import DAY, FREE_EVENTS, LATER_IN_SESSION, microseconds
 
 JUDGING_DAYS = 10  # at least, where the log has as many, so that a bad day cannot be its own judge
 MOST_OF_A_DAY = 0.2  # that judges
 MOST_OF_THE_LOG = 0.1
 TIMED = 0.95  # of the events, for a split by time; the rest are the oldest
-FREE_EVENTS = 50  # that any user or item may add to a day
-USUAL_SESSIONS = 10  # that one user may add to a day, beyond that
+USUAL_SESSIONS = 10  # that one user may add to a day, if that is more than FREE_EVENTS
 
 
 class LogCounts(NamedTuple):
@@ -31,6 +31,27 @@ class LogCounts(NamedTuple):
     first: int | None
     last: int | None
     cutoff: int | None  # where validation would start, under a split by time
+    by_day: dict[int, int]  # events, by day since 1970, in order
+
+    @classmethod
+    def of(cls, events: pa.Table, validation_share: float) -> Self:
+        """They have the columns of `with_sessions`, and an `owner`."""
+        times, named = microseconds(events), np.asarray(events[Columns.USER].is_valid())
+        days, counts = np.unique(times // DAY, return_counts=True)
+        times = times[np.asarray(events[Columns.TIME].is_valid())]
+        is_timed = len(times) > 0
+        return cls(
+            events=len(events),
+            timed=len(times),
+            with_user=int(named.sum()),
+            with_query=len(events) - events[Columns.QUERY].null_count,
+            users=int(np.count_nonzero(np.bincount(events[Columns.OWNER].to_numpy()[named]))),
+            sessions=int((named & (events[LATER_IN_SESSION].to_numpy() == 0)).sum()),
+            first=int(times.min()) if is_timed else None,
+            last=int(times.max()) if is_timed else None,
+            cutoff=int(np.quantile(times, 1 - validation_share, method="inverted_cdf")) if is_timed else None,
+            by_day=dict(zip(days.tolist(), counts.tolist(), strict=True)),
+        )
 
 
 def choose_split(log: LogCounts, wanted: str) -> Split:
@@ -66,20 +87,12 @@ def judging_rates(daily_events: Array, cases: int) -> Array:
     return np.where(on_later_days < judging_budget(int(daily_events.sum()), cases), rates, 0)
 
 
-def _day_plan(days: pa.Table, cases: int) -> DayPlan:
-    events, top = days["events"].to_numpy(), days["top_events"].to_numpy()
-    numbers = days["day"].fill_null(NO_DAY).to_numpy()
-    allowed = np.maximum(FREE_EVENTS, (events - top) / 2)  # a third of what is learned from that day
-    top_rates = np.where(numbers == NO_DAY, 1, allowed / top)
-    return DayPlan(numbers, judging_rates(events, cases), column_digests(days["top_item"]), top_rates)
-
-
-def plan_split(log: LogCounts, days: pa.Table, split: Split, validation_share: float, cases: int) -> SplitPlan:
-    """`days` has `day` (since 1970, in order, null first), `events`, `top_item` and `top_events`."""
+def plan_split(log: LogCounts, split: Split, validation_share: float, cases: int) -> SplitPlan:
+    rates = judging_rates(np.array(list(log.by_day.values())), cases)
     units = max(1, log.users if split == "user" else log.events)
     return SplitPlan(
         split=split,
-        by_day=_day_plan(days, cases),
+        judging_days={day: float(rate) for day, rate in zip(log.by_day, rates, strict=True) if rate},
         validation_from=log.cutoff or 0,
         validation_rate=validation_share * log.events / units,
         judging_rate=judging_budget(log.events, cases) / units,

@@ -9,7 +9,7 @@ import numpy as np
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.digests import combined
-from sidflow.lib.features.roles import DAY, later_in_group
+from sidflow.lib.features.sessions import DAY, later_in_group
 
 OPENING = 20  # events
 TIME_ZONES = 14 * DAY // 24  # how far a correction may move every time

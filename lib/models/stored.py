@@ -25,6 +25,7 @@ from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.method import Plan
 from sidflow.lib.models.common.products import ProductRanker
 from sidflow.lib.models.common.ranker import Ranker
+from sidflow.lib.models.common.requests import Question
 from sidflow.lib.models.migrations import FORMAT, upgraded_weights
 from sidflow.lib.models.published import Published
 
@@ -53,7 +54,7 @@ def save(folder: Path, description: Description, plan: Plan, model: Ranker, comb
     if model.index:
         model.index.save(folder, model.catalog.stamps)
     learnable = whole.learnable()
-    save_blend(folder, combiners, Counts.of(learnable, model.catalog.texts))
+    save_blend(folder, combiners, Counts.of(learnable, model.catalog.texts, Question.SEARCH in combiners))
     histories = learnable.to_histories(item_ids)
     histories = histories.filter(positions(histories[Columns.USER], model.log.user_ids) >= 0)
     pq.write_table(histories, folder / LEARNED, compression="zstd")

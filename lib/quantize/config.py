@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from sidflow.lib.devices import PATTERN as DEVICE
 from sidflow.lib.settings import Settings
 
 MAX_LEVELS = 16
@@ -29,7 +30,9 @@ class QuantizerConfig(Settings):
     precision: Literal["auto", "float"] = Field(
         "auto", description="`auto` multiplies in int8 where the processor can. Codes are exact either way."
     )
-    device: str = Field("cpu", pattern=r"^(cpu|cuda(:\d+)?)$", description="`cpu`, or a CUDA device such as `cuda`.")
+    device: str = Field(
+        "cpu", pattern=f"^({DEVICE})$", description="A CUDA device for the quantiser alone, such as `cuda`."
+    )
     rqvae_steps: int = Field(3000, ge=1, description="Training steps of the RQ-VAE.")
 
 

@@ -14,8 +14,10 @@ from sidflow.lib.quantize.config import QuantizerConfig
 from sidflow.lib.quantize.exact import Codebooks, encode_block, pack_codebooks
 from sidflow.lib.quantize.fit import Level, fit_level
 from sidflow.lib.quantize.group import ALONE, ProcessGroup
-from sidflow.lib.quantize.vectors import Vectors, as_block, as_vectors, check_finite, check_width, spans
+from sidflow.lib.quantize.vectors import SampledVectors, Vectors, as_block, as_vectors, check_finite, check_width, spans
 from sidflow.lib.settings import validated
+
+ENOUGH_ROWS, ENOUGH_ROWS_A_CODE = 1 << 20, 256  # past both, the fit takes a sample of that many
 
 
 class _Residuals:
@@ -77,8 +79,11 @@ class ResidualQuantizer:
     def fit(self, x: Array | Vectors, *, start: Sequence[Array] | None = None, group: ProcessGroup = ALONE) -> Self:
         """Fit on (n, d) vectors. `start` warm-starts each level; `group` shares the fit with other processes."""
         vectors, config = as_vectors(x), self.config
-        if not group.total(np.array([vectors.shape[0]]))[0]:
+        count = group.total(np.array([vectors.shape[0]]))[0]
+        if not count:
             raise InputError("There are no vectors to fit on.")
+        if count > (enough := max(ENOUGH_ROWS, ENOUGH_ROWS_A_CODE * max(self.sizes))):
+            vectors = SampledVectors(vectors, enough / count, self.seed)
         slack = config.slack if config.balance and config.beam == 1 else None
         levels: list[Level] = []
         residuals = None
@@ -88,20 +93,24 @@ class ResidualQuantizer:
                 residuals.book = self._codebooks
             source = residuals or vectors
             seed = self.seed + number
-            if config.device == "cpu":
-                first = None if start is None else start[number]
-                levels.append(fit_level(source, size, slack, seed, config.precision == "auto", group, first))
-            else:
-                from sidflow.lib.quantize import cuda
-
-                cuda.require(config.device)
-                levels.append(cuda.fit_level(source, size, slack, seed, config.device))
+            levels.append(self._fit_level(source, size, slack, seed, group, None if start is None else start[number]))
             self._set_levels(levels)
         if config.normalize:
             lengths = sum((np.sqrt(self._encode(block)[1]).cumprod(1).sum(0) for _, block in spans(vectors)), 0.0)
             totals = group.total(np.append(vectors.shape[0], lengths + np.zeros(len(levels))))
             self.gains = totals[:-1] / totals[0]
         return self
+
+    def _fit_level(
+        self, vectors: Vectors, size: int, slack: float | None, seed: int, group: ProcessGroup, start: Array | None
+    ) -> Level:
+        device = self.config.device
+        if device != "cpu":
+            from sidflow.lib.quantize import cuda
+
+            if cuda.can_fit(vectors.shape[0], size, device):
+                return cuda.fit_level(vectors, size, slack, seed, device)
+        return fit_level(vectors, size, slack, seed, self.config.precision == "auto", group, start)
 
     def _encode(self, block: Array, first_row: int = 0) -> tuple[Array, Array]:
         book, config = self._codebooks, self.config
@@ -113,7 +122,6 @@ class ResidualQuantizer:
         elif config.device != "cpu":
             from sidflow.lib.quantize import cuda
 
-            cuda.require(config.device)
             codes[:], doubtful = cuda.likely_codes(block, self.levels, config.device)
             exact = codes[doubtful]
             encode_block(as_block(block[doubtful]), book, exact)

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from sidflow.lib.arrays import Array
 from sidflow.lib.quantize.config import QuantizerConfig
 from sidflow.lib.quantize.estimators import ResidualQuantizer
-from sidflow.lib.training.loop import Schedule, train
+from sidflow.lib.training.loop import train
+from sidflow.lib.training.schedule import Schedule
 
 WIDTHS = (512, 256, 128, 32)
 COMMITMENT = 0.25

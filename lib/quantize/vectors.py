@@ -65,6 +65,21 @@ class ArrayVectors:
             yield as_block(self.array[start : start + step])
 
 
+class SampledVectors:
+    """A random share of the rows."""
+
+    def __init__(self, vectors: Vectors, share: float, seed: int) -> None:
+        self.vectors, self.chosen = vectors, np.random.default_rng(seed).random(vectors.shape[0], np.float32) < share
+        self.shape = int(self.chosen.sum()), vectors.shape[1]
+
+    def blocks(self) -> Iterator[Array]:
+        for span, block in spans(self.vectors):
+            sample = block[self.chosen[span]]
+            if not np.isfinite(sample).all():  # here, where the rows still have their numbers
+                check_finite(block, span.start)
+            yield as_block(sample)
+
+
 def as_vectors(x: Array | Vectors) -> Vectors:
     return x if isinstance(x, Vectors) else ArrayVectors(np.asarray(x))
 

@@ -11,6 +11,7 @@ import torch
 from scipy.special import ndtri
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.devices import training_device
 from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.evaluation.paired import margin
 from sidflow.lib.evaluation.ranking import ndcg, recall, target_ranks
@@ -23,7 +24,7 @@ from sidflow.lib.reports.comparison import Row, Section
 from sidflow.lib.reports.scoring import quality
 from sidflow.lib.study.config import StudyConfig
 from sidflow.lib.study.variants import DEFAULT, PLAIN, SWAPPED, Variant
-from sidflow.lib.training.loop import best_device, seeded
+from sidflow.lib.training.loop import seeded
 
 logger = logging.getLogger(__name__)
 HEAD = 0.1  # of level 2's tokens, by their items
@@ -70,7 +71,7 @@ class Experiment:
         config = self.retriever.model_copy(
             update={"loss": (variant.settings or {}).get("retriever.loss", "cross-entropy")}
         )
-        model = Retriever(replace(self.catalog, tokens=variant.tokens), self.training, config).to(best_device())
+        model = Retriever(replace(self.catalog, tokens=variant.tokens), self.training, config).to(training_device())
         model.fit(rng, None, self.config.effort)
         validation, test = (cases.ranks(model, mode="generative") for cases in (self.validation, self.test))
         given = _ranks_given_first(model, self.test) if variant.name in (PLAIN, SWAPPED) else None

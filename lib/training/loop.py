@@ -1,9 +1,10 @@
 """The training loop of every torch model here."""
 
 import logging
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +12,8 @@ from torch import nn
 
 from sidflow.lib.errors import InputError
 from sidflow.lib.progress import progress
+from sidflow.lib.training.schedule import Schedule
+from sidflow.lib.training.workers import agreed, shared, worker_count
 
 logger = logging.getLogger(__name__)
 
@@ -18,10 +21,6 @@ logger = logging.getLogger(__name__)
 def seeded(seed: int) -> np.random.Generator:
     torch.manual_seed(seed)
     return np.random.default_rng(seed)
-
-
-def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:
@@ -33,29 +32,21 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=native)
 
 
-@dataclass(frozen=True)
-class Schedule:
-    """`rounds` of `steps` steps, with validation after each. `patience` rounds with no gain end training."""
-
-    rounds: int
-    steps: int
-    patience: int = 2
-    warmup: float = 0.03
-
-    @classmethod
-    def of(cls, steps: float, rounds: int = 5) -> Self:
-        rounds = max(1, min(rounds, int(steps) // 25))
-        return cls(rounds, max(1, round(steps / rounds)), patience=3)
-
-    def rate(self, step: int) -> float:
-        done = (step + 1) / (self.rounds * self.steps + 1)
-        return max(0.0, min(done / self.warmup, (1 - done) / (1 - self.warmup)))
-
-
 @dataclass
 class History:
     losses: list[float] = field(default_factory=list)
     scores: list[float] = field(default_factory=list)
+    workers: int = field(default_factory=worker_count)
+    steps: int = 0
+    share_of_plan: float = 1  # of the steps, which there was time for
+
+
+def _round(schedule: Schedule, number: int) -> Iterator[None]:
+    """Once for each of its steps."""
+    while not schedule.is_round_over(number):
+        yield
+        schedule.advance()
+        schedule.total, schedule.left = map(int, agreed(schedule.total, schedule.left))
 
 
 def train(
@@ -65,21 +56,21 @@ def train(
     schedule: Schedule,
     label: str,
     validate: Callable[[], float] | None = None,
-    distributed: bool = False,
     quiet: bool = False,
 ) -> History:
     """Train a model whose `forward(batch)` is its loss, and leave it at its best validation score.
 
-    With `distributed`, this process is one of a `torch.distributed` group that averages its gradients.
+    In a group of workers, each one calls this with batches of its own.
     """
-    device = next(model.parameters()).device
-    learner = nn.parallel.DistributedDataParallel(model) if distributed else model
+    device, learner = next(model.parameters()).device, shared(model)
     rates = [torch.optim.lr_scheduler.LambdaLR(optimizer, schedule.rate) for optimizer in optimizers]
     history, best = History(), dict[str, torch.Tensor]()
     for number in range(1, schedule.rounds + 1):
+        if schedule.is_round_over(number):  # the time ran out
+            continue
         model.train()
-        total = torch.zeros((), device=device)
-        for _ in progress(range(schedule.steps), f"{label}, round {number} of {schedule.rounds}"):
+        total, first = torch.zeros((), device=device), schedule.done
+        for _ in progress(_round(schedule, number), f"{label}, round {number} of {schedule.rounds}"):
             with mixed_precision(device):
                 loss = learner(next(batches))
             loss.backward()
@@ -89,24 +80,24 @@ def train(
                 optimizer.zero_grad()
                 rate.step()
         model.eval()
-        if not total.isfinite():
+        (mean,) = agreed(total.item() / (schedule.done - first))
+        if not math.isfinite(mean):
             raise InputError(f"Training diverged ({label}). Lower its `learning_rate`.")
-        history.losses.append(total.item() / schedule.steps)
+        history.losses.append(mean)
         if validate is None:
             continue
         with torch.no_grad():
-            score = torch.tensor(validate(), device=device)
-        if distributed:  # every process must stop in the same round
-            torch.distributed.broadcast(score, 0)
-        history.scores.append(score.item())
+            history.scores += agreed(validate())
         level = logging.DEBUG if quiet else logging.INFO
-        logger.log(level, "%s, round %d: loss %.3f, validation %.4f", label, number, history.losses[-1], score)
+        logger.log(level, "%s, round %d: loss %.3f, validation %.4f", label, number, mean, history.scores[-1])
         since_best = history.scores[::-1].index(max(history.scores))
         if since_best == 0:
             best.clear()  # first, since a copy may take gigabytes
-            best |= {name: tensor.clone() for name, tensor in model.state_dict().items()}
+            if schedule.done < schedule.total:
+                best |= {name: tensor.clone() for name, tensor in model.state_dict().items()}
         elif since_best >= schedule.patience:
             break
     if best:
         model.load_state_dict(best)
+    history.steps, history.share_of_plan = schedule.done, schedule.total / (schedule.rounds * schedule.steps)
     return history

@@ -15,7 +15,7 @@ from sidflow.run import Run
 from sidflow.storage import store
 from sidflow.storage.records import Release
 from sidflow.tasks.features.histories import read_histories
-from sidflow.tasks.features.split import split_latest_events
+from sidflow.tasks.features.split import split_events
 
 
 def _write(location: str, conversations: Iterable[Conversation]) -> int:
@@ -32,7 +32,7 @@ def export_sft(run: Run, release: Release, folder: str) -> dict[str, int]:
     splits["train"] = about_items(sids, titles.take(positions(table[Columns.ITEM], shown[Columns.ITEM])).to_pylist())
     splits["validation"] = iter(())
     if release.data.events:
-        features = split_latest_events(run, release.data)
+        features = split_events(run, release.data)
         log = read_histories(run, release.data, features, table[Columns.ITEM]).log
         log = log.where(log.roles != Role.SURPLUS)
         # The user's model is not judged here, so it may train on the events that judge ours.

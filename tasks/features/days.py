@@ -11,7 +11,7 @@ from sidflow.lib.arrays import Array
 from sidflow.lib.columns import Columns
 from sidflow.lib.digests import column_digests, combined, uniform
 from sidflow.lib.encoder.documents import Documents, text_columns
-from sidflow.lib.features.planning import FREE_EVENTS
+from sidflow.lib.features.sessions import FREE_EVENTS
 from sidflow.lib.models.common.log import by_user
 from sidflow.lib.release.days import FEWEST_EVENTS, USUAL_DAYS, Day, Span, TopItem, usual_traffic
 from sidflow.readers.times import FIRST_YEAR

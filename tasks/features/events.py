@@ -1,4 +1,4 @@
-"""Reading events back. `--as-of`, the training window and suspect days apply here, and nowhere else."""
+"""Reading events back. `--as-of` and suspect days apply here, and nowhere else."""
 
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.columns import Columns
-from sidflow.lib.features.roles import DAY, microseconds
+from sidflow.lib.features.sessions import DAY, microseconds
 from sidflow.lib.release.days import Span
 from sidflow.lib.text import normalize_queries
 from sidflow.readers import events as reader
@@ -54,6 +54,26 @@ class EventPiece(NamedTuple):
     piece: store.Piece
 
 
+def window_start(run: Run, data: Data) -> datetime | None:
+    days = run.config.features.window_days
+    return data.horizon - timedelta(days=min(days, 1e5)) if days and data.horizon else None
+
+
+def load_piece(own: EventPiece, data: Data, start: datetime | None = None) -> pa.Table:
+    """The positive events, with normalised queries, and a `position` that gives the order of files and rows."""
+    table, moment = own.piece.read([*reader.FIELDS, "row"]), pc.field(Columns.TIME)
+    table = table.filter(pc.field(Columns.TYPE) != "impression")
+    if start:
+        table = table.filter(moment.is_null() | (moment >= start))
+    table = before(table, Columns.TIME, data.as_of)
+    table = table.append_column(Columns.POSITION, pc.add(table["row"], own.file * Columns.ROWS_A_FILE))
+    for span in data.suspect:
+        table = table.filter(~in_span(table, data.logs, span))
+    distinct = table[Columns.QUERY].combine_chunks().dictionary_encode()
+    queries = normalize_queries(distinct.dictionary).take(distinct.indices)
+    return pa.table([queries if name == Columns.QUERY else table[name] for name in SCHEMA.names], SCHEMA)
+
+
 @dataclass
 class EventPieces:
     """The row groups that may hold events from `start` up to `as_of`. Events with no time always count."""
@@ -65,9 +85,7 @@ class EventPieces:
     @classmethod
     def of(cls, run: Run, data: Data, start: datetime | None = None, skip: frozenset[str] = frozenset()) -> Self:
         """`skip` has the contents of files to pass over."""
-        days, stop = run.config.features.window_days, data.as_of
-        if days and data.horizon:
-            start = max(filter(None, (start, data.horizon - timedelta(days=min(days, 1e5)))))
+        start, stop = max(filter(None, (start, window_start(run, data))), default=None), data.as_of
 
         def overlaps(first: datetime | None, last: datetime | None) -> bool:
             return not (start and last and last < start) and not (stop and first and first >= stop)
@@ -86,16 +104,4 @@ class EventPieces:
         return sum(each.piece.rows for each in self.pieces)
 
     def load(self, index: int) -> pa.Table:
-        """The positive events, with normalised queries, and a `position` that gives the order of files and rows."""
-        file, piece = self.pieces[index]
-        table, moment = piece.read([*reader.FIELDS, "row"]), pc.field(Columns.TIME)
-        table = table.filter(pc.field(Columns.TYPE) != "impression")
-        if self.start:
-            table = table.filter(moment.is_null() | (moment >= self.start))
-        table = before(table, Columns.TIME, self.data.as_of)
-        table = table.append_column(Columns.POSITION, pc.add(table["row"], file * Columns.ROWS_A_FILE))
-        for span in self.data.suspect:
-            table = table.filter(~in_span(table, self.data.logs, span))
-        distinct = table[Columns.QUERY].combine_chunks().dictionary_encode()
-        queries = normalize_queries(distinct.dictionary).take(distinct.indices)
-        return pa.table([queries if name == Columns.QUERY else table[name] for name in SCHEMA.names], SCHEMA)
+        return load_piece(self.pieces[index], self.data, self.start)

@@ -1,61 +1,33 @@
 """The table of events as the models read it: the latest, in memory."""
 
-from collections.abc import Collection
-from typing import NamedTuple
+from dataclasses import replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sidflow.config import Features as Settings
 from sidflow.lib.columns import Columns
-from sidflow.lib.features.roles import Role, event_keys
+from sidflow.lib.features.roles import Role, later_in_history
 from sidflow.lib.idmap import positions
-from sidflow.lib.models.common.log import Log, by_user
+from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.profiles import PROFILES, shared_values
-from sidflow.lib.selection import first_rows
 from sidflow.run import Run
-from sidflow.runners import Source
 from sidflow.storage import store
 from sidflow.storage.records import Data
-from sidflow.tasks.features.split import SCHEMA, Features
-
-IN_HISTORIES = Role.TRAIN, Role.VALIDATION, Role.JUDGE, Role.SURPLUS
-_READ = [name for name in SCHEMA.names if name not in (Columns.OWNER, Columns.KEY, "previous_id")]
-_NEWEST_FIRST = [(Columns.TIME, "descending"), (Columns.POSITION, "descending")]
+from sidflow.tasks.features.split import Features, item_ids, latest_table
 
 
-def latest_events(run: Run, features: Features, roles: Collection[Role] = IN_HISTORIES) -> pa.Table:
-    """At most `features.max_events` of each role, so that no role can crowd out another. In the order of a log."""
-    settings, parts = run.config.features, []
-    for role in roles:
-        source = Source.of(run.at(features.table(role)), columns=_READ)
-        recent = (table.filter(pc.field("later") < settings.max_history) for table in source.tables())
-        if features.rows[role.name.lower()] <= settings.max_events:
-            parts.append(source.joined(list(recent)))
-        else:
-            parts.append(first_rows(source.layout.empty_table(), recent, _NEWEST_FIRST, settings.max_events))
-    return by_user(pa.concat_tables(parts).drop_columns("later")).combine_chunks()
+def _recent(events: pa.Table, most: int) -> pa.Table:
+    kept = later_in_history(events[Columns.OWNER].to_numpy()) < most
+    return events if kept.all() else events.filter(kept)
 
 
-def _users(run: Run, data: Data, events: pa.Table) -> tuple[pa.Table, list[str]]:
-    """A row for each owner, then for other users with a profile; and the names of the profile's columns."""
-    ids = events[Columns.USER].take(np.unique(events[Columns.OWNER].to_numpy(), return_index=True)[1]).combine_chunks()
-    if data.users is None:
-        return pa.table({Columns.USER: ids}), []
-    parts, room = [], run.config.features.max_events // 5
-    for piece in store.pieces(run.at(data.users.folder, "rows")):
-        table = piece.read()
-        silent = positions(table[Columns.USER], ids) < 0
-        parts.append(table.filter(~silent | (silent.cumsum() <= room)))
-        room -= int(silent.sum())
-    known = pa.concat_tables(parts or [store.schema(run.at(data.users.folder, "rows")).empty_table()]).combine_chunks()
-    ids = pa.concat_arrays([ids, known[Columns.USER].filter(positions(known[Columns.USER], ids) < 0).combine_chunks()])
-    rows, profiles = (
-        positions(ids, known[Columns.USER]),
-        shared_values(known["profile"].combine_chunks().cast(PROFILES)),
-    )
-    names = dict.fromkeys(name for reading in data.users.readings for name in reading.mapped[1:])
-    return pa.table({Columns.USER: ids, "profile": profiles.take(pa.array(rows, mask=rows < 0))}), list(names)
+def latest_events(run: Run, features: Features, role: Role | None = None) -> pa.Table:
+    """Those of one role or of all, up to `features.max_history` of each user. In the order of a log."""
+    events = _recent(latest_table(run, features), run.config.features.max_history)
+    return events if role is None else events.filter(pc.field(Columns.ROLE) == int(role))
 
 
 class Histories(NamedTuple):
@@ -64,10 +36,57 @@ class Histories(NamedTuple):
     profile_columns: list[str]
 
 
-def read_histories(run: Run, data: Data, features: Features, item_ids: pa.Array) -> Histories:
-    """With the events of every role that belongs in a history."""
-    events = latest_events(run, features)
-    users, columns = _users(run, data, events)
-    log = Log.of(users, events[Columns.OWNER].to_numpy(), events, item_ids)
-    keys = pa.array(event_keys(events))
-    return Histories(events.select([Columns.TIME, Columns.POSITION]).append_column(Columns.KEY, keys), log, columns)
+class HistoryReader(NamedTuple):
+    """Makes a log of a stretch's events. An executor can use it."""
+
+    settings: Settings
+    users: str | None  # the table of profiles
+    profile_columns: list[str]
+
+    @classmethod
+    def of_run(cls, run: Run, data: Data) -> Self:
+        if data.users is None:
+            return cls(run.config.features, None, [])
+        names = dict.fromkeys(name for reading in data.users.readings for name in reading.mapped[1:])
+        return cls(run.config.features, run.at(data.users.folder, "rows"), list(names))
+
+    def _users(self, events: pa.Table) -> pa.Table:
+        """A row for each owner, then for other users with a profile."""
+        ids = events[Columns.USER].filter(np.diff(events[Columns.OWNER].to_numpy(), prepend=-1) > 0).combine_chunks()
+        if self.users is None:
+            return pa.table({Columns.USER: ids})
+        parts, room = [], self.settings.max_events // 5
+        for piece in store.pieces(self.users):
+            table = piece.read()
+            silent = positions(table[Columns.USER], ids) < 0
+            parts.append(table.filter(~silent | (silent.cumsum() <= room)))
+            room -= int(silent.sum())
+        known = pa.concat_tables(parts or [store.schema(self.users).empty_table()]).combine_chunks()
+        others = known[Columns.USER].filter(positions(known[Columns.USER], ids) < 0)
+        ids = pa.concat_arrays([ids, others.combine_chunks()])
+        rows = positions(ids, known[Columns.USER])
+        profiles = shared_values(known["profile"].combine_chunks().cast(PROFILES))
+        return pa.table({Columns.USER: ids, "profile": profiles.take(pa.array(rows, mask=rows < 0))})
+
+    def of(self, events: pa.Table, ids: pa.Array) -> Histories:
+        """For a catalog of these `ids`."""
+        events = _recent(events, self.settings.max_history)
+        log = Log.of(self._users(events), events[Columns.OWNER].to_numpy(), events, ids)
+        return Histories(events.select([Columns.TIME, Columns.POSITION, Columns.KEY]), log, self.profile_columns)
+
+
+def read_histories(run: Run, data: Data, features: Features, ids: pa.Array) -> Histories:
+    """With the events of every role, for a catalog of these `ids`. A run reads them once for all its models."""
+    listed = item_ids(run.at(data.catalog.folder, "rows"))
+
+    def read() -> Histories:
+        events = latest_table(run, features)
+        run.kept.drop("events")
+        return HistoryReader.of_run(run, data).of(events, listed)
+
+    histories = run.kept.get("histories", features.folder, read)
+    rows = positions(listed, ids)
+    if np.array_equal(rows, np.arange(len(rows))):
+        return histories
+    log = replace(histories.log, items=rows[histories.log.items])
+    return histories._replace(log=log.where(log.items >= 0))

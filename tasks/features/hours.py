@@ -2,16 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from datetime import date, datetime, timedelta
+from datetime import date, timedelta
 
 import numpy as np
 
 from sidflow.lib.arrays import Array
 from sidflow.run import Run
 from sidflow.storage import store
-from sidflow.storage.records import Data
-from sidflow.tasks.features.events import EPOCH, day_number, midnight
+from sidflow.storage.records import Data, LogFile
+from sidflow.tasks.features.events import EPOCH, day_number
 
+SHORT_LOG_DAYS = 2
 CHECKSUMS = 2**53 - 111  # a prime that any reader of JSON holds exactly
 
 
@@ -54,21 +55,14 @@ def day_checksums(run: Run, checksums: dict[int, int], old: list[str], new: list
     return {day: total % CHECKSUMS for day, total in sorted(sums.items()) if total % CHECKSUMS}
 
 
-def start_of_latest(run: Run, data: Data, events: float) -> datetime | None:
-    """The midnight after which there are at least this many sound events; None if that takes the whole log."""
-    if data.horizon is None or data.events <= events:
-        return None
-    suspect = {span.day for span in data.suspect}
-    counts: Counter[date] = Counter()
-    logs = sorted((log for log in data.logs if log.last), key=lambda log: str(log.last), reverse=True)
-    for log in logs:
-        for day, _, count, _ in _digest(run, log.folder):
-            if day < data.horizon.date() and day not in suspect:
-                counts[day] += count
-        if counts.total() >= events:
-            break
-    for day in sorted(counts, reverse=True):
-        events -= counts[day]
-        if events <= 0:
-            return midnight(day)
-    return None
+def events_by_day(run: Run, log: LogFile) -> dict[int, int]:
+    """Roughly, by day since 1970. That of a short log is worked out from its record alone."""
+    if not log.first or not log.last:
+        return {}
+    days = range(day_number(log.first.date()), day_number(log.last.date()) + 1)
+    if len(days) <= SHORT_LOG_DAYS:
+        return dict.fromkeys(days, 1 + log.events // len(days))
+    counts: Counter[int] = Counter()
+    for day, _, events, _ in _digest(run, log.folder):
+        counts[day_number(day)] += events
+    return counts

@@ -1,4 +1,4 @@
-"""What the encoder learns from, summed over the training events.
+"""What the encoder learns from: the heaviest pairs of the training events.
 
 | table | columns |
 | --- | --- |
@@ -6,65 +6,66 @@
 | neighbours | item_id, other_id, weight |
 """
 
-from collections.abc import Callable
-from functools import partial
+from datetime import datetime
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sidflow.lib.columns import Columns
-from sidflow.lib.features.pairs import GRAINS, neighbour_pairs, query_pairs
+from sidflow.lib.digests import digests
+from sidflow.lib.features.pairs import heaviest_pairs, neighbour_pairs, query_pairs
 from sidflow.lib.features.roles import Role
+from sidflow.lib.kernels import side_by_side
 from sidflow.run import Run
 from sidflow.storage import store
-from sidflow.storage.records import Folder
-from sidflow.tasks.features.split import Features
+from sidflow.storage.records import Data, Folder
+from sidflow.tasks.features.split import Features, SplitStretch, latest_table, older_stretches
 
-Count = Callable[[pa.Table], pa.Table]
-SPARK_FROM = 5_000_000  # pairs. Fewer are summed in less time than a Spark job takes to start.
-LEAST_WEIGHT = 1e-12
+TABLES = "pairs", "neighbours"
 _READ = [Columns.OWNER, Columns.ITEM, Columns.QUERY, Columns.WEIGHT]
 
 
-def _counted(files: list[str], count: Count, number: int) -> pa.Table:
-    with store.open_parquet(files[number]) as file:
-        return count(file.read(_READ))
+def count_pairs(
+    run: Run, data: Data, features: Features, about: pa.Array | None = None, since: datetime | None = None
+) -> str:
+    """Returns the folder of the two tables. With `about`, they have only those items' pairs.
 
-
-def _sum_here(files: list[str], keys: list[str], count: Count, target: str) -> None:
-    parts = pa.concat_tables(_counted(files, count, number) for number in range(len(files)))
-    sums = parts.group_by(keys).aggregate([("grains", "sum")])
-    weights = np.maximum(sums["grains_sum"].to_numpy() / GRAINS, LEAST_WEIGHT)
-    store.write_table(target, sums.select(keys).append_column(Columns.WEIGHT, pa.array(weights)))
-
-
-def _sum_in_spark(run: Run, files: list[str], keys: list[str], count: Count, target: str) -> None:
-    from pyspark.sql import functions as f
-
-    from sidflow.spark import tables
-
-    run.cluster.shuffle_into(len(files))
-    layout = pa.schema([*((key, pa.string()) for key in keys), ("grains", pa.float64())])
-    parts = tables.read(run.cluster.session, len(files), layout, partial(_counted, files, count))
-    weight = f.greatest(f.sum("grains") / GRAINS, f.lit(LEAST_WEIGHT)).alias(Columns.WEIGHT)
-    tables.write(parts.groupBy(keys).agg(weight), target)
-    run.cluster.return_memory()
-
-
-def count_pairs(run: Run, features: Features) -> str:
-    """Returns the folder of the two tables."""
-    files, reach = store.table_files(run.at(features.table(Role.TRAIN))), run.config.features.neighbours
-    counts: dict[str, tuple[list[str], Count]] = {
-        "pairs": ([Columns.QUERY, Columns.ITEM], query_pairs),
-        "neighbours": ([Columns.ITEM, "other_id"], partial(neighbour_pairs, reach=reach)),
-    }
+    With `since`, they are of the events from then on, and of those for validation too.
+    """
+    reach, most = run.config.features.neighbours, run.config.encoder.max_pairs
+    wanted = pc.field(Columns.ROLE) == int(Role.TRAIN)
+    if since:
+        is_recent = pc.field(Columns.TIME).is_null() | (pc.field(Columns.TIME) >= since)
+        wanted = (pc.field(Columns.ROLE) <= int(Role.VALIDATION)) & is_recent
 
     def build(folder: str) -> Folder:
-        for name, (keys, count) in counts.items():
-            if features.rows["train"] * reach < SPARK_FROM:
-                _sum_here(files, keys, count, run.at(folder, name))
-            else:
-                _sum_in_spark(run, files, keys, count, run.at(folder, name))
+        target = run.at(folder)
+
+        def count(number: int, events: pa.Table) -> None:
+            events = events.select([*_READ, Columns.ROLE, Columns.TIME]).filter(wanted).select(_READ)
+            counts = {
+                "pairs": lambda: query_pairs(events, 2 * most, about),
+                "neighbours": lambda: neighbour_pairs(events, reach, 2 * most, about),
+            }
+            for name, table in zip(counts, side_by_side(lambda each: each(), list(counts.values())), strict=True):
+                store.write_parquet(
+                    store.part_file(f"{target}/parts/{name}", number), table.schema, [table], is_cache=True
+                )
+
+        def count_older(number: int, stretch: SplitStretch) -> None:
+            count(1 + number, stretch.read())
+
+        def add_up(name: str) -> None:
+            parts = (store.read_file(file) for file in store.table_files(f"{target}/parts/{name}"))
+            store.write_table(f"{target}/{name}", heaviest_pairs(parts, most))
+
+        count(0, latest_table(run, features))
+        if older := [] if since else older_stretches(run, data, features):
+            run.kept.drop("events")
+            run.events_runner(data.events, at_once=1).map(count_older, older, "pairs")
+        side_by_side(add_up, TABLES)
+        store.delete(f"{target}/parts")
         return Folder(folder=folder)
 
-    return run.workspace.step("pairs", features.folder, Folder, build).folder
+    items = None if about is None else int(digests(about).sum())
+    return run.workspace.step("pairs", (features.folder, most, items, since), Folder, build).folder

@@ -10,13 +10,14 @@ from pydantic import BaseModel
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.columns import Columns
-from sidflow.lib.features.roles import DAY, Role, microseconds
+from sidflow.lib.features.roles import Role
+from sidflow.lib.features.sessions import DAY, microseconds
 from sidflow.lib.release.days import Span
 from sidflow.run import Run
 from sidflow.storage import store
 from sidflow.storage.records import Data, Withdrawal
-from sidflow.tasks.features.events import in_span, rows_read
-from sidflow.tasks.features.split import SCHEMA, Features
+from sidflow.tasks.features.events import SCHEMA, in_span, rows_read
+from sidflow.tasks.features.split import Features
 
 FILE = "seen.json"
 

@@ -1,174 +1,194 @@
-"""The table of events, in which each has a role. Spark brings each user's events together, and `lib` splits them.
-
-It is partitioned by role, as `events/role=train` and so on. A file has whole users, in the order of a log.
-"""
+"""The log with a role for each event. Its latest events fit in memory, and the older ones come in stretches that do."""
 
 import logging
-import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, NamedTuple
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from sidflow.config import Features as Settings
 from sidflow.lib.columns import Columns
 from sidflow.lib.features.pairs import event_weights
+from sidflow.lib.features.periods import Moment, is_from, start_of_newest
 from sidflow.lib.features.planning import LogCounts, choose_split, plan_split
-from sidflow.lib.features.roles import DAY, Role, Split, SplitPlan, assign_roles, event_keys, with_history_columns
+from sidflow.lib.features.roles import Role, Split, SplitPlan, assign_roles
+from sidflow.lib.features.sessions import DAY, with_sessions
+from sidflow.lib.kernels import side_by_side
 from sidflow.lib.models.common.log import by_user
 from sidflow.run import Run
 from sidflow.storage import store
+from sidflow.storage.folders import keep_cached
 from sidflow.storage.records import Data
 from sidflow.tasks.features import events as ingested
-from sidflow.tasks.features.events import EventPieces
-from sidflow.tasks.features.hours import start_of_latest
-
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
+from sidflow.tasks.features.periods import Slice, build_periods, log_periods
 
 logger = logging.getLogger(__name__)
-SCHEMA = pa.schema(
-    [
-        *ingested.SCHEMA,
-        (Columns.OWNER, pa.int64()),
-        (Columns.ROLE, pa.int8()),
-        ("later", pa.int64()),  # the events after it in its history
-        ("previous_id", pa.string()),  # of held-out events only, as is the key
-        (Columns.KEY, pa.uint64()),
-        (Columns.WEIGHT, pa.float64()),
-    ]
-)
-ROWS_A_PARTITION = 1_000_000
-SPARE_EVENTS = 1.5  # read for each that a model may train on, since some get other roles
+FLOOD_ROOM = 3  # times `max_events`: the rows that are held at most, with those that nothing learns from
+VALIDATION_CASES = 3000
 
 
-class Features(BaseModel):
-    folder: str
-    split: Split
-    newest: datetime | None
-    rows: dict[str, int]  # by role, and in all as `events`
-
-    def table(self, role: Role) -> str:
-        return _role_folder(self.folder, role)
+@lru_cache(maxsize=1)
+def item_ids(catalog: str) -> pa.Array:
+    """Of a catalog's table, which never changes."""
+    return store.read_table(catalog, [Columns.ITEM])[Columns.ITEM].combine_chunks()
 
 
-def _role_folder(folder: str, role: Role) -> str:
-    return f"{folder}/events/role={role.name.lower()}"
+class Stretch(NamedTuple):
+    """Some slices' events of the catalog's items. An executor can read it."""
+
+    slices: list[Slice]
+    catalog: str
+    window: datetime | None  # its start
+    start: Moment | None = None
+    stop: Moment | None = None
+
+    @property
+    def events(self) -> int:
+        """Roughly. Those of a slice that it shares with another stretch count half."""
+        shares = [0.5 if self.stop and each.last >= self.stop else 1 for each in self.slices]
+        return int(np.dot(shares, [each.ordinary for each in self.slices]))
+
+    def read(self, root: str) -> pa.Table:
+        """With the columns of `with_sessions`, in no order."""
+        tables = side_by_side(store.read_file, [f"{root}/{each.file}" for each in sorted(self.slices)])
+        events = pa.concat_tables(tables or [with_sessions(ingested.SCHEMA.empty_table())])
+        kept = np.array(pc.is_in(events[Columns.ITEM], item_ids(f"{root}/{self.catalog}/rows")))
+        if self.window:
+            kept &= np.asarray(pc.greater_equal(events[Columns.TIME], self.window).fill_null(True))
+        if self.start:
+            kept &= is_from(events, self.start)
+        if self.stop:
+            kept &= ~is_from(events, self.stop)
+        return events if kept.all() else events.filter(kept)
 
 
-class _Splitter(NamedTuple):
-    """What an executor needs to write its part of the table."""
-
-    folder: str
+class Splitter(NamedTuple):
     plan: SplitPlan
     weights: dict[str, float]
     half_life: float  # microseconds
 
-    def write(self, batches: Iterator[pa.RecordBatch], part: int) -> dict[str, int]:
-        tables = (pa.table(batch).cast(ingested.SCHEMA) for batch in batches)
-        events = by_user(pa.concat_tables([ingested.SCHEMA.empty_table(), *tables]).combine_chunks())
-        keys = event_keys(events)
-        roles = assign_roles(events, keys, self.plan)
-        events = with_history_columns(events, roles)
-        events = events.append_column(Columns.KEY, pa.array(keys, mask=~np.isin(roles, (Role.VALIDATION, Role.JUDGE))))
+    def split(self, events: pa.Table) -> pa.Table:
+        """Events in the order of a log, each with its `role` and `weight` in place of its session's columns."""
+        roles = assign_roles(events, self.plan)
         weights = event_weights(events, self.weights, self.plan.validation_from, self.half_life)
-        events = events.append_column(Columns.WEIGHT, pa.array(weights))
-        for role in Role:
-            store.write_table(_role_folder(self.folder, role), events.filter(roles == role).cast(SCHEMA), part)
-        return {role.name.lower(): int((roles == role).sum()) for role in Role}
+        events = events.select([*ingested.SCHEMA.names, Columns.OWNER, Columns.KEY])
+        return events.append_column(Columns.ROLE, pa.array(roles)).append_column(Columns.WEIGHT, pa.array(weights))
 
 
-def _count_days(events: "DataFrame") -> pa.Table:
-    from pyspark.sql import functions as f
+class SplitStretch(NamedTuple):
+    root: str
+    stretch: Stretch
+    splitter: Splitter
 
-    items = events.groupBy(f.floor(f.unix_micros(Columns.TIME) / DAY).alias("day"), Columns.ITEM).count()
-    days = items.groupBy("day").agg(f.sum("count").alias("events"), f.max(f.struct("count", Columns.ITEM)).alias("top"))
-    days = days.select(
-        "day", "events", f.col("top.count").alias("top_events"), days.top[Columns.ITEM].alias("top_item")
-    )
-    table = days.toArrow()
-    return table.take(np.argsort(table["day"].fill_null(-DAY).to_numpy()))
+    def read(self) -> pa.Table:
+        return self.splitter.split(by_user(self.stretch.read(self.root)))
 
 
-def _count_log(events: "DataFrame", validation_share: float) -> LogCounts:
-    from pyspark.sql import functions as f
+class Features(BaseModel):
+    folder: str
+    latest: Stretch
+    splitter: Splitter
+    newest: datetime | None
+    rows: dict[str, int]  # of the latest events: by role, and in all as `events`
 
-    micros, user = f.unix_micros(Columns.TIME), f.col(Columns.USER)
-    session = f.when(user.isNotNull(), f.xxhash64(user, f.floor(micros / DAY)))
-    counts = events.agg(
-        f.count("*").alias("events"),
-        f.count(Columns.TIME).alias("timed"),
-        f.count(user).alias("with_user"),
-        f.count(Columns.QUERY).alias("with_query"),
-        f.approx_count_distinct(user).alias("users"),
-        f.approx_count_distinct(session).alias("sessions"),
-        f.min(micros).alias("first"),
-        f.max(micros).alias("last"),
-        f.percentile_approx(micros, 1 - validation_share).alias("cutoff"),
-    )
-    return LogCounts(**counts.collect()[0].asDict())
+    @property
+    def split(self) -> Split:
+        return self.splitter.plan.split
+
+    def table(self, role: Role) -> str:
+        """Of the judging events, or of a sample of those for validation. Each has the item before it, `previous_id`."""
+        return f"{self.folder}/{role.name.lower()}"
 
 
-def _half_life(log: LogCounts, settings: Settings) -> float:
+def _first_slices(slices: Sequence[Slice], most: int) -> int:
+    """How many it takes to have `most` ordinary events, or to fill the room. All and one more, if they do neither."""
+    rows, ordinary = np.cumsum([each.rows for each in slices]), np.cumsum([each.ordinary for each in slices])
+    return 1 + int(np.count_nonzero((ordinary < most) & (rows < FLOOD_ROOM * most)))
+
+
+def _latest_slices(run: Run, data: Data, window: datetime | None) -> list[Slice]:
+    most, waiting = run.config.features.max_events, log_periods(run, data, window)
+    slices: list[Slice] = []
+    while waiting and _first_slices(slices, most) > len(slices):
+        lacking = most - sum(each.ordinary for each in slices)
+        count = 1 + int(np.searchsorted(np.cumsum([period.events for period in waiting]), lacking))
+        built, waiting = build_periods(run, data, waiting[:count]), waiting[count:]
+        slices = sorted([*slices, *(each for period in built for each in period.slices)], reverse=True)
+    return slices[: _first_slices(slices, most)]
+
+
+def _write_held_out(run: Run, features: Features, events: pa.Table) -> None:
+    roles, owners, keys = (events[name].to_numpy() for name in (Columns.ROLE, Columns.OWNER, Columns.KEY))
+    for role, most in (Role.JUDGE, len(events)), (Role.VALIDATION, VALIDATION_CASES):
+        rows = np.flatnonzero(roles == role)
+        rows = rows[np.argsort(keys[rows], kind="stable")[:most]]  # a fixed sample, since keys are hashes
+        previous = pa.array(rows - 1, mask=(rows == 0) | (owners[rows - 1] != owners[rows]))
+        table = events.take(rows).append_column("previous_id", events[Columns.ITEM].take(previous))
+        store.write_table(run.at(features.table(role)), table)
+
+
+def _splitter(log: LogCounts, settings: Settings, cases: int) -> Splitter:
+    plan = plan_split(log, choose_split(log, settings.split), settings.validation_share, cases)
+    weights = {str(name): weight for name, weight in (Settings().weights | settings.weights).items()}
     if settings.half_life_days:
-        return settings.half_life_days * DAY
-    return max(30 * DAY, ((log.cutoff or 0) - (log.first or 0)) / 4)
+        return Splitter(plan, weights, settings.half_life_days * DAY)
+    return Splitter(plan, weights, max(30 * DAY, ((log.cutoff or 0) - (log.first or 0)) / 4))
 
 
-def _catalog_events(run: Run, data: Data, pieces: EventPieces) -> "DataFrame":
-    from pyspark.sql import functions as f
-
-    from sidflow.spark import tables
-
-    session = run.cluster.session
-    catalog = tables.read_table(session, run.at(data.catalog.folder, "rows"), [Columns.ITEM])
-    if data.catalog.rows < 2_000_000:
-        catalog = f.broadcast(catalog)
-    events = tables.read(session, len(pieces.pieces), ingested.SCHEMA, pieces.load)
-    return events.join(catalog, Columns.ITEM, "left_semi").select(ingested.SCHEMA.names)
-
-
-def split_events(run: Run, data: Data, since: datetime | None = None) -> Features:
-    """With `since`, of the recent events only."""
+def split_events(run: Run, data: Data) -> Features:
+    """It reads only the latest `features.max_events`, so that a longer log costs no more."""
     settings, cases = run.config.features, run.config.gates.cases
+    window = ingested.window_start(run, data)
+    slices = _latest_slices(run, data, window)
+    keep_cached(run.workspace, [each.file for each in slices])
 
     def build(folder: str) -> Features:
-        from pyspark.sql import functions as f
-
-        from sidflow.spark import tables
-
-        pieces = EventPieces.of(run, data, since)
-        logger.info("features: reading %s events in Spark", f"{pieces.rows:,}")
-        partitions = run.cluster.shuffle_into(math.ceil(pieces.rows / ROWS_A_PARTITION))
-        events = _catalog_events(run, data, pieces).persist()
-        try:
-            days = _count_days(events)
-            # A share of what a model trains on, not of all there is: else a long log would leave it only old events.
-            trained_share = min(1, settings.max_events / max(1, days["events"].to_numpy().sum()))
-            log = _count_log(events, settings.validation_share * trained_share)
-            split = choose_split(log, settings.split)
-            plan = plan_split(log, days, split, settings.validation_share, cases)
-            weights = {str(name): weight for name, weight in (Settings().weights | settings.weights).items()}
-            splitter = _Splitter(run.at(folder), plan, weights, _half_life(log, settings))
-            # An event with no user is a history of its own, so that anonymous traffic does not pile up in one place.
-            alone = f.when(f.col(Columns.USER).isNull(), f.col(Columns.POSITION))
-            parts = tables.each_partition(events.repartition(partitions, Columns.USER, alone), splitter.write)
-        finally:
-            events.unpersist(blocking=True)
-        if not parts:  # Spark runs no task for an empty log
-            splitter.write(iter(()), 0)
-        run.cluster.return_memory()
-        rows = {role.name.lower(): sum(part[role.name.lower()] for part in parts) for role in Role}
-        logger.info("features: %s events, %s of them kept to judge", f"{log.events:,}", f"{rows['judge']:,}")
+        latest = Stretch(slices, data.catalog.folder, window)
+        events = latest.read(run.workspace.root)
+        if start := start_of_newest(events, settings.max_events):
+            latest, events = latest._replace(start=start), events.filter(is_from(events, start))
+        events = by_user(events)
+        log = LogCounts.of(events, settings.validation_share)
+        splitter = _splitter(log, settings, cases)
+        events = splitter.split(events)
+        by_role = np.bincount(events[Columns.ROLE].to_numpy(), minlength=len(Role))
+        rows = {role.name.lower(): int(by_role[role]) for role in Role} | {"events": len(events)}
+        logger.info("features: %s events, %s of them kept to judge", f"{len(events):,}", f"{rows['judge']:,}")
         newest = None if log.last is None else datetime.fromtimestamp(0, UTC) + timedelta(microseconds=log.last)
-        return Features(folder=folder, split=split, newest=newest, rows=rows | {"events": log.events})
+        features = Features(folder=folder, latest=latest, splitter=splitter, newest=newest, rows=rows)
+        _write_held_out(run, features, events)
+        run.kept.get("events", folder, lambda: events)
+        return features
 
-    return run.workspace.step("features", (data.fingerprint, settings, cases, since), Features, build)
+    inputs = data.fingerprint, data.catalog.folder, settings, cases, slices
+    return run.workspace.step("features", inputs, Features, build)
 
 
-def split_latest_events(run: Run, data: Data) -> Features:
-    """Of as many days as a model trains on, so that a longer log costs no more."""
-    return split_events(run, data, start_of_latest(run, data, SPARE_EVENTS * run.config.features.max_events))
+def latest_stretch(run: Run, features: Features) -> SplitStretch:
+    return SplitStretch(run.workspace.root, features.latest, features.splitter)
+
+
+def latest_table(run: Run, features: Features) -> pa.Table:
+    return run.kept.get("events", features.folder, latest_stretch(run, features).read)
+
+
+def older_stretches(run: Run, data: Data, features: Features) -> list[SplitStretch]:
+    """The rest of the log, newest first. Each is about as long as the latest, and histories do not reach across."""
+    latest, most = features.latest, run.config.features.max_events
+    built = build_periods(run, data, log_periods(run, data, latest.window))
+    slices = sorted({each for period in built for each in period.slices} - set(latest.slices), reverse=True)
+    whole, stretches = latest._replace(start=None), []
+    if latest.start:
+        cut = [each for each in latest.slices if each.first < latest.start]
+        stretches.append(whole._replace(slices=cut, stop=latest.start))
+    while slices:
+        count = _first_slices(slices, most)
+        stretches.append(whole._replace(slices=slices[:count]))
+        slices = slices[count:]
+    splitter = features.splitter._replace(plan=features.splitter.plan.of_older_events())
+    return [SplitStretch(run.workspace.root, stretch, splitter) for stretch in stretches]

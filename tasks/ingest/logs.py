@@ -1,41 +1,20 @@
 """Reading the logs that are new or have changed. Known content is not read again, under any name."""
 
 import logging
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from sidflow.erasure.ingest import without_forgotten
-from sidflow.lib.progress import progress
+from sidflow.lib.kernels import side_by_side
 from sidflow.readers import files
-from sidflow.readers.events import read_events, reading_settings
+from sidflow.readers.events import reading_settings
 from sidflow.run import Run
 from sidflow.storage.records import LogFile, LogIndex, Withdrawal, fingerprint
 from sidflow.tasks.ingest.counting import copy_notes, count_once
-from sidflow.tasks.ingest.stored_events import time_range
+from sidflow.tasks.ingest.log_files import NewFile, read_log_files
 from sidflow.tasks.ingest.versions import Versions
 
 logger = logging.getLogger(__name__)
 MOST_NOTES = 10
-
-
-def _read_log(run: Run, source: str, content: str, settings: str, stamp: str, queries: Sequence[str] = ()) -> LogFile:
-    """`queries` are the contents of the files that its events' queries may be in."""
-
-    def build(folder: str) -> LogFile:
-        with without_forgotten(run.workspace, folder) as draft:
-            reading = read_events(source, draft, run.config.inputs, run.config.events)
-        return LogFile(
-            folder=folder,
-            content=content,
-            settings=settings,
-            stamp=stamp,
-            reading=reading,
-            lineage=content,
-            **time_range(run, folder),
-        )
-
-    return run.workspace.step("events", (source, content, settings, queries), LogFile, build)
 
 
 def _sources(run: Run) -> list[str]:
@@ -56,23 +35,32 @@ def read_logs(run: Run, index: LogIndex) -> tuple[dict[str, LogFile], list[Withd
     by_content = {log.content: log for log in known.values() if log.settings == settings and not log.left_out}
     refused = {(each.source, each.stamp) for each in index.withdrawn}
     withdrawn, again = {each.content for each in index.withdrawn}, []
-    sources, changed = _sources(run), {}
-    for source in progress(sources, "ingest"):
-        stamp, old = files.stamp(source), known.get(source)
-        if (source, stamp) in refused or (old and (old.stamp, old.settings) == (stamp, settings)):
+    sources = _sources(run)
+    stamps = {source: files.stamp(source) for source in sources}
+    stale = [
+        source
+        for source, stamp in stamps.items()
+        if (source, stamp) not in refused
+        and not (source in known and (known[source].stamp, known[source].settings) == (stamp, settings))
+    ]
+    wanted, unread = [], dict[str, NewFile]()
+    for source, content in zip(stale, side_by_side(files.digest, stale, label="checksums"), strict=True):
+        if content in withdrawn and not (source in known and known[source].content == content):  # a copy left in stays
+            again.append(Withdrawal(source=source, content=content, stamp=stamps[source]))
             continue
-        content = files.digest(source)
-        if content in withdrawn and not (old and old.content == content):  # but a copy that was left in stays
-            again.append(Withdrawal(source=source, content=content, stamp=stamp))
-            continue
+        wanted.append(NewFile(source, content, stamps[source]))
         if content not in by_content:
-            by_content[content] = _read_log(run, source, content, settings, stamp)
-        changed[source] = by_content[content].but(stamp=stamp)
+            unread.setdefault(content, wanted[-1])
+    by_content |= {log.content: log for log in read_log_files(run, list(unread.values()), settings)}
+    changed = {file.source: by_content[file.content].but(stamp=file.stamp) for file in wanted}
     if queries := [log.content for log in changed.values() if log.reading.holds_queries]:
-        for source in sources:  # their queries may have come now
-            old = known.get(source)
-            if old and old.reading.lacks_queries and source not in changed and old.stamp == files.stamp(source):
-                changed[source] = _read_log(run, source, old.content, settings, old.stamp, queries)
+        lacking = [  # their queries may have come now
+            NewFile(source, old.content, old.stamp)
+            for source in sources
+            if (old := known.get(source)) and old.reading.lacks_queries
+            if source not in changed and old.stamp == stamps[source]
+        ]
+        changed |= zip((file.source for file in lacking), read_log_files(run, lacking, settings, queries), strict=True)
     return changed, again
 
 

@@ -15,9 +15,9 @@ from sidflow.storage import store
 from sidflow.storage.records import LogFile
 
 
-def time_range(run: Run, folder: str) -> dict[str, datetime | None]:
+def time_range(folder: str) -> dict[str, datetime | None]:
     """`first` and `last`."""
-    ranges = [piece.time_range() for piece in store.pieces(run.at(folder, "events"))]
+    ranges = [piece.time_range() for piece in store.pieces(f"{folder}/events")]
     times = [time for pair in ranges if pair for time in pair]
     return {"first": min(times, default=None), "last": max(times, default=None)}
 
@@ -43,7 +43,7 @@ def part_of(run: Run, log: LogFile, identity: Any, keep: Callable[[pa.Table], pa
             rows = write_events(events, kept)
             write_digests(connection, events, str(draft))
         store.copy(run.at(log.folder, "rejects"), run.at(folder, "rejects"))
-        times = {name: time for name, time in time_range(run, folder).items() if time}
+        times = {name: time for name, time in time_range(run.at(folder)).items() if time}
         return log.but(folder=folder, left_out=log.reading.rows - rows, **times)
 
     part = run.workspace.step("events", (log.folder, identity), LogFile, build)

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from sidflow.config import Inputs
 from sidflow.erasure.ingest import without_forgotten
+from sidflow.erasure.register import read_register
 from sidflow.lib.arrays import to_lists
 from sidflow.lib.columns import Columns
 from sidflow.lib.errors import InputError
@@ -32,7 +33,7 @@ def _snapshot(run: Run, locations: list[str], key: str) -> Snapshot | None:
     inputs, sources = run.config.inputs, files.find_files(locations)
 
     def build(folder: str) -> Snapshot:
-        with without_forgotten(run.workspace, folder) as draft:
+        with without_forgotten(read_register(run.workspace), run.workspace.root, folder) as draft:
             readings = read_snapshot(sources, key, draft, inputs)
         return Snapshot(
             folder=folder, content=identity, rows=sum(reading.rows for reading in readings), readings=readings

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.columns import Columns
-from sidflow.lib.features.roles import DAY, microseconds
+from sidflow.lib.features.sessions import DAY, microseconds
 from sidflow.lib.features.versions import Change, change_by_rows, change_by_time, held_by
 from sidflow.readers.copies import key_sql
 from sidflow.readers.tables import database

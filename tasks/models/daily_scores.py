@@ -16,7 +16,7 @@ from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.evaluation.paired import standard_error
 from sidflow.lib.evaluation.questions import sampled
 from sidflow.lib.evaluation.ranking import ndcg
-from sidflow.lib.features.roles import microseconds
+from sidflow.lib.features.sessions import microseconds
 from sidflow.lib.models import SPECS
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.release.days import FEWEST_EVENTS, Score

@@ -32,7 +32,7 @@ from sidflow.run import Run
 from sidflow.storage import store
 from sidflow.storage.records import Release
 from sidflow.tasks.features.histories import latest_events
-from sidflow.tasks.features.split import split_latest_events
+from sidflow.tasks.features.split import split_events
 from sidflow.tasks.models.parts import catalog_ids, release_texts
 from sidflow.tasks.models.served import served_model
 
@@ -75,7 +75,7 @@ class Trial:
 
     @classmethod
     def of(cls, run: Run, release: Release, events: pa.Table, only_new: bool) -> Self:
-        history = latest_events(run, split_latest_events(run, release.data))
+        history = latest_events(run, split_events(run, release.data))
         known, named = catalog_ids(run, release.data), pc.unique(events[Columns.ITEM])
         item_ids = pa.concat_arrays([known, named.filter(positions(named, known) < 0)])
         queries = normalize_queries(events[Columns.QUERY].combine_chunks())

@@ -1,8 +1,9 @@
 """Ask a challenger, its champion and the plain baselines the same questions. Models are loaded as the registry will."""
 
 from collections.abc import Collection
-from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -36,7 +37,8 @@ from sidflow.tasks.models.parts import catalog_ids, model_parts, stored_model
 DESCRIBED_CASES = 1000  # for the sections of a model's own
 
 
-class Bench(NamedTuple):
+@dataclass
+class Bench:
     """The events of one judging. Items are rows of `item_ids`: those that both sides can offer."""
 
     item_ids: pa.Array
@@ -49,6 +51,10 @@ class Bench(NamedTuple):
         """The judging events that are in none of `seen`."""
         events, log, _ = read_histories(run, data, features, item_ids)
         return cls(item_ids, log, (log.roles == Role.JUDGE) & unseen(data, events, *seen)[log.rows], features)
+
+    @cached_property
+    def learnable(self) -> Log:
+        return self.log.learnable()
 
     def cases(self, asked: Collection[Question]) -> dict[Question, Cases]:
         """Only a model that takes queries learns from anonymous events, and is asked about them."""
@@ -69,7 +75,7 @@ class Bench(NamedTuple):
         rows = np.append(positions(own_ids, self.item_ids), -1)
         if not (model.blend and counts):
             return np.asarray(rows[model.rank(requests, DEPTH, counts=False).items])
-        log, offered = self.log.learnable(), np.full((len(cases), min(DEPTH, len(own_ids))), -1)
+        log, offered = self.learnable, np.full((len(cases), min(DEPTH, len(own_ids))), -1)
         log = replace(log, items=positions(self.item_ids, own_ids)[log.items])
         for some, then in rewound(model.blend.counts, log, requests):
             offered[some] = replace(model.blend, counts=then).rank(requests.take(some), DEPTH).items
@@ -77,7 +83,7 @@ class Bench(NamedTuple):
 
     def _ask_baselines(self, cases: Cases, counts: Counts, policy: Policy) -> dict[str, Array]:
         offered = {baseline.name: np.full((len(cases), DEPTH), -1) for baseline in policy.baselines}
-        for some, then in rewound(counts, self.log.learnable(), cases.requests):
+        for some, then in rewound(counts, self.learnable, cases.requests):
             found = rank_by_baselines(then, policy.baselines, cases.requests.take(some), DEPTH, policy.offers_seen)
             for name, items in found.items():
                 offered[name][some] = items
@@ -86,7 +92,8 @@ class Bench(NamedTuple):
     def answers(self, cases: dict[Question, Cases], model: Published, theirs: dict[Question, Array]) -> list[Answers]:
         """Of a challenger and of the plain baselines, beside `theirs` of the champion."""
         assert model.blend
-        counts, answers = Counts.of(self.log.learnable(), model.catalog.texts.reordered(self.item_ids)), []
+        counts = Counts.of(self.learnable, model.catalog.texts.reordered(self.item_ids), Question.SEARCH in cases)
+        answers = []
         for question, some in cases.items():
             policy = model.blend.combiner_of(question).policy
             answers.append(
@@ -104,7 +111,7 @@ class Bench(NamedTuple):
 
     def judgement(self, answers: list[Answers], has_champion: bool) -> Judgement:
         ids = self.item_ids.to_numpy(zero_copy_only=False)
-        return judge(answers, ids, best_sellers(self.log.learnable()), has_champion, not self.features.rows["judge"])
+        return judge(answers, ids, best_sellers(self.learnable), has_champion, not self.features.rows["judge"])
 
 
 class Judged(BaseModel):

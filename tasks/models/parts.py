@@ -15,6 +15,7 @@ from sidflow.run import Run
 from sidflow.serving.catalog import read_catalog
 from sidflow.storage import store
 from sidflow.storage.records import Data, Draft, Folder, Index
+from sidflow.tasks.features.split import item_ids
 from sidflow.tasks.sids import behaviour, codebooks
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ def release_texts(run: Run, release: Draft) -> str:
 
 
 def catalog_ids(run: Run, data: Data) -> pa.Array:
-    return store.read_table(run.at(data.catalog.folder, "rows"), [Columns.ITEM])[Columns.ITEM].combine_chunks()
+    return item_ids(run.at(data.catalog.folder, "rows"))
 
 
 def load_catalog(parts: dict[str, str], columns: list[str] | None = None) -> Catalog:
@@ -111,12 +112,12 @@ def registered_parts(run: Run, release: Draft, model: str) -> dict[str, str]:
 @contextmanager
 def stored_model(run: Run, release: Draft, name: str) -> Iterator[tuple["Stored", "Published"]]:
     """A trained model's files, and the model that they give on the release's catalog."""
+    from sidflow.lib.devices import training_device
     from sidflow.lib.models.stored import Stored  # these import torch
-    from sidflow.lib.training.loop import best_device
 
     parts = model_parts(run, release, name)
     with store.fetched(parts["model"]) as folder:
         stored = Stored(folder)
         model = stored.published(load_catalog(parts, stored.description.columns))
-        model.network.to(best_device())
+        model.network.to(training_device())
         yield stored, model

@@ -50,7 +50,7 @@ def study(run: Run, release: Draft, features: Features) -> Study:
             )
         sizes = release.ids.scheme.sizes if len(release.ids.scheme.sizes) >= 3 else list(default_sizes(len(catalog)))
         choice, sections = experiment.run(
-            variants(catalog, latest_events(run, features, [Role.TRAIN]), sizes, config.study.top_shares, config.seed)
+            variants(catalog, latest_events(run, features, Role.TRAIN), sizes, config.study.top_shares, config.seed)
         )
         sections += crowding_sections(catalog.vectors, sizes, config.seed)
         return Study(

@@ -3,14 +3,14 @@
 import logging
 import time
 from contextlib import nullcontext
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
 
-from sidflow.config import Config
 from sidflow.lib.arrays import Array
 from sidflow.lib.columns import Columns
+from sidflow.lib.devices import training_device
 from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.index.config import IndexConfig
 from sidflow.lib.models import SPECS
@@ -18,14 +18,13 @@ from sidflow.lib.models.blend.fit import fit_combiners
 from sidflow.lib.models.blend.ranker import Combiners
 from sidflow.lib.models.common.catalog import Catalog
 from sidflow.lib.models.common.log import Log
-from sidflow.lib.models.common.method import Method, Plan
+from sidflow.lib.models.common.method import Plan
 from sidflow.lib.models.common.products import ProductRanker
 from sidflow.lib.models.common.ranker import Ranker
 from sidflow.lib.models.published import asked_from
-from sidflow.lib.models.spec import ModelSpec
 from sidflow.lib.models.stored import Description, Stored, save
 from sidflow.lib.reports.comparison import Section
-from sidflow.lib.training.loop import best_device, seeded
+from sidflow.lib.training.loop import History, seeded
 from sidflow.run import Run
 from sidflow.storage import store
 from sidflow.storage.records import Draft, ModelRecord, Search, fingerprint
@@ -34,6 +33,7 @@ from sidflow.tasks.features.seen import read_seen, record_seen
 from sidflow.tasks.features.split import Features
 from sidflow.tasks.models.parts import load_catalog, model_parts
 from sidflow.tasks.models.search import model_inputs, read_plan, read_sections, write_sections
+from sidflow.tasks.models.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 MOST_NEW = 1 / 3  # of the events, for a warm start
@@ -48,6 +48,7 @@ class _Fitted(NamedTuple):
     network: Ranker
     combiners: Combiners
     comparisons: list[Section]
+    history: History
 
 
 def _index_if_large(model: Ranker, config: IndexConfig, rng: np.random.Generator, scores_only: bool = False) -> None:
@@ -55,36 +56,42 @@ def _index_if_large(model: Ranker, config: IndexConfig, rng: np.random.Generator
         model.build_index(config.recall, rng, scores_only)
 
 
-def _from_nothing(
-    spec: ModelSpec, method: Method[Any], catalog: Catalog, log: Log, everyone: Log, plan: Plan, config: Config
-) -> _Fitted:
+def _from_nothing(run: Run, trainer: Trainer, log: Log, everyone: Log, plan: Plan) -> _Fitted:
     """Stop early on the validation events, fit the blend and compare there, and then learn from those too.
 
     `log` is the part of `everyone` that the network learns from.
     """
-    rng = seeded(config.seed)
-    model, cases = method.build(catalog, log.training(), plan).to(best_device()), Cases.held_out(log)
-    model.fit(rng, cases.validator(model))
-    comparisons = method.compare(model, cases, rng)
-    _index_if_large(model.eval(), config.index, rng, scores_only=True)
-    combiners = fit_combiners(everyone, catalog.texts, asked_from(everyone, model), spec.questions(), rng)
-    return _Fitted(method.brought_up_to_date(model, log, plan, rng), combiners, comparisons)
+    rng = seeded(run.config.seed)
+    model, history = trainer.from_nothing(log, plan, rng)
+    comparisons = trainer.method.compare(model, Cases.held_out(log), rng)
+    _index_if_large(model.eval(), run.config.index, rng, scores_only=True)
+    network, questions = asked_from(everyone, model), SPECS[trainer.name].questions()
+    combiners = fit_combiners(everyone, model.catalog.texts, network, questions, rng, bool(model.index))
+    if log.held_out.any():  # the newest are the most useful
+        model = trainer.caught_up(model.eval(), log, plan, rng)
+    return _Fitted(model, combiners, comparisons, history)
 
 
 def _from_champion(start: Stored, catalog: Catalog, log: Log, is_new: Array, seed: int) -> Ranker:
     """The (events,) new ones count for more, as the newest did for the champion."""
-    model = start.on(catalog, log.holding_out(log.held_out | is_new)).to(best_device())
+    model = start.on(catalog, log.holding_out(log.held_out | is_new)).to(training_device())
     if is_new.any():
         model.refresh(is_new, seeded(seed + len(log)))  # other older events are replayed each day
     return model
 
 
 def train_model(
-    run: Run, draft: Draft, features: Features, name: str, search: Search | None, champion: ModelRecord | None
+    run: Run,
+    draft: Draft,
+    features: Features,
+    name: str,
+    search: Search | None,
+    champion: ModelRecord | None,
+    sharing: int = 1,
 ) -> Trained:
     """It starts from the `champion`, if that has the same settings and search, is not worn, and knows most of the log.
 
-    With nothing new to learn, the result is the champion itself.
+    With nothing new to learn, the result is the champion itself. `sharing` models train on the cluster at once.
     """
     spec, settings, data = SPECS[name], run.config.model_settings(name), draft.data
     inputs, method = model_inputs(run, draft, name), spec.method(settings)
@@ -95,11 +102,9 @@ def train_model(
         began = time.monotonic()
         catalog = load_catalog(model_parts(run, draft, name))
         events, whole, profile_columns = read_histories(run, data, features, catalog.table[Columns.ITEM])
-        log = method.usable(whole.learnable())
+        log = method.usable(whole.learnable()).with_training()
         if not len(log):
             return Trained(record=None)
-        if not len(log.training()):
-            log = log.holding_out(np.zeros(len(log), bool))
         description = Description(
             name=name,
             settings=settings,
@@ -123,17 +128,19 @@ def train_model(
             plan, sources, combiners = start.plan, [*sources, seen], start.combiners()
             description.growth = growth
             model = _from_champion(start, catalog, log, is_new, run.config.seed)
+            metrics: dict[str, float] = {}
             baselines = read_sections(run, last)  # they are costly, so what was found from nothing is repeated
         else:
             plan = read_plan(run, search) or method.default_plan(catalog, log)
-            everyone = whole.learnable()
-            model, combiners, baselines = _from_nothing(spec, method, catalog, log, everyone, plan, run.config)
+            trainer = Trainer(run, draft, features, name, catalog, folder, sharing)
+            model, combiners, baselines, history = _from_nothing(run, trainer, log, whole.learnable(), plan)
+            metrics = {"steps": history.steps, "share_of_plan": history.share_of_plan, "workers": history.workers}
         write_sections(run, folder, baselines, dated=not is_warm)
         _index_if_large(model, run.config.index, seeded(run.config.seed))
         with store.staged(run.at(folder, "model")) as target:
             save(target, description, plan, model, combiners, whole)
         until = record_seen(run, folder, data, features, *sources).until
-        metrics = {"seconds": time.monotonic() - began, "warm_start": is_warm, "events": len(log)}
+        metrics |= {"seconds": time.monotonic() - began, "warm_start": is_warm, "events": len(log)}
         if model.index:
             metrics |= {f"index_recall_{space}": tuning.recall for space, tuning in model.index.tunings.items()}
         return Trained(

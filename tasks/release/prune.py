@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from sidflow.lib.release.retention import kept_releases
 from sidflow.storage import releases, store
-from sidflow.storage.folders import delete_unneeded, present_folders
+from sidflow.storage.folders import cached_folders, delete_unneeded, present_folders
 from sidflow.storage.leases import FOLDER, named_folders
 from sidflow.storage.records import Manifest, Release
 from sidflow.storage.workspace import Workspace
@@ -57,8 +57,10 @@ def prune(workspace: Workspace) -> None:
         dropped = [release for release in every if release.number not in numbers]
         if dropped:
             _delete_releases(workspace, dropped, kept)
-        outdated = named_folders(*dropped)
-        delete_unneeded(workspace, manifest, kept, lambda folder: folder in outdated or _is_old(folder))
+        outdated, cached = named_folders(*dropped), cached_folders(workspace)
+        delete_unneeded(
+            workspace, manifest, kept, lambda folder: folder in outdated or (_is_old(folder) and folder not in cached)
+        )
         present = present_folders(workspace)
         for pointer in store.children(workspace.at("steps")) if dropped else ():
             is_ours = _POINTER.fullmatch(PurePosixPath(pointer).name)

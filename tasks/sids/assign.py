@@ -14,7 +14,7 @@ from sidflow.lib.sids.config import IdConfig
 from sidflow.lib.sids.ledger import Assignments, NeedsAllItemsError, assign_ids, look_up
 from sidflow.lib.sids.scheme import Scheme
 from sidflow.run import Run
-from sidflow.runners import ROW_BYTES, Runner, Source, by_first, by_text
+from sidflow.runners import ROW_BYTES, LocalRunner, Runner, Source, by_first, by_text
 from sidflow.storage import store
 from sidflow.storage.records import Generation, Ids, LedgerEntry, Release
 from sidflow.storage.releases import read_ledger
@@ -115,7 +115,9 @@ def assign(run: Run, generation: Generation, vectors: str, parent: Release | Non
         quantizer, rows, fresh = load_quantizer(codebooks), run.at(vectors, "rows"), run.at(folder, "fresh")
         items, sizes = sum(piece.rows for piece in store.pieces(rows)), list(quantizer.sizes)
         runner = run.runner(items, quantizer.width)
-        sums = _encode(runner, rows, codebooks, run.config.quantizer.device, fresh, keep_vectors=not config.separator)
+        # Codes are the same on any device, and an executor may have no GPU.
+        device = run.config.quantizer_on_device().device if isinstance(runner, LocalRunner) else "cpu"
+        sums = _encode(runner, rows, codebooks, device, fresh, keep_vectors=not config.separator)
         scheme = ledger[-1].scheme if ledger else Scheme.design(sizes, sums.second_level, config)
         inherits = (
             not ledger

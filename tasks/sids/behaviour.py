@@ -37,7 +37,7 @@ def fit_behaviour(run: Run, features: Features, vectors: str) -> str:
 
     def build(folder: str) -> Folder:
         ids = store.read_table(table, [Columns.ITEM])[Columns.ITEM].combine_chunks()
-        events = latest_events(run, features, [Role.TRAIN])
+        events = latest_events(run, features, Role.TRAIN)
         behaviour = Behaviour.fit(ids, _sample(table), events, config.ids, config.seed)
         store.write_bytes(run.at(folder, FILE), behaviour.to_bytes())
         return Folder(folder=folder)

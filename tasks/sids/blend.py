@@ -21,7 +21,7 @@ from sidflow.tasks.features.histories import read_histories
 from sidflow.tasks.features.seen import read_seen
 from sidflow.tasks.features.split import Features
 from sidflow.tasks.models.parts import catalog_ids, index_parts, load_catalog, searched_catalog
-from sidflow.tasks.sids.encoder import load_encoder, validation_cases
+from sidflow.tasks.sids.encoder import load_encoder
 
 
 class EncoderBlend(BaseModel):
@@ -32,7 +32,7 @@ class EncoderBlend(BaseModel):
 def blend_encoder(
     run: Run, data: Data, features: Features, encoder: str, vectors: str, index: Index | None
 ) -> EncoderBlend:
-    searches = validation_cases(run.at(features.table(Role.VALIDATION)))[Columns.QUERY]
+    searches = store.read_table(run.at(features.table(Role.VALIDATION)))[Columns.QUERY]
     if searches.null_count == len(searches):
         return EncoderBlend()
 
@@ -52,7 +52,7 @@ def blend_encoder(
         network = encoder_network(load_encoder(run.at(encoder)), catalog.by_query)
         bench = Bench.of(run, data, features, ids, [read_seen(run, encoder)])
         log = bench.log.anonymous().learnable()
-        combiners = fit_combiners(log, texts, network, [search], seeded(run.config.seed))
+        combiners = fit_combiners(log, texts, network, [search], seeded(run.config.seed), bool(index))
         counts = Counts.of(log, texts)
         with store.staged(run.at(folder, "model")) as target:
             save_blend(target, combiners, counts)

@@ -61,7 +61,7 @@ def _linked_sample(pieces: list[store.Piece], old_sids: str) -> tuple[Array, Arr
 
 def fit_codebooks(run: Run, vectors: str, parent: Release | None) -> Codebooks:
     """After a `parent` with the same sizes, the fit starts from its clusters and keeps its numbering."""
-    pieces, config = store.pieces(run.at(vectors, "rows")), run.config.quantizer
+    pieces, config = store.pieces(run.at(vectors, "rows")), run.config.quantizer_on_device()
     items = sum(piece.rows for piece in pieces)
 
     def build(folder: str) -> Codebooks:

@@ -15,7 +15,6 @@ from sidflow.lib.encoder.documents import Documents, text_columns
 from sidflow.lib.encoder.encoder import from_company
 from sidflow.lib.errors import InputError, some
 from sidflow.lib.idmap import positions
-from sidflow.lib.selection import first_rows
 from sidflow.readers.vectors import vector_width
 from sidflow.run import Run
 from sidflow.runners import Source, by_text
@@ -40,15 +39,13 @@ class Content(BaseModel):
 
 
 def _heaviest_links(table: str, column: str, other: str, ids: pa.Array) -> pa.Table:
-    source = Source.of(table, columns=[column, other, "weight"])
-    parts = (part.filter(pc.field(column).isin(ids)) for part in source.tables())
-    order = [("weight", "descending"), (column, "ascending"), (other, "ascending")]
-    links = first_rows(source.layout.empty_table(), parts, order, MOST_LINKS)
-    return links.rename_columns([Columns.ITEM, "other", "weight"])
+    links = store.read_table(table, [column, other, "weight"]).filter(pc.field(column).isin(ids))
+    links = links.sort_by([("weight", "descending"), (column, "ascending"), (other, "ascending")])[:MOST_LINKS]
+    return links.combine_chunks().rename_columns([Columns.ITEM, "other", "weight"])
 
 
 def _placed_by_behaviour(
-    run: Run, catalog: str, encoder_folder: str, previous: str | None, pairs: Callable[[], str]
+    run: Run, catalog: str, encoder_folder: str, previous: str | None, pairs: Callable[[pa.Array], str]
 ) -> pa.Table | None:
     """Vectors for new items with no text: the mean of their queries, and of the items seen with them."""
     encoder, pieces = load_encoder(encoder_folder), store.pieces(catalog)
@@ -58,7 +55,8 @@ def _placed_by_behaviour(
         blank = blank.filter(positions(blank[Columns.ITEM], piece.read([Columns.ITEM])[Columns.ITEM]) < 0)
     if not len(blank):
         return None
-    ids, folder = blank[Columns.ITEM].combine_chunks(), run.at(pairs())
+    ids = blank[Columns.ITEM].combine_chunks()
+    folder = run.at(pairs(ids))
     asked = _heaviest_links(f"{folder}/pairs", Columns.ITEM, Columns.QUERY, ids)
     sides = (Columns.ITEM, "other_id"), ("other_id", Columns.ITEM)
     beside = pa.concat_tables(_heaviest_links(f"{folder}/neighbours", *side, ids) for side in sides)
@@ -153,8 +151,10 @@ def _borrow_all_but(target: str, pieces: list[store.Piece], outdated: pa.Array) 
     store.borrow(target, [piece.without(np.flatnonzero(rows)) for piece, rows in zip(pieces, gone, strict=True)])
 
 
-def embed(run: Run, data: Data, encoder: str | None, previous: str | None, pairs: Callable[[], str]) -> Embedded:
-    """`previous` is a folder of vectors from the same generation. `pairs` is called only for items with no text."""
+def embed(
+    run: Run, data: Data, encoder: str | None, previous: str | None, pairs: Callable[[pa.Array], str]
+) -> Embedded:
+    """`previous` is a folder of vectors from the same generation. `pairs` counts those of the items with no text."""
     catalog, old_rows = run.at(data.catalog.folder, "rows"), previous and run.at(previous, "rows")
     model = encoder and run.at(encoder)
     borrows = bool(model and previous and _may_borrow(run, data, previous))

@@ -17,16 +17,14 @@ from sidflow.lib.errors import InputError, some
 from sidflow.lib.features.roles import Role
 from sidflow.lib.idmap import positions
 from sidflow.lib.quantize.group import ProcessGroup
-from sidflow.lib.selection import Order, first_rows
 from sidflow.run import Run
-from sidflow.runners import Source
 from sidflow.storage import store
 from sidflow.storage.records import Data, Release
+from sidflow.tasks.features.pairs import TABLES
 from sidflow.tasks.features.seen import Seen, read_seen, record_seen
 from sidflow.tasks.features.split import Features
 
 OTHER_ITEMS = 200_000  # beyond those in pairs, as negatives and for word counts
-CASES = 3000
 
 
 class TrainedEncoder(BaseModel):
@@ -39,16 +37,6 @@ class TrainedEncoder(BaseModel):
 def load_encoder(folder: str) -> Encoder:
     with store.fetched(f"{folder}/model") as path:
         return Encoder.load(path)
-
-
-def _top_rows(table: str, order: Order, most: int) -> pa.Table:
-    source = Source.of(table)
-    return first_rows(source.layout.empty_table(), source.tables(), order, most)
-
-
-def validation_cases(table: str) -> pa.Table:
-    """A fixed sample, since keys are hashes."""
-    return _top_rows(table, [(Columns.KEY, "ascending"), (Columns.POSITION, "ascending")], CASES)
 
 
 def encoder_seen(run: Run, release: Release) -> Seen | None:
@@ -87,10 +75,8 @@ def train_encoder(run: Run, data: Data, features: Features, pairs: str, parent: 
         def fit(rank: int, group: ProcessGroup) -> dict[str, float]:
             from sidflow.lib.encoder.fit import fit_encoder
 
-            heaviest = [("weight", "descending"), (Columns.ITEM, "ascending")]
-            searches = _top_rows(f"{tables}/pairs", [*heaviest, (Columns.QUERY, "ascending")], config.max_pairs)
-            neighbours = _top_rows(f"{tables}/neighbours", [*heaviest, ("other_id", "ascending")], config.max_pairs)
-            cases = validation_cases(validation)
+            searches, neighbours = (store.read_table(f"{tables}/{name}") for name in TABLES)
+            cases = store.read_table(validation).combine_chunks()
             named = (
                 searches[Columns.ITEM],
                 neighbours[Columns.ITEM],

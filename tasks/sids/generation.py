@@ -6,11 +6,12 @@ from sidflow.lib.columns import Columns
 from sidflow.lib.evaluation.ranking import ndcg, recall
 from sidflow.lib.features.roles import Role
 from sidflow.run import Run
+from sidflow.storage import store
 from sidflow.storage.records import Data, Generation, Index
 from sidflow.tasks.features.split import Features
 from sidflow.tasks.sids.codebooks import Codebooks
 from sidflow.tasks.sids.drift import FEWEST_CASES
-from sidflow.tasks.sids.encoder import TrainedEncoder, validation_cases
+from sidflow.tasks.sids.encoder import TrainedEncoder
 from sidflow.tasks.sids.retrieval import search_ranks
 
 
@@ -28,7 +29,7 @@ def record_generation(
     def build(_: str) -> Generation:
         metrics = {"codebook_seconds": codebooks.seconds} | (encoder.metrics if encoder else {})
         if encoder and features:
-            cases = validation_cases(run.at(features.table(Role.VALIDATION))).filter(pc.field(Columns.QUERY).is_valid())
+            cases = store.read_table(run.at(features.table(Role.VALIDATION))).filter(pc.field(Columns.QUERY).is_valid())
             if len(cases) >= FEWEST_CASES:
                 ranks = search_ranks(run, encoder.folder, vectors, cases, index)
                 metrics["encoder_recall_10"] = float(recall(ranks, 10).mean())

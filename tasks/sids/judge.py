@@ -1,5 +1,7 @@
 """Put the encoder of a new generation through the gate that every model goes through."""
 
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 
@@ -57,7 +59,9 @@ def judge_encoder(run: Run, draft: Draft, features: Features, parent: Release) -
     assert new and old
     old_vectors = parent.vectors
     if parent.data.catalog.folder != draft.data.catalog.folder:
-        old_vectors = embed(run, draft.data, old, parent.vectors, lambda: count_pairs(run, features)).folder
+        old_vectors = embed(
+            run, draft.data, old, parent.vectors, partial(count_pairs, run, draft.data, features)
+        ).folder
     seen = [read_seen(run, new), encoder_seen(run, parent)]
     bench = Bench.of(run, draft.data, features, catalog_ids(run, draft.data), seen)
     question, cases = _cases(bench)

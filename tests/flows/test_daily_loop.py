@@ -19,7 +19,7 @@ from sidflow.spark.session import Cluster
 from sidflow.storage import releases, store
 from sidflow.tasks.features import events as event_tables
 from sidflow.tasks.features.seen import read_seen, unseen
-from sidflow.tasks.features.split import split_latest_events
+from sidflow.tasks.features.split import latest_table, split_events
 from sidflow.tasks.models import judge, train
 from sidflow.tasks.outcome import outcome_lines
 
@@ -53,9 +53,8 @@ class Shop:
 
     def learned_days(self):
         with Run(self.site.workspace()) as run:
-            features = split_latest_events(run, releases.published(run.workspace).data)
-            tables = (store.read_table(run.at(features.table(role))) for role in Role)
-            return {str(time.date()) for table in tables for time in table["timestamp"].to_pylist()}
+            features = split_events(run, releases.published(run.workspace).data)
+            return {str(time.date()) for time in latest_table(run, features)["timestamp"].to_pylist()}
 
     def next_run_reads(self):
         return self.site.workspace().config, self.site.manifest().logs
@@ -159,7 +158,7 @@ def test_events_that_judge_are_used_for_nothing_else_by_either_model(shop, monke
     # Under another split, events that the champions have trained on get the role of judge, and must not be asked.
     with Run(shop.site.workspace("features.split=query")) as run:
         release = releases.published(run.workspace)
-        features = split_latest_events(run, release.data)
+        features = split_events(run, release.data)
         now_judging = store.read_table(run.at(features.table(Role.JUDGE)))
         seen = [read_seen(run, folder) for folder in (release.generation.encoder, release.models["automlp"].folder)]
         assert [0 < unseen(release.data, now_judging, each).mean() < 0.3 for each in seen] == [True, True]
@@ -191,7 +190,7 @@ def test_a_bad_day_cannot_be_its_own_judge(shop):
     assert shop.learned_days() & {shop.bad, clean} == {clean}
     assert shop.exposure("retriever", VICTIM) < exposure + 0.05
     with Run(shop.site.workspace()) as run:
-        judging = store.read_table(run.at(split_latest_events(run, later.release.data).table(Role.JUDGE)))
+        judging = store.read_table(run.at(split_events(run, later.release.data).table(Role.JUDGE)))
     assert len({time.date() for time in judging["timestamp"].to_pylist()}) >= 10
 
 
@@ -320,7 +319,7 @@ def test_a_rollback_undoes_the_whole_of_the_last_run(shop, cli):
 def test_pruning_spares_the_features_that_a_search_is_reading(shop, monkeypatch):
     monkeypatch.setattr("sidflow.tasks.release.prune.GRACE_SECONDS", -1)
     with Run(shop.site.workspace()) as searching:
-        features = shop.site.home / split_latest_events(searching, releases.published(searching.workspace).data).folder
+        features = shop.site.home / split_events(searching, releases.published(searching.workspace).data).folder
         shop.next_day()
         shop.site.run("storage.keep_releases=2")
         assert list(shop.site.home.glob("data/*-features-*")) == [features]
@@ -343,7 +342,7 @@ def test_a_log_a_hundred_times_max_events_trains_on_its_latest_events(shop, site
         zip(latest["user_id"], latest["item_id"], strict=True)
     )
     with Run(site.workspace()) as run:
-        assert split_latest_events(run, release.data).rows["events"] < len(events) / 10
+        assert split_events(run, release.data).rows["events"] < len(events) / 10
 
 
 def test_new_rows_of_a_log_without_times_are_checked_as_a_day_is(shop, site):

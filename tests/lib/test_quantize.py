@@ -8,7 +8,7 @@ import pytest
 
 from sidflow import RQVAE, KMeans, ResidualQuantizer
 from sidflow.lib.errors import InputError
-from sidflow.lib.quantize import cuda, shard, storage, vectors
+from sidflow.lib.quantize import cuda, estimators, shard, storage, vectors
 from sidflow.lib.quantize.config import default_sizes
 
 both_paths = pytest.mark.parametrize("precision", ["auto", "float"])
@@ -214,12 +214,35 @@ def test_the_torch_path_gives_exact_codes_on_the_device_at_hand(rng, monkeypatch
     if not torch.cuda.is_available():
         with pytest.raises(InputError, match="no CUDA device"):
             quantizer.fit(x)
-        monkeypatch.setattr(cuda, "require", lambda device: None)
+        monkeypatch.setattr(cuda, "available", lambda device: torch.device("cpu"))
         quantizer.config.device = "cpu:0"
     codes = quantizer.fit(x).encode(x)
     np.testing.assert_array_equal(codes, defined_codes(quantizer, x))
     assert error(quantizer, x) < 1.1 * error(ResidualQuantizer((16, 16), balance).fit(x), x)
     assert not balance or np.bincount(codes[:, 0]).min() > 150
+
+
+@pytest.mark.parametrize(("capability", "rows"), [((7, 5), 3000), ((9, 0), 10)], ids=["an old card", "few rows"])
+def test_what_faiss_cannot_fit_on_a_card_is_fitted_on_the_cpu(rng, monkeypatch, capability, rows):
+    import torch
+
+    monkeypatch.setattr(cuda, "available", torch.device)
+    monkeypatch.setattr(cuda, "find_spec", lambda name: name)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    x = blobs(rng, rows)
+    np.testing.assert_array_equal(KMeans(16, device="cuda").fit(x).centroids, KMeans(16).fit(x).centroids)
+
+
+def test_past_enough_rows_a_sample_gives_nearly_the_same_fit_and_a_bad_row_keeps_its_number(rng, monkeypatch):
+    x = blobs(rng, 30_000)
+    whole = ResidualQuantizer((16, 16)).fit(x)
+    monkeypatch.setattr(estimators, "ENOUGH_ROWS", 1)
+    sampled = ResidualQuantizer((16, 16)).fit(x)
+    assert error(whole, x) != error(sampled, x) < 1.05 * error(whole, x)
+    assert np.bincount(sampled.encode(x)[:, 0]).min() > 0.8 * len(x) / 16
+    x[20_000:20_100] = np.nan
+    with pytest.raises(InputError, match="rows '20000'"):
+        ResidualQuantizer((16, 16)).fit(x)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 processor")

@@ -1,12 +1,15 @@
 import json
+import os
 import subprocess
 from pathlib import Path
 
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 
-from servers import background, kill, spark_standalone, wait_until
+from planted import MODELS, SETTINGS
+from servers import background, can_make_hosts, hosts, kill, spark_standalone, wait_until
 from sidflow.lib.arrays import to_lists
 from support import SIDFLOW
 
@@ -54,3 +57,23 @@ def test_a_run_on_a_standalone_cluster_survives_the_loss_of_a_worker_during_the_
     assert "starts over" in log
     assert json.loads(output)["diagnosis"]["distinct_ids"] == len(set(site.sids().values())) == len(x)
     assert site.aliases_agree()
+
+
+@pytest.mark.skipif(not can_make_hosts(), reason="it takes the right to make network namespaces")
+def test_workers_on_hosts_of_their_own_ingest_build_features_and_train_together(site, shop_files):
+    inputs = [f"--{name}={path}" for name, path in shop_files.items()]
+    with hosts(site.folder) as machines, spark_standalone(site.folder, machines=machines) as cluster:
+        head = machines[0]
+        settings = [f"spark.master={cluster.url}", "spark.distribute=always", "daily.models=[dhe,ciess,automlp]"]
+        settings += [*SETTINGS, f"spark.conf.spark.driver.host={head.address}"]
+        for flow in "retriever", "daily":  # one model on both workers; then three, side by side
+            command = [*head.prefix, SIDFLOW, "run", flow, "--home", site.home, *inputs, "--json"]
+            command += [f"--set={each}" for each in settings]
+            done = subprocess.run(
+                command, capture_output=True, text=True, timeout=600, env=os.environ | {"SPARK_LOCAL_IP": head.address}
+            )
+            assert done.returncode == 0, done.stderr
+    models = site.manifest().release.models
+    assert [models[name].metrics["workers"] for name in MODELS] == [2, 1, 1, 1]
+    for name in MODELS:
+        assert len(site.model(name).predict({"user_id": ["U000001"]})["item_ids"][0]) == 10

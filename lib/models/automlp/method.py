@@ -4,6 +4,7 @@ import time
 
 import numpy as np
 
+from sidflow.lib.devices import training_device
 from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.models.automlp.config import AutoMlpConfig
 from sidflow.lib.models.automlp.model import AutoMlp, search_length
@@ -15,13 +16,14 @@ from sidflow.lib.models.common.method import Method, Plan, Searched
 from sidflow.lib.models.common.ranker import Ranker
 from sidflow.lib.reports.comparison import Row, Section
 from sidflow.lib.reports.scoring import quality
-from sidflow.lib.training.loop import best_device
 
 TRIAL_EFFORT = 0.2
 FEWEST_HELD_OUT = 20
 
 
 class AutoMlpMethod(Method[AutoMlpConfig]):
+    streams = True
+
     def default_plan(self, catalog: Catalog, log: Log) -> Plan:
         return {"length": np.array([self.config.lengths[len(self.config.lengths) // 2]])}
 
@@ -38,7 +40,7 @@ class AutoMlpMethod(Method[AutoMlpConfig]):
 
         def trial(name: str, model: Ranker, ours: bool = False) -> Row:
             began = time.monotonic()
-            model.to(best_device()).fit(rng, None, TRIAL_EFFORT)
+            model.to(training_device()).fit(rng, None, TRIAL_EFFORT)
             trained, ranks = time.monotonic(), cases.ranks(model)
             costs = {
                 "seconds to train": round(trained - began, 1),

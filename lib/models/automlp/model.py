@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.devices import training_device
 from sidflow.lib.models.automlp.config import AutoMlpConfig
 from sidflow.lib.models.automlp.mixers import CausalStack, PublishedStack
 from sidflow.lib.models.common.catalog import Catalog
@@ -15,7 +16,7 @@ from sidflow.lib.models.common.layers import adam, gather
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.sequential import NEGATIVES, Sequential
 from sidflow.lib.models.common.windows import Windows, pass_windows, prefix_batches
-from sidflow.lib.training.loop import best_device, mixed_precision, train
+from sidflow.lib.training.loop import mixed_precision, train
 
 PREFIXES = 256  # in a batch that has one target each
 
@@ -65,11 +66,11 @@ class AutoMlp(Sequential):
     def states_at(self, inputs: Tensor, last: Tensor) -> Tensor:
         return self.states(inputs, last)
 
-    def batches(self, rng: np.random.Generator, new: Array | None = None) -> Iterator[Windows]:
+    def batches(self, log: Log, rng: np.random.Generator, new: Array | None = None) -> Iterator[Windows]:
         if self.config.causal:
-            return super().batches(rng, new)
-        events = pass_windows(self.log, self.config.history, rng, new).pairs()[1]
-        return prefix_batches(self.log, events, self.config.history, PREFIXES, NEGATIVES, rng)
+            return super().batches(log, rng, new)
+        events = pass_windows(log, self.config.history, rng, new).pairs()[1]
+        return prefix_batches(log, events, self.config.history, PREFIXES, NEGATIVES, rng)
 
     def loss(self, states: Tensor, vectors: Tensor, batch: Windows) -> Tensor:
         if self.config.loss == "softmax":
@@ -83,7 +84,7 @@ class AutoMlp(Sequential):
 
 def search_length(catalog: Catalog, log: Log, config: AutoMlpConfig, rng: np.random.Generator) -> Array:
     """First-order DARTS: the weights learn from training events and `alpha` from held-out ones. Returns its softmax."""
-    model = AutoMlp(catalog, log.training(), config, config.lengths).to(best_device())
+    model = AutoMlp(catalog, log.training(), config, config.lengths).to(training_device())
     model.mark_learned()
     held_out = prefix_batches(log, np.flatnonzero(log.held_out), config.history, PREFIXES, NEGATIVES, rng)
     # A longer window can do all that a shorter one can, so it must earn its length.
@@ -91,7 +92,7 @@ def search_length(catalog: Catalog, log: Log, config: AutoMlpConfig, rng: np.ran
     chooser = torch.optim.Adam([model.alpha], 0.003 * STEPS_AN_UPDATE)
 
     def alternating() -> Iterator[Windows]:
-        for step, batch in enumerate(model.batches(rng)):
+        for step, batch in enumerate(model.batches(model.log, rng)):
             if step % STEPS_AN_UPDATE == 0:
                 with mixed_precision(model.alpha.device):
                     loss = model.eval()(next(held_out))

@@ -23,8 +23,11 @@ class Popularity(Ranker):
 def _chosen_by_most(log: Log) -> Array:
     """Where a log has users, all its anonymous events count as one: they may be one bot's."""
     named = np.asarray(log.user_ids.is_valid())[log.users]
-    people = np.where(named, log.users + 1, 0) if named.any() else log.users
-    counts = np.bincount(np.unique(people.astype(np.int64) << 32 | log.items) & 0xFFFFFFFF)
+    first = log.earlier_same < 0
+    if named.any():
+        counts = np.bincount(log.items, first & named) + (np.bincount(log.items, ~named) > 0)
+    else:
+        counts = np.bincount(log.items[first])
     best = np.argsort(-counts, kind="stable")[:BEST_SELLERS]
     return best[counts[best] > 1]
 

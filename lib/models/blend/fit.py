@@ -73,10 +73,15 @@ def fit_combiner(rehearsal: Rehearsal, rng: np.random.Generator) -> Combiner:
 
 
 def fit_combiners(
-    log: Log, texts: Texts, network: Network, asked: Collection[Question], rng: np.random.Generator
+    log: Log,
+    texts: Texts,
+    network: Network,
+    asked: Collection[Question],
+    rng: np.random.Generator,
+    is_indexed: bool = False,
 ) -> Combiners:
     """The arguments are those of `rehearse`."""
-    rehearsals = rehearse(log, texts, network, asked)
+    rehearsals = rehearse(log, texts, network, asked, is_indexed)
     if not log.is_timed and Question.NEXT_ITEM in rehearsals:
         del rehearsals[Question.NEXT_VISIT]
     return {question: fit_combiner(rehearsal, rng) for question, rehearsal in rehearsals.items()}

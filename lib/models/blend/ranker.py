@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from sidflow.lib.arrays import Array
-from sidflow.lib.counts.evidence import INDEXED_READS, Counts, Evidence
+from sidflow.lib.counts.evidence import Counts, Evidence, scanned_items
 from sidflow.lib.counts.names import ID
+from sidflow.lib.counts.texts import IndexedTexts
 from sidflow.lib.kernels import on_each_core
 from sidflow.lib.models.baselines.plain import TIER, Baseline
 from sidflow.lib.models.blend.combiner import Combiner
@@ -122,14 +123,10 @@ class Blend:
             scores = finish(evidence, combiner.scores(evidence.columns))
             ranked.items[rows], ranked.scores[rows] = best_of(evidence.shortlists, scores, k)
 
+        scanned = scanned_items(self.counts.item_count, self.is_indexed)
         for combiner, rows, part in self._parts(requests):
-            if self.is_indexed:
-                first, *others = chunks(part, INDEXED_READS, _breadth(k, candidates))
-                cut = [first[:1], first[1:], *others] if others else [first]
-                on_each_core(answer, [(combiner, rows[chunk], part.take(chunk)) for chunk in cut if len(chunk)])
-            else:  # a scan is one large product, which has all the cores already
-                for chunk in chunks(part, self.counts.item_count, _breadth(k, candidates)):
-                    answer((combiner, rows[chunk], part.take(chunk)))
+            cut = chunks(part, scanned, _breadth(k, candidates))
+            on_each_core(answer, [(combiner, rows[chunk], part.take(chunk)) for chunk in cut])
         return ranked
 
 
@@ -140,10 +137,14 @@ def rank_by_baselines(
     found = {baseline.name: np.full((len(requests), k), -1) for baseline in baselines}
     # A sum's best items may be best by neither of its counts, so each count is read well past k.
     sources = {name: max(100, 2 * k) for baseline in baselines for name in baseline.columns}
-    for rows in chunks(requests, counts.scanned, _breadth(k, None)):
+
+    def answer(rows: Array) -> None:
         some = requests.take(rows)
         evidence = counts.evidence(some, sources, barred_items(some, offers_seen))
         for baseline in baselines:
             best = best_of(evidence.shortlists, baseline.log_scores(evidence.columns), k)
             found[baseline.name][rows] = np.where(best.scores > -TIER * len(baseline.tiers), best.items, -1)
+
+    scans_words = requests.searching.any() and not isinstance(counts.texts, IndexedTexts)
+    on_each_core(answer, chunks(requests, scanned_items(counts.item_count, not scans_words), _breadth(k, None)))
     return found

@@ -10,11 +10,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sidflow.lib.arrays import Array
-from sidflow.lib.counts.evidence import Counts, Evidence
+from sidflow.lib.counts.evidence import Counts, Evidence, scanned_items
 from sidflow.lib.counts.texts import Texts
 from sidflow.lib.evaluation import questions
 from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.evaluation.paired import FEWEST_CASES
+from sidflow.lib.kernels import on_each_core
 from sidflow.lib.models.baselines import plain
 from sidflow.lib.models.blend.shortlists import Network, chunks, shortlisted
 from sidflow.lib.models.common.log import Log
@@ -45,16 +46,21 @@ class Rehearsal:
     def is_enough(self) -> bool:
         return self.kept >= ENOUGH_CASES or self.asked >= MOST_ASKED
 
-    def add(self, cases: Cases, counts: Counts, network: Network | None) -> None:
+    def add(self, cases: Cases, counts: Counts, network: Network | None, scanned: int) -> None:
+        """`scanned` is about how many items the network scores for a request."""
         if network:
-            cases = cases.first(max(AT_ONCE, MOST_SCORES // counts.item_count))
+            cases = cases.first(max(AT_ONCE, MOST_SCORES // scanned))
         for start in range(0, len(cases), AT_ONCE):
             if self.is_enough:
                 return
             block = cases.take(np.arange(start, min(len(cases), start + AT_ONCE)))
-            for rows in chunks(block.requests, counts.item_count, 128):
+
+            def ask(rows: Array, block: Cases = block) -> tuple[Cases, Evidence]:
                 some = block.take(rows)
-                self._keep(some, shortlisted(counts, network, some.requests, DEPTH, self.offers_seen))
+                return some, shortlisted(counts, network, some.requests, DEPTH, self.offers_seen)
+
+            for part in on_each_core(ask, chunks(block.requests, scanned, 128)):
+                self._keep(*part)
 
     def _keep(self, cases: Cases, evidence: Evidence) -> None:
         rows, items = evidence.shortlists.pairs()
@@ -112,24 +118,26 @@ def comes_back_for_items(log: Log, question: Question) -> bool:
     """Whether seen items should be offered. For the next visit, a repeat within one visit does not count."""
     if question == Question.SEARCH:
         return True
-    _, first, pairs = np.unique(log.users.astype(np.int64) << 32 | log.items, return_index=True, return_inverse=True)
     starts = np.arange(len(log))
     if question == Question.NEXT_VISIT and log.is_timed:
         starts = log.visit_starts
     has_history = starts > log.histories.starts[log.users]
-    return bool((first[pairs] < starts).sum() > LEAST_REPEATS * has_history.sum())
+    return bool((log.firsts < starts).sum() > LEAST_REPEATS * has_history.sum())
 
 
-def rehearse(log: Log, texts: Texts, network: Network | None, asked: Collection[Question]) -> dict[Question, Rehearsal]:
+def rehearse(
+    log: Log, texts: Texts, network: Network | None, asked: Collection[Question], is_indexed: bool = False
+) -> dict[Question, Rehearsal]:
     """`log` has its validation events, which `network` has not learned from."""
     rehearsals = {question: Rehearsal(question, comes_back_for_items(log, question)) for question in asked}
+    scanned = scanned_items(len(texts.items), is_indexed)
     cases_of = questions.after_cut if _is_split_by_time(log) else questions.one_by_one
     for stretch, future in _stretches(log):
         cases = cases_of(stretch, future, [question for question in asked if not rehearsals[question].is_enough])
         if not cases:
             break
-        counts = Counts.of(stretch.where(~future), texts)
+        counts = Counts.of(stretch.where(~future), texts, Question.SEARCH in cases)
         for question, each in cases.items():
-            rehearsals[question].add(_mostly_known(each), counts, network)
+            rehearsals[question].add(_mostly_known(each), counts, network, scanned)
         network = None
     return rehearsals

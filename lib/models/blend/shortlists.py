@@ -1,6 +1,6 @@
 """From requests to shortlists with their evidence, and from scored shortlists to answers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -15,11 +15,12 @@ PAIRS_AT_ONCE, SCORES_AT_ONCE = 1 << 15, 1 << 23
 Network = Callable[[Requests, int, Ragged], Opinion]  # as `Ranker.opinion`
 
 
-def chunks(requests: Requests, item_count: int, breadth: int) -> Iterator[Array]:
+def chunks(requests: Requests, item_count: int, breadth: int) -> list[Array]:
     """Rows with histories of like length, few enough to hold `breadth` items' evidence for each."""
     order = np.argsort(requests.histories.lengths, kind="stable")
     size = max(1, min(256, SCORES_AT_ONCE // item_count, PAIRS_AT_ONCE // max(1, min(breadth, item_count))))
-    return (order[start : start + size] for start in range(0, len(requests), size))
+    first = [order[:1]] if len(order) > size else []  # it fills the caches, before the rest go side by side
+    return first + [order[start : start + size] for start in range(len(first), len(requests), size)]
 
 
 def barred_items(requests: Requests, offers_seen: bool) -> Ragged:

@@ -14,7 +14,8 @@ from sidflow.lib.evaluation.ranking import ndcg
 from sidflow.lib.models.blend.combiner import Stage, Weights, gathered, inputs_of, layers, standardised
 from sidflow.lib.models.blend.rehearsal import DEPTH
 from sidflow.lib.ragged import Ragged
-from sidflow.lib.training.loop import Schedule, train
+from sidflow.lib.training.loop import train
+from sidflow.lib.training.schedule import Schedule
 
 WIDTHS = 64, 32
 BATCH = 32  # cases

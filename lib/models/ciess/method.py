@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.devices import training_device
 from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.models.ciess.config import CiessConfig
 from sidflow.lib.models.ciess.model import Ciess, fitted
@@ -18,11 +19,11 @@ from sidflow.lib.models.common.method import Method, Plan, Searched
 from sidflow.lib.models.common.ranker import Ranker
 from sidflow.lib.models.factors.model import frequencies
 from sidflow.lib.reports.comparison import Row, Section
-from sidflow.lib.training.loop import best_device
 
 HELD_OUT = 0.2  # of the pairs. Rewards are for each user, so most users need some.
 SHORTLIST, FEWEST_USERS = 3, 10
 MOST_PAIRS = 1_000_000  # that a search trains on, some forty times
+SAMPLE_SHARE = 0.25  # of those, where the log has more: a sample has many more rows for its pairs
 SEARCHED, EQUAL = "searched sizes", "equal sizes"
 
 
@@ -40,7 +41,7 @@ def _sample(catalog: Catalog, log: Log, rng: np.random.Generator) -> tuple[Catal
     """Of a large log, some whole users and their items. The rows say where those are among all users and items."""
     if len(log) <= MOST_PAIRS:
         return catalog, log, np.arange(len(log.keys) + len(catalog))
-    chosen = rng.random(len(log.keys)) < MOST_PAIRS / len(log)
+    chosen = rng.random(len(log.keys)) < SAMPLE_SHARE * MOST_PAIRS / len(log)
     part = log.where(chosen[log.users])
     items, numbers = np.unique(part.items, return_inverse=True)
     rows = np.append(np.unique(part.users), len(log.keys) + items)
@@ -52,7 +53,7 @@ class Selection:
 
     def __init__(self, catalog: Catalog, log: Log, config: CiessConfig, rng: np.random.Generator) -> None:
         self.config, self.rng, self.validator = config, rng, Validator(log)
-        self.full = Ciess(catalog, self.validator.training, config).to(best_device())
+        self.full = Ciess(catalog, self.validator.training, config).to(training_device())
         self.full.fit(rng, lambda: float(self.validator.by_user(self.full).mean()))
 
     def result(self, model: Ciess) -> Result:
@@ -60,7 +61,7 @@ class Selection:
         return Result(sizes, self.validator.figures(model), model.stored_bytes())
 
     def retrained(self, sizes: Array) -> Result:
-        model = Ciess(self.full.catalog, self.full.log, self.config, sizes).to(best_device())
+        model = Ciess(self.full.catalog, self.full.log, self.config, sizes).to(training_device())
         model.fit(self.rng)
         return self.result(model)
 
@@ -160,5 +161,5 @@ class CiessMethod(Method[CiessConfig]):
 
     def describe(self, model: Ranker, cases: Cases) -> tuple[str, list[Section]]:
         assert isinstance(model, Ciess)
-        own, table = model.stored_bytes(), 4 * (model.users.weight.numel() + model.items.weight.numel())
+        own, table = model.stored_bytes(), 4 * self.config.width * (len(model.users.keys) + len(model.items.keys))
         return f"Its vectors are stored in {own:,} bytes, {own / table:.0%} of a full table's.", []

@@ -1,5 +1,6 @@
 """CIESS's search: agents propose a size for every row, and are rewarded by its quality less its cost."""
 
+import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -109,7 +110,10 @@ def search_sizes(full: Ciess, validator: Validator, rng: np.random.Generator) ->
         ]
         return np.asarray(np.clip(np.round(width / 4 * np.concatenate(parts)), 1, width), int)
 
+    deadline = time.monotonic() + 60 * config.minutes
     for step in progress(range(config.episodes * config.iterations), "CIESS search"):
+        if step >= config.iterations and time.monotonic() > deadline:  # the first episode is always finished
+            return
         if step % config.iterations == 0:
             states = state(np.full(len(counts), width), np.ones(len(counts)))
         if exploring := step < config.iterations and config.episodes > 1:

@@ -9,6 +9,9 @@ from sidflow.lib.settings import Settings
 Search = Annotated[
     Literal["auto", "always", "never"], Field(description="`auto` searches when there is no result to reuse.")
 ]
+Minutes = Annotated[
+    float, Field(gt=0, description="The time for a training from nothing. A day's update gets a tenth of it, or more.")
+]
 ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
 
@@ -21,7 +24,10 @@ class SequenceConfig(Settings):
     )
     dropout: float | None = Field(None, ge=0, lt=1, description="By default 0.1 to 0.5, by the events an item has.")
     epochs: int = Field(12, ge=1, description="Passes over the events. A small log gets up to three times as many.")
-    max_steps: int = Field(5000, ge=1, description="Most training steps, whatever the number of events.")
+    minutes: Minutes = 2
+    max_steps: int | None = Field(
+        None, ge=1, description="Most training steps. By default, only `minutes` limits them."
+    )
     batch: int = Field(1024, ge=8, le=1 << 16, description="Events in a step.")
     learning_rate: float = Field(0.003, gt=0, description="Of AdamW, at its peak.")
     weight_decay: float = Field(0.1, ge=0, description="Of AdamW.")

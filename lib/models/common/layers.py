@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.training.optimizers import MEMORY, RowAdam
 
-SPARSE_FROM = 200_000  # rows, past which a step must not touch the whole table
+SPARSE_FROM = 1 << 22  # values, past which a step must not touch the whole table
 ONEDNN_FROM = 50_000  # rows, below which compiling a kernel for each shape costs more than it saves
 SPREAD = 0.02  # of a new row
 _POOL = 1 << 22
@@ -55,10 +56,10 @@ class Keyed(nn.Module):
 
 
 class Table(Keyed):
-    def __init__(self, keys: Array, width: int, spread: float = SPREAD, may_be_sparse: bool = True) -> None:
+    def __init__(self, keys: Array, width: int, spread: float = SPREAD, may_be_sparse: bool = False) -> None:
         super().__init__(keys)
         self.weight = nn.Parameter(spread * torch.randn(len(keys), width))
-        self.sparse = may_be_sparse and len(keys) > SPARSE_FROM
+        self.sparse = may_be_sparse and len(keys) * width > SPARSE_FROM
 
     def forward(self, rows: Tensor) -> Tensor:
         return _rows_of(self.weight, rows, self.sparse)
@@ -78,7 +79,7 @@ class SomeRows(Keyed):
 
     @property
     def sparse(self) -> bool:
-        return len(self.weight) > SPARSE_FROM
+        return self.weight.numel() > SPARSE_FROM
 
     def _assign(self, owners: Tensor, weight: Tensor) -> None:
         self.owners, self.places = owners, matching_rows(self.keys, owners)
@@ -188,5 +189,5 @@ def adam(
         {"params": [each for each in dense if each.ndim > 1], "weight_decay": decay},
         {"params": [each for each in dense if each.ndim <= 1], "weight_decay": 0},
     ]
-    optimizers: list[torch.optim.Optimizer] = [torch.optim.AdamW(groups, rate, (0.9, 0.98), fused=True)]
-    return optimizers + ([torch.optim.SparseAdam(sparse, rate)] if sparse else [])
+    optimizers: list[torch.optim.Optimizer] = [torch.optim.AdamW(groups, rate, (0.9, MEMORY), fused=True)]
+    return optimizers + ([RowAdam(sparse, rate, decay)] if sparse else [])

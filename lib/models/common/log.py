@@ -8,11 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sidflow.lib.arrays import Array
+from sidflow.lib.arrays import Array, order_by
 from sidflow.lib.columns import Columns
 from sidflow.lib.digests import digests
-from sidflow.lib.features.roles import DAY, Role, microseconds
+from sidflow.lib.features.roles import Role
+from sidflow.lib.features.sessions import DAY, microseconds
 from sidflow.lib.idmap import positions
+from sidflow.lib.kernels import kernel, side_by_side
 from sidflow.lib.models.common.profiles import PROFILES, entries, profile_vectors
 from sidflow.lib.models.common.requests import Requests
 from sidflow.lib.ragged import Ragged
@@ -21,7 +23,13 @@ KINDS = ("click", "cart", "purchase")
 FEWEST_OF_A_KIND = 50
 VISIT_GAP = 30 / (24 * 60)  # days; a longer pause ends a visit
 _OF_EVENTS = "users", "items", "queries", "kinds", "weights", "roles", "times", "rows"
+SIDE_BY_SIDE_FROM = 100_000  # events
 UNTIMED_DAYS = 100  # over which a log with no times is spread, in the order of its files
+
+
+def _rises(users: Array, times: Array, rows: Array) -> bool:
+    is_later = (times[1:] > times[:-1]) | ((times[1:] == times[:-1]) & (rows[1:] >= rows[:-1]))
+    return bool((is_later | (users[1:] != users[:-1])).all())
 
 
 def by_user(events: pa.Table) -> pa.Table:
@@ -30,9 +38,24 @@ def by_user(events: pa.Table) -> pa.Table:
     ranks = pc.rank(users.dictionary).cast(pa.int64())  # sorting these is far quicker than sorting the ids
     anonymous = len(ranks) + 1
     numbers = np.asarray(ranks.take(users.indices).fill_null(anonymous))
-    order = np.lexsort((events[Columns.POSITION].to_numpy(), microseconds(events), numbers))
+    times, rows, order = microseconds(events), events[Columns.POSITION].to_numpy(), order_by(numbers)
+    if not _rises(numbers[order], times[order], rows[order]):  # far slower, and seldom needed
+        order = np.lexsort((rows, times, numbers))
     begins = (np.diff(numbers[order], prepend=-1) != 0) | (numbers[order] == anonymous)
-    return events.take(order).append_column(Columns.OWNER, pa.array(begins.cumsum() - 1))
+    if len(events) > SIDE_BY_SIDE_FROM:
+        events = pa.table(side_by_side(lambda column: column.take(order), events.columns), schema=events.schema)
+    else:
+        events = events.take(order)
+    return events.append_column(Columns.OWNER, pa.array(begins.cumsum() - 1))
+
+
+@kernel
+def _earlier_same(users: Array, items: Array) -> Array:
+    latest, earlier = np.full(items.max() + 1, -1), np.empty(len(items), np.int64)
+    for event, item in enumerate(items):
+        earlier[event] = latest[item] if latest[item] >= 0 and users[latest[item]] == users[event] else -1
+        latest[item] = event
+    return earlier
 
 
 def _days(events: pa.Table) -> Array:
@@ -130,6 +153,8 @@ class Log:
 
     def where(self, kept: Array) -> Self:
         """Some of the events. Users keep their rows."""
+        if kept.dtype == bool and kept.all():
+            return self
         return replace(self, **{name: getattr(self, name)[kept] for name in _OF_EVENTS})
 
     def followed_by(self, later: Self) -> tuple[Self, Array]:
@@ -154,6 +179,10 @@ class Log:
     def training(self) -> Self:
         return self.where(self.roles == Role.TRAIN)
 
+    def with_training(self) -> Self:
+        """Where all the events are held out, none is."""
+        return self.holding_out(np.zeros(len(self), bool)) if self.held_out.all() else self
+
     def learnable(self) -> Self:
         """The events that training, early stopping and searches may see."""
         return self.where(self.roles <= Role.VALIDATION)
@@ -175,11 +204,13 @@ class Log:
 
         It has the highest weight of that pair's events of its role.
         """
-        pairs = self.users.astype(np.int64) << 32 | self.items
-        _, first, groups = np.unique(pairs, return_index=True, return_inverse=True)
-        weights = np.zeros(len(first), np.float32)
-        np.maximum.at(weights, groups, self.weights * (self.roles == self.roles[first][groups]))
-        return replace(self, weights=weights[groups]).where(np.sort(first))
+        first, weights = self.firsts == np.arange(len(self)), self.weights.copy()
+        again = np.flatnonzero(~first & (self.roles == self.roles[self.firsts]))
+        np.maximum.at(weights, self.firsts[again], self.weights[again])
+        return replace(self, weights=weights).where(first)
+
+    def without_queries(self) -> Self:
+        return replace(self, texts=self.texts[:0], queries=np.full(len(self), -1, np.int32))
 
     def users_in(self, other: "Log") -> Array:
         """(users,): each one's row in the other log, or -1."""
@@ -188,6 +219,20 @@ class Log:
     @cached_property
     def histories(self) -> Ragged:
         return Ragged.of_lengths(self.items, np.bincount(self.users, minlength=len(self.user_ids)))
+
+    @cached_property
+    def earlier_same(self) -> Array:
+        """(events,): the user's last event with the same item, or -1."""
+        return _earlier_same(self.users, self.items) if len(self) else np.empty(0, np.int64)
+
+    @cached_property
+    def firsts(self) -> Array:
+        """(events,): the user's first event with the same item, which may be itself."""
+        firsts, again = np.arange(len(self)), np.flatnonzero(self.earlier_same >= 0)
+        firsts[again] = self.earlier_same[again]
+        while (firsts[firsts[again]] != firsts[again]).any():  # each round doubles the steps back
+            firsts[again] = firsts[firsts[again]]
+        return firsts
 
     @cached_property
     def keys(self) -> Array:

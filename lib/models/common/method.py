@@ -1,17 +1,21 @@
 """What a flow needs to know of a kind of model. Its `ModelSpec` names it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
+from torch import Tensor
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.devices import training_device
 from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.models.common.catalog import Catalog
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.ranker import Ranker
 from sidflow.lib.reports.comparison import Section
 from sidflow.lib.settings import Settings
+from sidflow.lib.training.loop import History
 
 Config = TypeVar("Config", bound=Settings)
 CATCH_UP_EFFORT = 0.25
@@ -24,6 +28,8 @@ class Searched(NamedTuple):
 
 
 class Method(ABC, Generic[Config]):
+    streams = False  # whether its models read `Ranker.older`
+
     def __init__(self, config: Config) -> None:
         self.config = config
 
@@ -46,14 +52,13 @@ class Method(ABC, Generic[Config]):
     @abstractmethod
     def build(self, catalog: Catalog, log: Log, plan: Plan) -> Ranker: ...
 
-    def brought_up_to_date(self, model: Ranker, log: Log, plan: Plan, rng: np.random.Generator) -> Ranker:
-        """A copy that has trained on the held-out events too, since the newest are the most useful."""
-        if not log.held_out.any():
-            return model
-        whole = self.build(model.catalog, log, plan).to(model.popularity.device)
-        whole.load_state_dict(model.state_dict())
-        whole.fit(rng, None, CATCH_UP_EFFORT)
-        return whole
+    def caught_up(
+        self, weights: Mapping[str, Tensor], catalog: Catalog, log: Log, plan: Plan, rng: np.random.Generator
+    ) -> tuple[Ranker, History]:
+        """From the weights that the training events gave, a model that has trained on the held-out ones too."""
+        whole = self.build(catalog, log, plan).to(training_device())
+        whole.load_state_dict(weights)
+        return whole, whole.fit(rng, None, CATCH_UP_EFFORT)
 
     def compare(self, model: Ranker, cases: Cases, rng: np.random.Generator) -> list[Section]:
         """Against its baselines, after training from nothing."""

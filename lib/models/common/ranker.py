@@ -1,7 +1,7 @@
 """What every trained ranking model is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,13 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from sidflow.lib.arrays import Array
-from sidflow.lib.counts.evidence import INDEXED_READS
+from sidflow.lib.counts.evidence import scanned_items
+from sidflow.lib.evaluation.cases import Cases
+from sidflow.lib.kernels import on_each_core
 from sidflow.lib.models.common.catalog import Catalog
 from sidflow.lib.models.common.heads import Head, ScannedHead
 from sidflow.lib.models.common.indexes import NetworkIndex
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.requests import Opinion, Ranked, Requests
 from sidflow.lib.models.common.selection import Candidates, best_of, shortlists_of
+from sidflow.lib.models.common.stream import Older
 from sidflow.lib.ragged import Ragged
 from sidflow.lib.training.loop import History
 
@@ -44,6 +47,7 @@ class Ranker(nn.Module, ABC):
             "popularity", torch.tensor(np.log((self.counts + 1) / (len(log) + len(catalog)))).float(), False
         )
         self.index: NetworkIndex | None = None  # of a `ProductRanker`, in a large catalog
+        self.older: Sequence[Older] = ()  # more of the log, newest first, for a model that can stream it
         self._kept: dict[str, Any] = {}
         self.register_load_state_dict_post_hook(Ranker._forget)
 
@@ -54,6 +58,10 @@ class Ranker(nn.Module, ABC):
     def refresh(self, new: Array, rng: np.random.Generator) -> None:
         """Bring a trained model up to date with the (events,) `new` ones of its log."""
         self.fit(rng, None, warm_effort(new))
+
+    def validator(self, log: Log) -> Validate:
+        """For `fit`. `log` is its own, with the held-out events."""
+        return Cases.held_out(log).validator(self)
 
     @abstractmethod
     def scores(self, requests: Requests) -> Tensor:
@@ -78,13 +86,13 @@ class Ranker(nn.Module, ABC):
     @property
     def scanned(self) -> int:
         """About how many items it scores for a request."""
-        return min(len(self.catalog), INDEXED_READS) if self.index else len(self.catalog)
+        return scanned_items(len(self.catalog), bool(self.index))
 
-    def chunks(self, requests: Requests, breadth: int = 1) -> Iterator[Array]:
+    def chunks(self, requests: Requests, breadth: int = 1) -> list[Array]:
         """Rows with histories of like length, few enough to score at once and to rescore `breadth` items each."""
         order = np.argsort(requests.histories.lengths, kind="stable")
         size = max(1, min(256, SCORES_AT_ONCE // self.scanned, CLOSER_LOOKS // breadth))
-        return (order[start : start + size] for start in range(0, len(requests), size))
+        return [order[start : start + size] for start in range(0, len(requests), size)]
 
     def head(self, requests: Requests) -> Head:
         return ScannedHead(self.scores(requests).float())
@@ -104,7 +112,6 @@ class Ranker(nn.Module, ABC):
         shortlists = shortlists_of(head.best(k, requests.allowed, barred), requests.allowed, barred, candidates)
         return best_of(shortlists, head.at(*shortlists.pairs()), k)
 
-    @torch.no_grad()
     def rank(
         self,
         requests: Requests,
@@ -119,10 +126,14 @@ class Ranker(nn.Module, ABC):
         drop_seen = ~requests.searching if exclude_seen is None else np.full(len(requests), exclude_seen)
         barred = requests.histories.only(drop_seen)
         breadth = max(2 * k, options.get("beam") or 0, *(len(each) for each in candidates or () if each is not None), 1)
-        for rows in self.chunks(requests, min(breadth, len(self.catalog))):
+
+        @torch.no_grad()
+        def answer(rows: Array) -> None:
             given = [candidates[row] for row in rows] if candidates else []
             found = self.best(requests.take(rows), k, barred.take(rows).distinct(), given, **options)
             ranked.items[rows], ranked.scores[rows] = found
+
+        on_each_core(answer, self.chunks(requests, min(breadth, len(self.catalog))))
         return ranked
 
 

@@ -2,6 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import torch
@@ -10,18 +12,25 @@ from torch.nn import functional
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.index.learned import LearnedVectors
+from sidflow.lib.lazy_rows import LazyRows
 from sidflow.lib.models.common.catalog import Catalog
 from sidflow.lib.models.common.config import SequenceConfig
 from sidflow.lib.models.common.layers import Dropout, SomeRows, adam, gather, products
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.products import ProductRanker
-from sidflow.lib.models.common.ranker import Validate, seen_pairs
+from sidflow.lib.models.common.ranker import Validate, seen_pairs, warm_effort
 from sidflow.lib.models.common.requests import Requests
+from sidflow.lib.models.common.stream import passes
 from sidflow.lib.models.common.windows import Windows, pass_windows, window_batches
 from sidflow.lib.ragged import Ragged
-from sidflow.lib.training.loop import History, Schedule, train
+from sidflow.lib.training.loop import History, mixed_precision, train
+from sidflow.lib.training.schedule import Schedule
+from sidflow.lib.training.workers import worker_count
 
 NEGATIVES = 1024
+PACING_STEPS = 50
+MANY_ITEMS = 50_000  # whose vectors are not all worked out while it trains
+VALIDATING_USERS, VALIDATION_BATCHES = 5000, 40
 # Of a warm start
 NEW_PASSES = 3
 NEW_RATE = 0.15  # of the usual learning rate
@@ -31,7 +40,11 @@ MUCH_OF_THE_LOG = 0.1  # where more is new, it passes over all
 
 def default_dropout(log: Log) -> float:
     """From 0.5 where items have a dozen events each, to 0.1 where they have hundreds."""
-    return float(np.interp(np.log(len(log) / max(1, len(np.unique(log.items))) + 1), np.log([15, 250]), [0.5, 0.1]))
+    return float(
+        np.interp(
+            np.log(len(log) / max(1, int(np.count_nonzero(np.bincount(log.items)))) + 1), np.log([15, 250]), [0.5, 0.1]
+        )
+    )
 
 
 class Sequential(ProductRanker):
@@ -92,22 +105,36 @@ class Sequential(ProductRanker):
     def loss(self, states: Tensor, vectors: Tensor, batch: Windows) -> Tensor:
         return self.softmax_loss(functional.linear(states, vectors, -self.tensor(batch.log_chances)), batch)
 
-    def batches(self, rng: np.random.Generator, new: Array | None = None) -> Iterator[Windows]:
+    def batches(self, log: Log, rng: np.random.Generator, new: Array | None = None) -> Iterator[Windows]:
         """Of the whole log, or mainly of the (events,) `new`."""
-        return window_batches(self.log, self.config.history, self.config.batch, NEGATIVES, rng, new, self.rivals())
+        return window_batches(log, self.config.history, self.config.batch, NEGATIVES, rng, new, self.rivals(log))
 
-    def rivals(self) -> Array:
+    def rivals(self, log: Log) -> Array:
         """The items that training sets against a target. One with no events may just be new, so it is left out."""
-        return np.flatnonzero(self.counts)
+        return np.flatnonzero(np.bincount(log.items))
+
+    def _schedule(self, steps: float, effort: float, rounds: int = 5) -> Schedule:
+        return Schedule.of(steps, rounds, effort * 60 * self.config.minutes)
 
     def schedule(self, effort: float) -> Schedule:
         config = self.config
-        steps = config.epochs * len(self.log) / config.batch
-        return Schedule.of(effort * min(config.max_steps, max(steps, min(3 * steps, 1000), 100)))
+        steps = config.epochs * (len(self.log) + sum(stretch.events for stretch in self.older)) / config.batch
+        steps = max(steps, min(3 * steps, 1000), 100)
+        return self._schedule(effort * min(steps, config.max_steps or steps), effort)
+
+    def _streamed(self, schedule: Schedule, rng: np.random.Generator) -> Iterator[Windows]:
+        """Of the older events too, as far as there is time. It first learns its pace on the latest."""
+        a_step, latest = self.config.batch * worker_count(), self.batches(self.log, rng)
+        yield from islice(latest, PACING_STEPS)
+        for log in passes(self.log, self.older, lambda: schedule.left * a_step):
+            self.ids.learned[self.tensor(log.items)] = True
+            yield from islice(latest if log is self.log else self.batches(log, rng), 1 + len(log) // a_step)
 
     def fit(self, rng: np.random.Generator, validate: Validate = None, effort: float = 1) -> History:
         rate = self.config.learning_rate * (min(1, 2 * effort) if self.ids.learned.any() else 1)
-        return self._train(self.batches(rng), self.schedule(effort), rate, rng, validate)
+        schedule = self.schedule(effort)
+        batches = self._streamed(schedule, rng) if self.older else self.batches(self.log, rng)
+        return self._train(batches, schedule, rate, rng, validate)
 
     def refresh(self, new: Array, rng: np.random.Generator) -> None:
         """Pass over the new events only. Passing over the whole log every day would overfit it within a week."""
@@ -115,8 +142,27 @@ class Sequential(ProductRanker):
             super().refresh(new, rng)
             return
         events = pass_windows(self.log, self.config.history, rng, new).lengths.sum()
-        steps = min(self.config.max_steps, max(FEWEST_STEPS, NEW_PASSES * events / self.config.batch))
-        self._train(self.batches(rng, new), Schedule.of(steps, 1), NEW_RATE * self.config.learning_rate, rng)
+        steps = max(FEWEST_STEPS, NEW_PASSES * events / self.config.batch)
+        schedule = self._schedule(min(steps, self.config.max_steps or steps), warm_effort(new), 1)
+        self._train(self.batches(self.log, rng, new), schedule, NEW_RATE * self.config.learning_rate, rng)
+
+    def validator(self, log: Log) -> Validate:
+        """In a large catalog, minus its loss on held-out events. Scanning every item would cost too much."""
+        if len(self.catalog) < MANY_ITEMS:
+            return super().validator(log)
+        rng, users = np.random.default_rng(0), np.unique(log.users[log.held_out])
+        chosen = np.isin(log.users, rng.permutation(users)[:VALIDATING_USERS])
+        some = log.where(chosen & (log.histories.stops[log.users] - np.arange(len(log)) <= self.config.history))
+        if some.held_out.sum() < VALIDATING_USERS / 10:
+            return None
+        some = replace(some, weights=some.weights * np.where(some.held_out, 1, 1e-9))
+        batches = list(islice(self.batches(some, rng, some.held_out), VALIDATION_BATCHES))
+
+        def validate() -> float:
+            with mixed_precision(self.start.device):
+                return -float(np.mean([self(batch).item() for batch in batches]))
+
+        return validate
 
     def has_content(self) -> bool:
         """Whether an item with no row of its own still has a vector."""
@@ -156,17 +202,19 @@ class Sequential(ProductRanker):
         inputs[rows, places - recent.starts[rows] + opened[rows]] = recent.values[places]
         return inputs, recent.lengths + opened
 
-    def _all_inputs(self) -> Array:
-        return self.kept(self.all_item_vectors).numpy(force=True)  # type: ignore[no-any-return]
+    def _input_vectors(self) -> Array | LazyRows:
+        if len(self.catalog) < MANY_ITEMS:
+            return self.kept(self.all_item_vectors).numpy(force=True)  # type: ignore[no-any-return]
+        return LazyRows(len(self.catalog), self.config.width, torch.no_grad()(self.vectors_of))
 
     @property
-    def input_vectors(self) -> Array | LearnedVectors:
+    def input_vectors(self) -> Array | LazyRows | LearnedVectors:
         """Of all the items, for reading histories."""
-        return self.index.vectors if self.index else self.kept(self._all_inputs)
+        return self.index.vectors if self.index else self.kept(self._input_vectors)
 
     def last_states(self, requests: Requests) -> Tensor:
         inputs, lengths = self.recent_inputs(requests)
-        vectors = self.tensor(self.input_vectors[inputs.ravel()])
+        vectors = self.tensor(self.input_vectors[inputs.clip(min=0).ravel()])
         places = np.where(inputs < 0, -1, np.arange(inputs.size).reshape(inputs.shape))
         return self.states_at(self.embedded(vectors, self.tensor(places)), self.tensor(lengths - 1))
 

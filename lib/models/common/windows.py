@@ -23,6 +23,7 @@ class Windows(NamedTuple):
     targets: Array
     items: Array  # (m,) those of the batch, then random ones
     log_chances: Array  # (m,) of each item's being among them
+    log: Log  # that has the events
 
 
 def _cut(log: Log, reach: int, rng: np.random.Generator) -> Ragged:
@@ -69,7 +70,7 @@ def _filled(
     rivals: Array | None = None,
 ) -> Iterator[Windows]:
     """The softmax covers `size + negatives` of the `rivals`: by default, of the items that have events."""
-    active = np.unique(log.items) if rivals is None else rivals
+    active = np.flatnonzero(np.bincount(log.items)) if rivals is None else rivals
     counts, count = np.bincount(log.items, minlength=active[-1] + 1), size + negatives
     weights = log.weights * np.where(log.held_out, HELD_OUT_WEIGHT, 1)
     for events in batches:
@@ -86,7 +87,7 @@ def _filled(
             log_chances = np.log1p(-absent).astype(np.float32)
         shares = (weights[events] * real).astype(np.float32)
         places = np.where(first, -1, np.searchsorted(items, inputs))
-        yield Windows(events, shares / shares.sum(), places, np.searchsorted(items, targets), items, log_chances)
+        yield Windows(events, shares / shares.sum(), places, np.searchsorted(items, targets), items, log_chances, log)
 
 
 def window_batches(

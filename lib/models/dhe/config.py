@@ -12,7 +12,7 @@ class DheConfig(FactorConfig):
 
     backbone: Literal["gmf", "mlp"] = Field("gmf", description="What scores a pair.")
     budget: float = Field(
-        0.25, gt=0, description="Parameters, as a share of a full table's; or their number, if over 1."
+        0.25, gt=0, description="Parameters, as a share of a full table's, up to a million; or their number, if over 1."
     )
     hashes: int = Field(1024, ge=2, le=8192, multiple_of=2, description="Length of the encoding.")
     encoding: Literal["uniform", "gaussian"] = Field("uniform", description="Distribution of its values.")

@@ -18,6 +18,9 @@ from sidflow.lib.models.factors.model import Factors
 from sidflow.lib.reports.comparison import Row, Section
 from sidflow.lib.reports.scoring import quality
 
+MOST_PARAMETERS = 1_000_000  # that a share gives. Every step pays for all of them.
+MOST_PAIRS = 1_000_000  # in a longer log, it is compared only with the strongest of the baselines
+
 
 def parameters(model: nn.Module) -> int:
     return sum(each.numel() for each in model.parameters())
@@ -31,7 +34,7 @@ def baselines(model: Dhe, config: DheConfig) -> Iterator[tuple[str, Factors]]:
         "narrower table",
         Factors.of_tables(catalog, log, config.model_copy(update={"width": max(1, round(share * config.width))})),
     )
-    for sharing in get_args(Sharing):
+    for sharing in get_args(Sharing) if len(log) <= MOST_PAIRS else ():
         sides = (log.keys, log.histories.lengths), (catalog.keys, model.counts)
         tables = (SharedRows(keys, counts, round(share * len(keys)), config.width, sharing) for keys, counts in sides)
         yield sharing, Factors(catalog, log, config, *tables)
@@ -44,7 +47,7 @@ class DheMethod(Method[DheConfig]):
     def default_plan(self, catalog: Catalog, log: Log) -> Plan:
         """The budget is fixed here, so the networks keep their size as users and items are added."""
         budget, table = self.config.budget, self.config.width * (len(catalog) + len(log.keys))
-        return {"parameters": np.array([int(budget if budget > 1 else budget * table)])}
+        return {"parameters": np.array([int(budget if budget > 1 else min(budget * table, MOST_PARAMETERS))])}
 
     def build(self, catalog: Catalog, log: Log, plan: Plan) -> Ranker:
         return Dhe(catalog, log, self.config, int(plan["parameters"][0]))
@@ -53,6 +56,7 @@ class DheMethod(Method[DheConfig]):
         assert isinstance(model, Dhe)
         if not len(cases.targets):
             return []
+        cases = cases.for_repeated_use(model) if len(model.log) > MOST_PAIRS else cases
 
         def row(name: str, each: Factors) -> Row:
             if not each.users.learned.any():
@@ -67,7 +71,7 @@ class DheMethod(Method[DheConfig]):
         models = [
             ("DHE", model),
             ("full table", full),
-            *(baselines(model, self.config) if self.config.baselines else ()),
+            *(baselines(model, model.table_config) if self.config.baselines else ()),
         ]
         text = (
             f"On {len(cases.targets):,} validation events. AUC is against all the items that the user has not chosen."

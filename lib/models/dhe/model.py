@@ -19,7 +19,8 @@ from sidflow.lib.models.dhe.config import DheConfig
 from sidflow.lib.models.dhe.deep_hash import DeepHashEmbedding, parameter_count
 from sidflow.lib.models.dhe.features import user_features
 from sidflow.lib.models.factors.model import SPREAD, Factors
-from sidflow.lib.training.loop import History, Schedule, train
+from sidflow.lib.training.loop import History, train
+from sidflow.lib.training.schedule import Schedule
 
 NARROWEST = 16  # hidden units; a small log gets this many even if its budget is less
 CACHE_BYTES = 512 << 20  # of encodings, in training only
@@ -28,6 +29,7 @@ FEATURE_LENGTH = 32  # about that of an encoding
 IDS_A_STEP, IDS_AT_ONCE = 2048, 8192
 TOP_SHARE, SHARPNESS = 0.08, 2
 AFTER_IMITATION = 0.1  # of the steps on pairs
+PHASE_TIME = 0.25  # of the minutes: for the teacher, for each side's imitation, and for the pairs
 
 
 def _features_of(features: LazyRows, rows: Tensor) -> Tensor:
@@ -45,8 +47,7 @@ class Hashed(Keyed):
         self._cache: Tensor | None = None
 
     def train(self, mode: bool = True) -> Self:
-        self._cache = None
-        if mode and 2 * len(self.keys) * self.embedding.constants.shape[1] <= CACHE_BYTES:
+        if mode and self._cache is None and 2 * len(self.keys) * self.embedding.constants.shape[1] <= CACHE_BYTES:
             self._cache = torch.cat([self.embedding.encode(keys).bfloat16() for keys in self.keys.split(IDS_AT_ONCE)])
         return super().train(mode)
 
@@ -55,7 +56,10 @@ class Hashed(Keyed):
             return self.forward(rows.repeat(2))[:1]
         if not self.training and len(rows) > IDS_AT_ONCE:
             return torch.cat([self.forward(part) for part in rows.split(IDS_AT_ONCE)])
-        inputs = self.embedding.encode(self.keys[rows]) if self._cache is None else self._cache.index_select(0, rows)
+        if self.training and self._cache is not None:
+            inputs = self._cache.index_select(0, rows)
+        else:
+            inputs = self.embedding.encode(self.keys[rows])
         inputs, hidden = inputs if torch.is_autocast_enabled(rows.device.type) else inputs.float(), ~self.learned[rows]
         if self.training and self.features.width:
             hidden |= torch.rand(len(rows), device=rows.device) < HIDDEN_IDS
@@ -69,7 +73,7 @@ class _Described(Table):
     """The teacher's table, where there are side features. Half the time a row is hidden, and they must do alone."""
 
     def __init__(self, side: Hashed, width: int) -> None:
-        super().__init__(side.keys.cpu().numpy(), width, SPREAD)
+        super().__init__(side.keys.cpu().numpy(), width, SPREAD, may_be_sparse=True)
         self.features, self.project = side.features, nn.Linear(side.features.width, width, bias=False)
 
     def forward(self, rows: Tensor) -> Tensor:
@@ -127,12 +131,17 @@ class Dhe(Factors):
     def scored_items(self) -> Tensor:
         return self.items.learned | bool(self.items.features.width)
 
+    @property
+    def table_config(self) -> DheConfig:
+        """Of the teacher, and of the tables that it is compared with."""
+        return self.config.model_copy(update={"minutes": PHASE_TIME * self.config.minutes})
+
     def full_table(self) -> Factors:
         """Untrained, with the same side features."""
         if not self.items.features.width:
-            return Factors.of_tables(self.catalog, self.log, self.config)
+            return Factors.of_tables(self.catalog, self.log, self.table_config)
         sides = (_Described(side, self.config.width) for side in (self.users, self.items))
-        return Factors(self.catalog, self.log, self.config, *sides)
+        return Factors(self.catalog, self.log, self.table_config, *sides)
 
     def _imitate(self, teacher: Factors, rng: np.random.Generator) -> None:
         self.backbone.load_state_dict(teacher.backbone.state_dict())
@@ -150,8 +159,9 @@ class Dhe(Factors):
         for imitation, counts in imitations:
             size, chances = min(IDS_A_STEP, 2 + len(counts) // 2), np.sqrt(counts).cumsum()
             batches = (self.tensor(np.searchsorted(chances, (1 - rng.random(size)) * chances[-1])) for _ in count())
-            steps = min(self.passes * len(counts) / size, 2 * self.config.max_steps)
-            train(imitation, _optimizers(imitation, 0.02), batches, Schedule.of(steps, 1), "DHE's imitation")
+            steps = min(self.passes * len(counts) / size, 2 * (self.config.max_steps or np.inf))
+            schedule = Schedule.of(steps, 1, PHASE_TIME * 60 * self.config.minutes)
+            train(imitation, _optimizers(imitation, 0.02), batches, schedule, "DHE's imitation")
 
     def fit(self, rng: np.random.Generator, validate: Validate = None, effort: float = 1) -> History:
         first = not self.users.learned.any()
@@ -160,6 +170,8 @@ class Dhe(Factors):
             self.teacher = [self.full_table().to(self.popularity.device)]
             self.teacher[0].fit(rng)
             self._imitate(self.teacher[0], rng)
-        effort *= AFTER_IMITATION if first and self.passes else 1
+        time_share = effort
+        if first and self.passes:
+            effort, time_share = AFTER_IMITATION * effort, PHASE_TIME * effort
         optimizers = _optimizers(self, 0.003 * min(1, 2 * effort))
-        return train(self, optimizers, self.batches(rng), Schedule.of(effort * self.steps(), 4), self.label, validate)
+        return train(self, optimizers, self.batches(rng), self.schedule(effort, time_share), self.label, validate)

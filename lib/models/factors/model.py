@@ -20,7 +20,8 @@ from sidflow.lib.models.common.windows import HELD_OUT_WEIGHT
 from sidflow.lib.models.factors.backbones import GMF, MF, MLP, NCF
 from sidflow.lib.models.factors.config import FactorConfig
 from sidflow.lib.models.factors.graphs import NGCF, LightGCN
-from sidflow.lib.training.loop import History, Schedule, train
+from sidflow.lib.training.loop import History, train
+from sidflow.lib.training.schedule import Schedule
 
 BACKBONES = {"mf": MF, "gmf": GMF, "mlp": MLP, "ncf": NCF, "lightgcn": LightGCN, "ngcf": NGCF}
 MOST_LOGITS = 1 << 26  # that a step holds, in 256 MB
@@ -56,7 +57,12 @@ class Factors(ProductRanker):
 
     @classmethod
     def of_tables(cls, catalog: Catalog, log: Log, config: FactorConfig) -> Self:
-        return cls(catalog, log, config, *(Table(keys, config.width, SPREAD) for keys in (log.keys, catalog.keys)))
+        return cls(
+            catalog,
+            log,
+            config,
+            *(Table(keys, config.width, SPREAD, may_be_sparse=True) for keys in (log.keys, catalog.keys)),
+        )
 
     def mean_sizes(self) -> tuple[float, float]:
         """Of the users' vectors, and of the items'."""
@@ -138,11 +144,13 @@ class Factors(ProductRanker):
             for chosen in rng.permutation(events)[: len(events) // size * size].reshape(-1, size):
                 yield Batch(chosen, None if self.whole else rng.choice(active, negatives))
 
-    def steps(self) -> float:
+    def schedule(self, effort: float, time_share: float | None = None) -> Schedule:
+        """For these shares of the usual steps and of the usual time. By default they are one share."""
         an_epoch = max(FEWEST_STEPS, len(self.log) / self.batch_size)
         if isinstance(self.backbone, LightGCN):  # it starts well, and each step costs as much as the graph is large
             an_epoch = min(an_epoch, 2 * FEWEST_STEPS)
-        return min(self.config.max_steps, self.config.epochs * an_epoch)
+        steps = min(self.config.epochs * an_epoch, self.config.max_steps or np.inf)
+        return Schedule.of(effort * steps, 4, (time_share or effort) * 60 * self.config.minutes)
 
     def mark_learned(self) -> None:
         self.users.learned |= self.tensor(self.log.histories.lengths > 0)
@@ -200,7 +208,7 @@ class Factors(ProductRanker):
         )
         optimizers = adam(self, rate * rate_share, without=layers)
         optimizers += adam(self.backbone, 0.003) if layers else []
-        return train(self, optimizers, self.batches(rng), Schedule.of(effort * self.steps(), 4), self.label, validate)
+        return train(self, optimizers, self.batches(rng), self.schedule(effort), self.label, validate)
 
     def scored_items(self) -> Tensor:
         return self.items.learned

@@ -15,6 +15,8 @@ MOST_PAIRS = 2_000_000  # of a case and an item, when every item is scored
 
 
 class RetrieverMethod(Method[RetrieverConfig]):
+    streams = True
+
     def usable(self, log: Log) -> Log:
         return log
 

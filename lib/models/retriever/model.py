@@ -13,6 +13,8 @@ from torch.nn import functional
 from sidflow.lib.arrays import Array
 from sidflow.lib.encoder.documents import Documents
 from sidflow.lib.encoder.dssm import sketch
+from sidflow.lib.index.ivf import sample_rows
+from sidflow.lib.lazy_rows import LazyRows
 from sidflow.lib.models.common import profiles
 from sidflow.lib.models.common.catalog import SKETCH_WIDTH, Catalog
 from sidflow.lib.models.common.indexes import Space
@@ -32,7 +34,6 @@ from sidflow.lib.ragged import Ragged
 HIDDEN_IDS = 0.5  # share of items that a step treats as new, so that new items are scored well
 HIDDEN_INPUTS = 0.15  # share of queries, and of profiles, that a step leaves out
 GENERATOR_SHARE = 0.3  # of a hybrid score
-CACHED_QUERIES = 100_000
 
 
 class Retriever(Sequential):
@@ -60,6 +61,7 @@ class Retriever(Sequential):
         self.kinds = nn.Parameter(torch.randn(len(KINDS), width))
         self.fuse = nn.Sequential(FeedForward(width, 2 * width, self.rate), nn.LayerNorm(width))
         self.match = nn.Parameter(torch.tensor(0.5))  # a tenth of the weight of the encoder's own score
+        self._queries: tuple[pa.Array, LazyRows] | None = None
         self.generator = Generator(self.trie, width, self.rate * 0.5)
 
     def has_content(self) -> bool:
@@ -94,8 +96,13 @@ class Retriever(Sequential):
             parts.append(encoder.tower.encode(documents))
         return np.hstack(parts)
 
-    def _log_queries(self) -> Tensor:
-        return self.tensor(self.encoded(self.log.texts))
+    def _queries_of(self, log: Log) -> LazyRows:
+        """The `encoded` texts of the log that it is training on."""
+        texts = log.texts
+        if self._queries is None or self._queries[0] is not texts:
+            rows = LazyRows(len(texts), self.query.in_features, lambda rows: self.encoded(texts.take(rows)))
+            self._queries = texts, rows
+        return self._queries[1]
 
     def _fused(self, states: Tensor, queries: Tensor | None, profile: Tensor, kinds: Tensor) -> Tensor:
         states = states + self.profile(profile) + functional.embedding(kinds, self.kinds)
@@ -103,20 +110,15 @@ class Retriever(Sequential):
             states = states + self.query(self.dropout(queries) * SKETCH_WIDTH**0.5) * queries.any(-1, keepdim=True)
         return self.fuse(states)  # type: ignore[no-any-return]
 
-    def rivals(self) -> Array:
+    def rivals(self, log: Log) -> Array:
         """For a search, items with no events too. Else one whose title is the query could outrank what all choose."""
-        return np.arange(len(self.catalog)) if len(self.log.texts) else super().rivals()
+        return np.arange(len(self.catalog)) if len(log.texts) else super().rivals(log)
 
     def forward(self, batch: Windows) -> Tensor:
-        log, events, items = self.log, batch.events, self.tensor(batch.items)
+        log, events, items = batch.log, batch.events, self.tensor(batch.items)
         vectors, queries, asked = self.item_vectors(items), None, log.queries[events]
         if len(log.texts):
-            rows = np.maximum(asked, 0).ravel()
-            queries = (
-                self.kept(self._log_queries)[rows]
-                if len(log.texts) <= CACHED_QUERIES
-                else self.tensor(self.encoded(log.texts.take(rows)))
-            )
+            queries = self.tensor(self._queries_of(log)[np.maximum(asked, 0).ravel()])
             shown = self.tensor(asked >= 0) & (torch.rand(asked.shape, device=items.device) >= HIDDEN_INPUTS)
             queries = queries.view(*asked.shape, -1) * shown[..., None]
         profile = self.tensor(log.profile_vectors[log.users[events[:, :1]]])
@@ -127,7 +129,7 @@ class Retriever(Sequential):
         if queries is not None and self.catalog.encoder:
             logits = logits + 10 * self.match * queries[..., SKETCH_WIDTH:] @ self._content(items).T
         if queries is not None:
-            logits = logits.masked_fill(~shown[..., None] & self.tensor(self.counts[batch.items] == 0), UNKNOWN)
+            logits = logits.masked_fill(~shown[..., None] & ~self.ids.learned[items], UNKNOWN)
         targets, weights = batch.items[batch.targets].ravel(), self.tensor(batch.weights).flatten()
         return self.softmax_loss(logits, batch) + self.generator.loss(
             states.flatten(0, 1), targets, weights, self.config
@@ -143,7 +145,8 @@ class Retriever(Sequential):
         self.new_share.fill_(self.log.new_item_share())
         self.new_bonus.zero_()
         self._forget()
-        events = rng.permutation(len(self.log))[:2000]
+        self._queries = None
+        events = sample_rows(len(self.log), 2000, rng)
         requests = self.log.requests(events)
         rows, seen = requests.histories.last(self.config.history).pairs()
         rows, seen = np.divmod(np.unique(rows << 32 | seen), 1 << 32)

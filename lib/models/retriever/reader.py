@@ -32,7 +32,7 @@ class Reader:
     def __call__(self, requests: Requests) -> Reading:
         inputs, lengths = self._model.recent_inputs(requests)
         inputs = inputs[np.arange(inputs.shape[1]) < lengths[:, None]]
-        tokens = self._vectors[inputs]
+        tokens = self._vectors[inputs.clip(min=0)]
         tokens[inputs < 0] = self._start
         states = self._transformer.last_states(self._norm(tokens), lengths) + self._goal
         if requests.profiles.any():

@@ -1,13 +1,15 @@
-"""The split, without Spark."""
+"""The split."""
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 
-from sidflow.lib.digests import digests
+from sidflow.lib.digests import code_points, digests, hash_spans
+from sidflow.lib.features.periods import periods
 from sidflow.lib.features.planning import LogCounts, judging_rates, plan_split
-from sidflow.lib.features.roles import DAY, Role, assign_roles, event_keys
+from sidflow.lib.features.roles import Role, assign_roles
+from sidflow.lib.features.sessions import DAY, with_sessions
 from sidflow.lib.models.common.log import by_user
 
 
@@ -24,25 +26,42 @@ def log(rng, days=20, a_day=600, users=400):
     )
 
 
+def in_sessions(events):
+    table = pa.table(events.reset_index(drop=True)).append_column("position", pa.array(events.index))
+    return by_user(with_sessions(table.set_column(4, "timestamp", table["timestamp"].cast(pa.timestamp("us", "UTC")))))
+
+
 def planned(events, split="time", cases=500):
-    events = events.assign(day=events["timestamp"] // DAY)
-    counts = events.groupby(["day", "item_id"]).size().sort_values().groupby("day")
-    top = counts.tail(1).sort_index().rename("top_events").reset_index().rename(columns={"item_id": "top_item"})
-    named, times = events.dropna(subset="user_id"), events["timestamp"]
-    sessions, cutoff = len(named[["user_id", "day"]].drop_duplicates()), int(times.quantile(0.95))
-    totals = LogCounts(*[len(events)] * 2, len(named), len(events), named["user_id"].nunique(), sessions, 0, 0, cutoff)
-    return plan_split(totals, pa.table(top.assign(events=counts.sum().to_numpy())), split, 0.05, cases)
+    return plan_split(LogCounts.of(in_sessions(events), 0.05), split, 0.05, cases)
 
 
 def with_roles(events, plan=None):
-    table = pa.table(events.reset_index(drop=True)).append_column("position", pa.array(events.index))
-    table = by_user(table.set_column(4, "timestamp", table["timestamp"].cast(pa.timestamp("us", "UTC"))))
-    roles = assign_roles(table, event_keys(table), plan or planned(events))
+    """A repeat has none."""
+    table = in_sessions(events)
+    roles = assign_roles(table, plan or planned(events))
     return events.assign(role=pd.Series(roles, table["position"].to_numpy()), day=events["timestamp"] // DAY)
 
 
 def test_the_hash_of_an_id_never_changes():
     assert digests(pa.array(["", "P000001", "高级"])).tolist() == [0, 3205949749852446544, 8567502725155581394]
+
+
+def test_the_hash_of_utf8_is_that_of_its_code_points(rng):
+    points = rng.choice([0x41, 0x7F, 0x80, 0xE9, 0x7FF, 0x800, 0x9AD8, 0xFFFF, 0x10000, 0x1F600, 0x10FFFF], (200, 4))
+    texts = pa.array(["".join(map(chr, row[: number % 5])) for number, row in enumerate(points)])[3:]
+    values, edges = code_points(texts)
+    assert (digests(texts) == hash_spans(values, edges[:-1], edges[1:])).all()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_periods_cover_the_days_and_a_new_day_changes_only_the_last_few(seed):
+    rng = np.random.default_rng(seed)
+    counts = dict(zip(20_000 + rng.integers(1, 4, 200).cumsum(), rng.integers(1, 300, 200) ** 2, strict=True))
+    before, after = periods(dict(list(counts.items())[:-1]), 60_000), periods(counts, 60_000)
+    for period in after:
+        assert len(period) == 1 or sum(count for day, count in counts.items() if day in period) <= 60_000
+    assert all(sum(day in period for period in after) == 1 for day in counts)
+    assert after[: len(before) - 1] == before[:-1]
 
 
 def test_whole_sessions_of_many_days_judge(rng):
@@ -86,7 +105,7 @@ def test_one_user_or_one_item_cannot_dominate_a_day(rng):
 def test_a_copy_of_a_users_event_counts_once(rng):
     events = log(rng).dropna(subset="user_id").reset_index(drop=True)
     doubled = with_roles(pd.concat([events, events], ignore_index=True), planned(events))
-    assert (doubled["role"] == Role.REPEAT).sum() == len(events)
+    assert doubled["role"].isna().sum() == len(events)
     assert doubled["role"][len(events) :].tolist() == with_roles(events)["role"].tolist()
 
 

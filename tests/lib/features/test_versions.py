@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from sidflow.lib.features.roles import DAY
+from sidflow.lib.features.sessions import DAY
 from sidflow.lib.features.versions import change_by_rows, change_by_time, held_by
 
 HOUR = DAY // 24

@@ -94,7 +94,7 @@ def test_on_a_later_catalog_it_knows_the_same_items_and_offers_no_retired_one(ma
 def test_a_warm_start_learns_new_users_and_items(made):
     later, rng = catalog_of(range(132)), seeded(1)
     log = log_of(topical_histories(rng, 300, 132), later)
-    model = made.method.brought_up_to_date(made.stored.on(later, log.training()), log, made.plan, rng)
+    model = made.method.caught_up(made.stored.on(later, log.training()).state_dict(), later, log, made.plan, rng)[0]
     found = model.rank(log.requests_of(np.arange(240, 300)), 10).items
     assert (found % 6 == np.arange(240, 300)[:, None] % 6).mean() > 0.7
     assert (found >= 120).any()

@@ -1,11 +1,11 @@
 """The shortcuts that large inputs take, against the plain way."""
 
 import numpy as np
-import pyarrow as pa
 import pytest
 import torch
 
 from planted import QUICK, catalog_of, log_of, topical_histories
+from sidflow.lib.arrays import numbered, order_by
 from sidflow.lib.models import SPECS
 from sidflow.lib.models.ciess import method as ciess_method
 from sidflow.lib.models.ciess.model import Ciess
@@ -13,7 +13,6 @@ from sidflow.lib.models.common.heads import ScannedHead, top
 from sidflow.lib.models.common.layers import products
 from sidflow.lib.models.common.requests import NEVER
 from sidflow.lib.models.factors.model import Factors
-from sidflow.lib.selection import first_rows
 from sidflow.lib.training.loop import seeded
 
 
@@ -38,13 +37,13 @@ def test_a_sampled_softmax_has_nearly_the_whole_one_s_total(spread, rng):
     np.testing.assert_allclose(ScannedHead(logits).log_totals, logits.logsumexp(1), atol=0.1)
 
 
-@pytest.mark.parametrize("direction", ["ascending", "descending"])
-@pytest.mark.parametrize("missing", [0, 0.5, 0.99])
-def test_first_rows_are_those_of_a_full_sort(direction, missing, rng):
-    table = pa.table({"key": pa.array(rng.integers(30, size=3000), mask=rng.random(3000) < missing)})
-    table, order = table.append_column("tie", [rng.permutation(3000)]), [("key", direction), ("tie", "ascending")]
-    parts = (table[start : start + 70] for start in range(0, 3000, 70))
-    assert first_rows(table[:0], parts, order, 150).equals(table.sort_by(order)[:150])
+@pytest.mark.parametrize("high", [1, 50, 1 << 40, 1 << 62])
+@pytest.mark.parametrize("count", [0, 1, 3000])
+def test_the_packed_sort_is_a_stable_one(high, count, rng):
+    values = rng.integers(high, size=count)
+    for each in values, values / high - 0.5:
+        assert (order_by(each) == np.argsort(each, kind="stable")).all()
+    assert all(map(np.array_equal, numbered(values), np.unique(values, return_inverse=True)))
 
 
 def test_leaving_out_the_columns_that_no_row_has_changes_no_score(rng):
@@ -57,7 +56,7 @@ def test_leaving_out_the_columns_that_no_row_has_changes_no_score(rng):
 
 
 def test_a_search_on_a_sample_gives_every_row_a_size_within_the_budget(monkeypatch, rng):
-    monkeypatch.setattr(ciess_method, "MOST_PAIRS", 400)
+    monkeypatch.setattr(ciess_method, "MOST_PAIRS", 1600)
     catalog, method = catalog_of(range(150)), SPECS["ciess"].method(QUICK["ciess"])
     log = method.usable(log_of(topical_histories(rng), catalog))
     plan, sections = method.search(catalog, log, seeded(0))
