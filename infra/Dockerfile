@@ -1,7 +1,7 @@
 # One image for the Prefect server, its worker and MLflow. Build from the repository's root.
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-trixie
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends openjdk-17-jre-headless procps \
+    && apt-get install -y --no-install-recommends openjdk-21-jre-headless procps \
     && rm -rf /var/lib/apt/lists/*
 COPY pyproject.toml README.md prefect.yaml /opt/sidflow/
 COPY flows /opt/sidflow/flows
