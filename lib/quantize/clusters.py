@@ -8,7 +8,7 @@ import numpy as np
 from sidflow.lib.arrays import Array
 from sidflow.lib.kernels import in_parallel, kernel
 from sidflow.lib.quantize.group import ProcessGroup
-from sidflow.lib.quantize.packing import FAR, Centroids, Rows, fetch_ahead, finish_centroid, new_centroids, pack_row
+from sidflow.lib.quantize.packing import FAR, Centroids, Rows, fetch_ahead, new_centroids, pack_centroid
 from sidflow.lib.quantize.scoring import SHORTLIST, rescore, search
 from sidflow.lib.quantize.shard import Batch, Shard
 
@@ -119,8 +119,7 @@ def _refresh(
             inverse = 1 / counts[cluster]
             for i in range(means.shape[1]):
                 means[cluster, i] = sums[source, i] * inverse + lead[cluster, i]
-        pack_row(means[cluster], rows, cluster)
-        finish_centroid(rows, cluster, packed)
+        pack_centroid(means[cluster], rows, cluster, packed)
 
 
 @kernel

@@ -16,10 +16,10 @@ from sidflow.lib.quantize.fit import Level
 from sidflow.lib.quantize.packing import (
     Centroids,
     Rows,
-    finish_centroid,
     int8_suits,
     new_centroids,
     new_rows,
+    pack_centroid,
     pack_row,
     round_up,
 )
@@ -62,8 +62,8 @@ def _pack_centroids(start: int, stop: int, book: Codebooks, level: int, rows: Ro
             value = (book.centroids[index, i] - book.origins[level, i]) / unit
             vector[i] = value
             norm += value * value
-        rounding = np.sqrt(pack_row(vector, rows, index)) * (1 + width * EPSILON) + relative * np.sqrt(norm)
-        finish_centroid(rows, index, book.packed)
+        lost = pack_centroid(vector, rows, index, book.packed)
+        rounding = np.sqrt(lost) * (1 + width * EPSILON) + relative * np.sqrt(norm)
         price = book.prices[index] / unit**2
         book.lengths[index], book.roundings[index] = 2 * np.sqrt(norm), 2 * rounding
         book.allowances[index] = 8 * EPSILON * (norm + abs(price)) + 1e-30

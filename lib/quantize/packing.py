@@ -10,7 +10,7 @@ import numpy as np
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.kernels import kernel
-from sidflow.lib.quantize.simd import HAS_INT8, LANES, TILE, larger, prefetch
+from sidflow.lib.quantize.simd import CENTROID_ZERO, HAS_INT8, LANES, TILE, larger, prefetch
 
 FAR = np.float32(1e38)  # the score of the padding after the last centroid
 
@@ -19,12 +19,12 @@ class Rows(NamedTuple):
     words: Array  # (n, padded width) int32 or float32
     values: Array  # the same memory, one element a dimension: int8 or float32
     scales: Array  # (n,) a row is `values * scale`
-    offsets: Array  # (n,) where a row's sums start, to cancel the 128 that makes centroid bytes unsigned
+    offsets: Array  # (n,) where a row's sums start, to cancel the `CENTROID_ZERO` that makes centroid bytes unsigned
     norms: Array  # (n,) squared length of the row as stored
 
 
 class Centroids(NamedTuple):
-    words: Array  # (k, padded width), with 128 added to every byte on the int8 path
+    words: Array  # (k, padded width), with `CENTROID_ZERO` added to every byte on the int8 path
     panels: Array  # (k / TILE, words a row, TILE): `words`, transposed a tile at a time
     factors: Array  # (k,) -2 * scale
     biases: Array  # (k,) squared length plus price
@@ -58,7 +58,7 @@ def new_rows(count: int, width: int, int8: bool, allocate: Any = aligned) -> Row
 
 
 def new_centroids(count: int, width: int, int8: bool) -> tuple[Centroids, Rows]:
-    """Room for centroids, and the same words as rows: `pack_row` fills those, then `finish_centroid` the rest."""
+    """Room for centroids, and the same words as rows: `pack_centroid` fills both."""
     count = round_up(count, TILE)
     rows = new_rows(count, width, int8)
     panels = aligned((count // TILE, _words_in_row(width, int8), TILE), rows.words.dtype)
@@ -66,8 +66,8 @@ def new_centroids(count: int, width: int, int8: bool) -> tuple[Centroids, Rows]:
 
 
 @kernel
-def pack_row(vector: Array, rows: Rows, row: int) -> float:
-    """Write a (d,) float32 `vector` to `rows`, at `row`. Returns the squared length of the rounding error."""
+def _pack(vector: Array, rows: Rows, row: int, top: np.float32) -> float:
+    """As `pack_row`. On the int8 path, values run from `-top` to `top`."""
     values = rows.values
     norm, lost, sum_ = np.float32(0), np.float32(0), np.float32(0)
     scale = np.float32(1)
@@ -75,7 +75,7 @@ def pack_row(vector: Array, rows: Rows, row: int) -> float:
         peak = np.float32(1e-30)
         for i in range(len(vector)):
             peak = larger(peak, abs(vector[i]))
-        scale, inverse = peak / np.float32(127), np.float32(127) / peak
+        scale, inverse = peak / top, top / peak
         for i in range(len(vector)):
             level = np.rint(vector[i] * inverse)
             values[row, i] = np.int32(level)
@@ -87,8 +87,14 @@ def pack_row(vector: Array, rows: Rows, row: int) -> float:
         for i in range(len(vector)):
             values[row, i] = vector[i]
             norm += vector[i] * vector[i]
-    rows.scales[row], rows.offsets[row], rows.norms[row] = scale, -128 * sum_, norm
+    rows.scales[row], rows.offsets[row], rows.norms[row] = scale, -CENTROID_ZERO * sum_, norm
     return lost  # type: ignore[return-value]
+
+
+@kernel
+def pack_row(vector: Array, rows: Rows, row: int) -> float:
+    """Write a (d,) float32 `vector` to `rows`, at `row`. Returns the squared length of the rounding error."""
+    return _pack(vector, rows, row, np.float32(127))
 
 
 @kernel
@@ -104,17 +110,18 @@ def fetch_ahead(words: Array, rows: Array, at: int, count: int) -> None:
 
 
 @kernel
-def finish_centroid(rows: Rows, index: int, centroids: Centroids) -> None:
-    """Lay out as a centroid the row that `pack_row` has just written.
+def pack_centroid(vector: Array, rows: Rows, index: int, centroids: Centroids) -> float:
+    """Write a (d,) float32 `vector` as centroid `index`. Returns the squared length of the rounding error.
 
-    rows: k rows; on the int8 path, 128 is added to this one's `values`
-    centroids: k centroids; `panels` and `factors` are written
+    rows, centroids: k centroids, as `new_centroids` gives them; all but `biases` are written
     """
+    lost = _pack(vector, rows, index, np.float32(CENTROID_ZERO - 1))
     values, words, panels = rows.values, rows.words, centroids.panels
     if values.itemsize == 1:
         for i in range(4 * panels.shape[1]):
-            values[index, i] = np.int32(values[index, i]) + 128
+            values[index, i] = np.int32(values[index, i]) + CENTROID_ZERO
     panel, column = index // TILE, index % TILE
     for word in range(panels.shape[1]):
         panels[panel, word, column] = words[index, word]
     centroids.factors[index] = -2 * rows.scales[index]
+    return lost

@@ -16,7 +16,10 @@ from numba.extending import intrinsic, models, overload, register_model
 
 _FEATURES = set(cpu_target.target_context.codegen().magic_tuple()[2].split(","))
 _AVX512 = "+avx512f" in _FEATURES
-HAS_INT8 = ("+avx512vnni" if _AVX512 else "+avxvnni") in _FEATURES
+_VNNI = ("+avx512vnni" if _AVX512 else "+avxvnni") in _FEATURES
+HAS_INT8 = _VNNI or ("+avx512bw" if _AVX512 else "+avx2") in _FEATURES
+# Without VNNI, two products are first added in 16 bits. Centroids of 7 bits keep that sum from overflowing.
+CENTROID_ZERO = 128 if _VNNI else 64
 LANES = 16  # 32-bit words in a cache line
 TILE = 64 if _AVX512 else 16  # centroids whose sums, for six rows, fit in the registers
 _REGISTER = 16 if _AVX512 else 8
@@ -113,6 +116,20 @@ def lane_numbers(_: Any) -> Any:
     return Vector(types.int32, LANES)(), lambda *_: ir.Constant(ir.VectorType(_INT, LANES), list(range(LANES)))
 
 
+def _add_byte_products(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
+    """For one register: add to each lane the four products of its bytes."""
+    if _VNNI:
+        return _call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * _REGISTER}", sums.type, sums, unsigned, signed)
+    by_bytes, by_halves = "avx2.pmadd.ub.sw", "avx2.pmadd.wd"
+    if _AVX512:
+        by_bytes, by_halves = "avx512.pmaddubs.w.512", "avx512.pmaddw.d.512"
+    as_bytes, as_halves = ir.VectorType(ir.IntType(8), 4 * _REGISTER), ir.VectorType(ir.IntType(16), 2 * _REGISTER)
+    factors = builder.bitcast(unsigned, as_bytes), builder.bitcast(signed, as_bytes)
+    pairs = _call(builder, f"llvm.x86.{by_bytes}", as_halves, *factors)
+    ones = ir.Constant(as_halves, [1] * as_halves.count)
+    return builder.add(sums, _call(builder, f"llvm.x86.{by_halves}", sums.type, pairs, ones))
+
+
 @_operation
 def multiply_add(_: Any, sums: Any, centroids: Any, rows: Any) -> Any:
     """`sums + centroids * rows`. An int32 lane holds four bytes: unsigned in `centroids`, signed in `rows`."""
@@ -120,11 +137,10 @@ def multiply_add(_: Any, sums: Any, centroids: Any, rows: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         if sums.dtype == types.float32:
             return _call(builder, f"llvm.fmuladd.v{sums.width}f32", arguments[0].type, *arguments[::-1])
-        name = f"llvm.x86.avx512.vpdpbusd.{32 * _REGISTER}"
         parts = []
         for start in range(0, sums.width, _REGISTER):
             registers = [_pick(builder, value, value, range(start, start + _REGISTER)) for value in arguments]
-            parts.append(_call(builder, name, registers[0].type, *registers))
+            parts.append(_add_byte_products(builder, *registers))
         while len(parts) > 1:
             pairs = zip(parts[::2], parts[1::2], strict=True)
             parts = [_pick(builder, low, high, range(2 * low.type.count)) for low, high in pairs]

@@ -8,7 +8,7 @@ import pytest
 
 from sidflow import RQVAE, KMeans, ResidualQuantizer
 from sidflow.lib.errors import InputError
-from sidflow.lib.quantize import cuda, estimators, shard, storage, vectors
+from sidflow.lib.quantize import cuda, estimators, shard, simd, storage, vectors
 from sidflow.lib.quantize.config import default_sizes
 
 both_paths = pytest.mark.parametrize("precision", ["auto", "float"])
@@ -246,20 +246,26 @@ def test_past_enough_rows_a_sample_gives_nearly_the_same_fit_and_a_bad_row_keeps
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 processor")
-def test_a_processor_with_only_sse2_assigns_the_same_codes(rng, tmp_path):
-    x = blobs(rng)
-    quantizer = ResidualQuantizer((40, 40)).fit(x)
+@pytest.mark.parametrize("features", ["", "+avx,+avx2,+fma"], ids=["only SSE2", "AVX2 with no VNNI"])
+def test_an_older_processor_assigns_the_same_codes(rng, tmp_path, features):
+    if features and not simd.HAS_INT8:
+        pytest.skip("this processor is older still")
+    x = np.vstack([blobs(rng), rng.choice(np.float32([-9, 9]), (500, 24))])  # the largest products that bytes can have
+    quantizer = ResidualQuantizer((40, 40)).load_tensors(
+        {"gains": np.ones(2), "centroids.0": x[-40:], "centroids.1": x[:40]}
+        | dict.fromkeys(["prices.0", "prices.1"], np.zeros(40))
+    )
     (tmp_path / "book").write_bytes(storage.to_bytes(quantizer))
     np.save(tmp_path / "x.npy", x)
-    script = """
+    script = f"""
 import numpy as np
 from sidflow.lib.quantize import simd, storage
-assert not simd.HAS_INT8
+assert simd.HAS_INT8 == {bool(features)}
 np.save("codes.npy", storage.from_bytes(open("book", "rb").read()).encode(np.load("x.npy")))
 """
-    generic = {**os.environ, "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=generic, check=True)
-    np.testing.assert_array_equal(np.load(tmp_path / "codes.npy"), quantizer.encode(x))
+    older = {**os.environ, "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=older, check=True)
+    np.testing.assert_array_equal(np.load(tmp_path / "codes.npy"), defined_codes(quantizer, x))
 
 
 def test_default_sizes_grow_with_the_catalog():

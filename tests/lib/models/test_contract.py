@@ -1,4 +1,4 @@
-"""What the retriever and every recommender promise."""
+"""What the retriever and every recommender promise. They train on a CUDA device where there is one."""
 
 from types import SimpleNamespace
 
@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from planted import QUICK, catalog_of, log_of, topical_histories
+from sidflow.lib.devices import training_device
 from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.evaluation.ranking import recall
 from sidflow.lib.models import SPECS
@@ -19,7 +20,7 @@ def trained(name, catalog, log):
     method, rng = SPECS[name].method(QUICK[name]), seeded(0)
     log = method.usable(log)
     plan = method.search(catalog, log, rng).plan
-    model = method.build(catalog, log.training(), plan)
+    model = method.build(catalog, log.training(), plan).to(training_device())
     model.fit(rng)
     return method, plan, model
 
@@ -102,7 +103,7 @@ def test_a_warm_start_learns_new_users_and_items(made):
 
 def test_many_daily_refreshes_do_not_wear_a_model_out(made):
     log, cases = made.method.usable(made.log.training()), Cases.held_out(made.log)
-    model, rng = made.stored.on(made.catalog, log), seeded(2)
+    model, rng = made.stored.on(made.catalog, log).to(training_device()), seeded(2)
     for day in range(8):
         model.refresh(log.users % 50 == day, rng)
     assert recall(cases.ranks(model), 10).mean() > 0.9 * recall(cases.ranks(made.model), 10).mean()
@@ -138,7 +139,7 @@ def test_tiny_logs_train_and_answer(name, histories):
     method = SPECS[name].method(QUICK[name] | {"max_steps": 3})
     log, rng = log_of([*histories, [0, 0]], catalog), seeded(0)
     log = method.usable(log.where(~log.held_out))
-    model = method.build(catalog, log, method.search(catalog, log, rng).plan)
+    model = method.build(catalog, log, method.search(catalog, log, rng).plan).to(training_device())
     model.fit(rng)
     ranked = model.rank(log.requests_of(np.array([0])), 10, False)
     assert sorted(ranked.items[0]) == list(range(len(catalog))) and np.isfinite(ranked.scores).all()
