@@ -31,7 +31,7 @@ def _evaluated(folder, events, *options):
     return sidflow("evaluate", "--home", folder / "home", "--events", folder / "later.csv", *options).answer["scores"]
 
 
-def _ranks(model, requests, targets, **params):
+def ranks_of(model, requests, targets, **params):
     found = model.predict(pd.DataFrame(requests), params)["item_ids"]
     return np.array([own.index(item) + 1 if item in own else np.inf for own, item in zip(found, targets, strict=True)])
 
@@ -85,7 +85,7 @@ def diginetica(data):
             seconds = _run("retriever", folder, events, None, f"seed={seed}", "events.types.view=click")
             model = champion(folder / "home", "retriever")
             for way, params in WAYS.items():
-                ranks = _ranks(model, {"history": histories}, test["item_id"], k=20, **params)
+                ranks = ranks_of(model, {"history": histories}, test["item_id"], k=20, **params)
                 means.add(f"retriever{way}", seed, recall(ranks, 20), mrr(ranks, 20), seconds)
             for each in _evaluated(folder, sessions[is_whole].explode("item_id"), "-k", "20"):
                 means.add(f"{each['name']}, on {each['cases']:,} cases", seed, each["recall"], each["mrr"], 0)
@@ -100,7 +100,7 @@ def _beauty(data, name, events, test):
             for each in _evaluated(folder, test):
                 means.add(each["name"], seed, each["recall"], each["ndcg"], seconds)
             model = champion(folder / "home", "retriever")
-            ranks = _ranks(model, {"user_id": test["user_id"]}, test["item_id"], counts=False)
+            ranks = ranks_of(model, {"user_id": test["user_id"]}, test["item_id"], counts=False)
             means.add("retriever, its network alone", seed, recall(ranks, 10), ndcg(ranks, 10), seconds)
     means.show()
 
@@ -134,7 +134,7 @@ def bestbuy(data):
             for name in "retriever", "encoder":
                 model = champion(folder / "home", name)
                 for way, params in WAYS.items():
-                    ranks = _ranks(model, {"query": test["query"]}, test["item_id"], **params)
+                    ranks = ranks_of(model, {"query": test["query"]}, test["item_id"], **params)
                     means.add(name + way, seed, mrr(ranks, 5), mrr(ranks[new], 5), seconds)
             guests = test.assign(user_id="")
             on_new = {each["name"]: each["mrr"] for each in _evaluated(folder, guests[new], "-k", "5")}
@@ -144,7 +144,7 @@ def bestbuy(data):
             _run("sids", folder, None, items.assign(title=items["title"] + " " + numbers), "refit=never")
             for name in "retriever", "encoder":
                 model, ids = champion(folder / "home", name), items["item_id"]
-                named.add(name, seed, *(_ranks(model, {"query": asked}, ids) == 1 for asked in (ids, numbers)))
+                named.add(name, seed, *(ranks_of(model, {"query": asked}, ids) == 1 for asked in (ids, numbers)))
     means.show()
 
 

@@ -13,15 +13,17 @@ def embed(texts, batch=256):
     import torch
     from transformers import AutoModel, AutoTokenizer
 
+    from sidflow.lib.training.loop import mixed_precision
+
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
-    model = AutoModel.from_pretrained(MODEL).to(torch.bfloat16).eval()
+    model = AutoModel.from_pretrained(MODEL).eval()
     order = np.argsort([len(text) for text in texts])
     vectors = np.empty((len(texts), model.config.hidden_size), np.float32)
     for rows in np.array_split(order, max(1, len(order) // batch)):
         tokens = tokenizer(
             [texts[row] for row in rows], padding=True, truncation=True, max_length=64, return_tensors="pt"
         )
-        with torch.inference_mode():
+        with torch.inference_mode(), mixed_precision(torch.device("cpu")):
             states = model(**tokens).last_hidden_state.float()
         pooled = (states * tokens["attention_mask"][..., None]).sum(1)
         vectors[rows] = torch.nn.functional.normalize(pooled).numpy()

@@ -41,6 +41,7 @@ def _generation_brought_up_to_date(run: Run, release: Release, parent: Release) 
     overtaken = f"Release {release.number} was overtaken by release {parent.number}"
     if reason := misfit(run, parent.data, release.generation):
         raise InputError(f"{overtaken}, and {reason}. Run again with --set refit=always.")
+    releases.reserve_ids(run.workspace, release)  # its retriever has learned them, so they must not be dealt anew
     draft, findings = update(run, parent.data, release, parent)
     if not decide(findings).promotable:
         reasons = " ".join(finding.text for finding in findings if finding.holds)

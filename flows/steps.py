@@ -5,7 +5,7 @@ import json
 import logging
 import os
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 
 from sidflow.config import Config
 from sidflow.environment import prepare_environment
@@ -24,8 +24,6 @@ from sidflow.tasks.outcome import (
 from sidflow.tasks.release.notify import notify
 
 WORKER_SETTINGS = "SIDFLOW_WORKER_SETTINGS"  # what `sidflow up` was given with --config and --set
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 
 def _worth_retrying(_task: Any, _run: Any, state: Any) -> bool:
@@ -36,7 +34,7 @@ def _worth_retrying(_task: Any, _run: Any, state: Any) -> bool:
     return is_from_a_service(error)
 
 
-def step(function: Callable[Arguments, Result], name: str = "") -> Callable[Arguments, Result]:
+def step[**Arguments, Result](function: Callable[Arguments, Result], name: str = "") -> Callable[Arguments, Result]:
     """Inside a flow run, the function as a Prefect task; outside one, the function itself.
 
     Prefect's cache is off: `Workspace.step` reuses results by the content of their inputs.

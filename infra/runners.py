@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +16,6 @@ from sidflow.lib.progress import progress
 from sidflow.lib.quantize.group import ALONE, ProcessGroup
 from sidflow.storage import store
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 Key = Callable[[pa.Table], Array]
 BUCKET_BYTES = 256 << 20
 ROW_BYTES = 600  # of a SID table, while a step works on it
@@ -80,15 +78,17 @@ def bucket_count(size: float) -> int:
 
 
 class Runner(Protocol):
-    def map(self, function: Callable[[int, Item], Result], items: Sequence[Item], label: str) -> list[Result]:
+    def map[Item, Result](
+        self, function: Callable[[int, Item], Result], items: Sequence[Item], label: str
+    ) -> list[Result]:
         """`function(number, item)` for each item."""
 
-    def grouped(
+    def grouped[Result](
         self, function: Callable[..., Result], key: Key, sources: Sequence[Source], buckets: int, label: str
     ) -> list[Result]:
         """`function(bucket, *tables)` for each bucket. Rows with one key share a bucket, whatever their source."""
 
-    def together(self, function: Callable[[int, ProcessGroup], Result], sharing: int = 1) -> Result:
+    def together[Result](self, function: Callable[[int, ProcessGroup], Result], sharing: int = 1) -> Result:
         """`function(rank, group)` in every member of a group at once. Returns the first member's result.
 
         It leaves room for `sharing` such groups in all.
@@ -100,12 +100,14 @@ class LocalRunner:
         """It runs that many items side by side, if it has the cores."""
         self.at_once = at_once
 
-    def map(self, function: Callable[[int, Item], Result], items: Sequence[Item], label: str) -> list[Result]:
+    def map[Item, Result](
+        self, function: Callable[[int, Item], Result], items: Sequence[Item], label: str
+    ) -> list[Result]:
         if self.at_once > 1:
             return side_by_side(lambda pair: function(*pair), list(enumerate(items)), self.at_once, label)
         return [function(number, item) for number, item in enumerate(progress(items, label))]
 
-    def grouped(
+    def grouped[Result](
         self, function: Callable[..., Result], key: Key, sources: Sequence[Source], buckets: int, label: str
     ) -> list[Result]:
         """Run a bucket at a time. The rest wait in temporary files, so that the sources are read only once."""
@@ -130,5 +132,5 @@ class LocalRunner:
 
             return self.map(gathered, range(buckets), label)
 
-    def together(self, function: Callable[[int, ProcessGroup], Result], sharing: int = 1) -> Result:
+    def together[Result](self, function: Callable[[int, ProcessGroup], Result], sharing: int = 1) -> Result:
         return function(0, ALONE)

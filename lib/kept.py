@@ -2,9 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
-
-Value = TypeVar("Value")
+from typing import Any
 
 
 class Kept:
@@ -14,7 +12,7 @@ class Kept:
         self._values: dict[str, tuple[Any, Any]] = {}
         self._lock = threading.RLock()
 
-    def get(self, name: str, key: Any, make: Callable[[], Value]) -> Value:
+    def get[Value](self, name: str, key: Any, make: Callable[[], Value]) -> Value:
         with self._lock:
             if name not in self._values or self._values[name][0] != key:
                 self.drop(name)  # first, so that there is room

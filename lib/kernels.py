@@ -10,15 +10,11 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 
 from sidflow.lib.progress import progress
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Multiply-adds that take about as long as waking a thread.
 WORK_PER_THREAD = 12_000_000
@@ -31,12 +27,12 @@ _OPTIONS: dict[str, Any] = {
 _thread, _sharing_out = threading.local(), threading.Lock()
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function, letting its sums be reordered so that they vectorise. NaN keeps its meaning."""
     return cast(Function, numba.njit(**_OPTIONS)(function))
 
 
-def inner_kernel(function: Function) -> Function:
+def inner_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """One that allocates nothing. It counts no references to its arrays, which can cost more than its own work."""
     return cast(Function, numba.njit(_nrt=False, **_OPTIONS)(function))
 
@@ -69,7 +65,7 @@ def in_parallel(function: Callable[..., None], count: int, work: float, *argumen
         other.result()
 
 
-def on_each_core(function: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
+def on_each_core[Job, Result](function: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
     """Run jobs side by side, each on one thread. Left alone, the pools of faiss, torch and the BLAS would each take
     all cores for a moment, and then spin on them. The first job goes alone, so that it may fill caches."""
     if len(jobs) < 3 or thread_count() == 1:
@@ -77,7 +73,7 @@ def on_each_core(function: Callable[[Job], Result], jobs: Sequence[Job]) -> list
     return [function(jobs[0]), *side_by_side(function, jobs[1:])]
 
 
-def side_by_side(
+def side_by_side[Job, Result](
     function: Callable[[Job], Result], jobs: Sequence[Job], most: int | None = None, label: str = ""
 ) -> list[Result]:
     """As `on_each_core`, with all the jobs alike, and at `most` that many at once. A `label` shows the progress."""

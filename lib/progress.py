@@ -4,14 +4,12 @@ import logging
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sized
-from typing import TypeVar
 
 logger = logging.getLogger(__name__)
-Step = TypeVar("Step")
 SECONDS_A_LINE = 30
 
 
-def _logged(steps: Iterable[Step], label: str) -> Iterator[Step]:
+def _logged[Step](steps: Iterable[Step], label: str) -> Iterator[Step]:
     total, told = f" of {len(steps):,}" if isinstance(steps, Sized) else "", time.monotonic()
     for done, step in enumerate(steps):
         if time.monotonic() - told > SECONDS_A_LINE:
@@ -20,7 +18,7 @@ def _logged(steps: Iterable[Step], label: str) -> Iterator[Step]:
         yield step
 
 
-def progress(steps: Iterable[Step], label: str) -> Iterable[Step]:
+def progress[Step](steps: Iterable[Step], label: str) -> Iterable[Step]:
     from tqdm import tqdm
 
     return tqdm(steps, label, leave=False, delay=2) if sys.stderr.isatty() else _logged(steps, label)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from difflib import get_close_matches
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.fields import FieldInfo
@@ -15,7 +15,6 @@ class Settings(BaseModel):
 
 
 Share = Annotated[float, Field(ge=0, le=1)]
-Model = TypeVar("Model", bound=Settings)
 
 
 def fields(model: type[Settings], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
@@ -31,7 +30,7 @@ def nearest_setting(model: type[Settings], key: str) -> str:
     return get_close_matches(key, [name for name, _ in fields(model)], n=1, cutoff=0)[0]
 
 
-def validated(model: type[Model], values: dict[str, Any]) -> Model:
+def validated[Model: Settings](model: type[Model], values: dict[str, Any]) -> Model:
     try:
         return model.model_validate(values)
     except ValidationError as error:

@@ -1,14 +1,12 @@
 """Subspace iteration, for a matrix that is known only by its products."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-Matrix = TypeVar("Matrix")  # a NumPy array or a torch tensor
 
-
-def leading_subspace(
+def leading_subspace[Matrix](
     product: Callable[[Matrix], Matrix], start: Matrix, steps: int, qr: Callable[..., Any] = np.linalg.qr
 ) -> Matrix:
     """An orthonormal basis that approaches a symmetric matrix's leading eigenvectors, from an (n, width) `start`.

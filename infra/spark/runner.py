@@ -17,7 +17,7 @@ from sidflow.lib.arrays import Array
 from sidflow.lib.errors import InputError
 from sidflow.lib.quantize.group import ProcessGroup
 from sidflow.lib.sids.ledger import NeedsAllItemsError
-from sidflow.runners import Item, Key, Result, Source, scattered
+from sidflow.runners import Key, Source, scattered
 from sidflow.spark.session import Cluster
 from sidflow.storage import store
 
@@ -46,7 +46,7 @@ def _interface_towards(host: str) -> str | None:
     return next((name for name, known in psutil.net_if_addrs().items() if own in (a.address for a in known)), None)
 
 
-def _as_member(function: Callable[[int, ProcessGroup], Result]) -> Iterator[Result]:
+def _as_member[Result](function: Callable[[int, ProcessGroup], Result]) -> Iterator[Result]:
     from torch import distributed
     from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
@@ -73,7 +73,7 @@ def _as_member(function: Callable[[int, ProcessGroup], Result]) -> Iterator[Resu
         yield result
 
 
-def _caught(function: Callable[..., Result], *arguments: Any) -> Result | Exception:
+def _caught[Result](function: Callable[..., Result], *arguments: Any) -> Result | Exception:
     """Return an error that a retry cannot mend, so that the driver gets it as it is, not as a Java stack trace."""
     try:
         return function(*arguments)
@@ -96,10 +96,12 @@ class SparkRunner:
         partitions = max(1, min(len(items), 4 * self.cluster.wait_for_slots()))
         return self.cluster.session.sparkContext.parallelize(items, partitions)
 
-    def map(self, function: Callable[[int, Item], Result], items: Sequence[Item], label: str) -> list[Result]:
+    def map[Item, Result](
+        self, function: Callable[[int, Item], Result], items: Sequence[Item], label: str
+    ) -> list[Result]:
         return _raised(self._spread(list(enumerate(items))).map(lambda pair: _caught(function, *pair)).collect())
 
-    def grouped(
+    def grouped[Result](
         self, function: Callable[..., Result], key: Key, sources: Sequence[Source], buckets: int, label: str
     ) -> list[Result]:
         empty = [Source([], source.layout) for source in sources]
@@ -121,7 +123,7 @@ class SparkRunner:
         spread = self._spread([(order, *job) for order, job in enumerate(pieces)]).flatMap(scatter)
         return _raised(spread.partitionBy(buckets, int).mapPartitionsWithIndex(gather).collect())
 
-    def together(self, function: Callable[[int, ProcessGroup], Result], sharing: int = 1) -> Result:
+    def together[Result](self, function: Callable[[int, ProcessGroup], Result], sharing: int = 1) -> Result:
         """Run as a barrier stage, and once more on the executors that remain if it fails. Spark does not retry one."""
         try:
             return self._barrier(function, sharing)
@@ -130,7 +132,7 @@ class SparkRunner:
             logger.warning("The distributed step failed, and starts over once (%s)", cause)
             return self._barrier(function, sharing, after_failure=True)
 
-    def _barrier(
+    def _barrier[Result](
         self, function: Callable[[int, ProcessGroup], Result], sharing: int, after_failure: bool = False
     ) -> Result:
         cluster = self.cluster

@@ -115,7 +115,7 @@ class Cluster:
     def _watch(self) -> None:
         context = self.session.sparkContext
         served = time.monotonic()
-        while not self._stopped.wait(2):
+        while not self._stopped.wait(2) and context._jsc:  # a borrowed session may be stopped by its owner
             if not context.statusTracker().getActiveJobsIds() or self.slots() >= self.slots_needed:
                 served = time.monotonic()
             elif time.monotonic() - served > PATIENCE:

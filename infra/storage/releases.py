@@ -112,6 +112,12 @@ def remember(workspace: Workspace, memory: Memory) -> None:
     workspace.remember_location()
 
 
+def reserve_ids(workspace: Workspace, release: Release) -> bool:
+    """Enter the release's new IDs in its generation's ledger. False if others have taken their place."""
+    entry = f"ledgers/{release.generation.number}/{release.ids.ledger_length + 1}.json"
+    return not release.ids.issued or workspace.create(entry, release.ids.issued)
+
+
 def commit(workspace: Workspace, release: Release, promoted: bool = False) -> None:
     """Enter the release's new IDs in the ledger, then make it the published one if its parent still is.
 
@@ -127,8 +133,7 @@ def commit(workspace: Workspace, release: Release, promoted: bool = False) -> No
         _take_over(manifest, release.memory)
 
     change(read_manifest(workspace))  # on a copy: a release that is already overtaken reserves nothing
-    entry = f"ledgers/{release.generation.number}/{release.ids.ledger_length + 1}.json"
-    if release.ids.issued and not workspace.create(entry, release.ids.issued):
+    if not reserve_ids(workspace, release):
         raise OvertakenError
     change_manifest(workspace, change)
     workspace.remember_location()

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
@@ -27,7 +27,6 @@ from sidflow.storage.migrations import upgraded_manifest
 from sidflow.storage.records import fingerprint
 
 logger = logging.getLogger(__name__)
-Record = TypeVar("Record", bound=BaseModel)
 
 MANIFEST, DONE = "manifest.json", "done.json"
 
@@ -93,7 +92,7 @@ class Workspace:
     def at(self, *parts: str) -> str:
         return "/".join((self.root, *parts))
 
-    def read(self, kind: type[Record], name: str) -> Record | None:
+    def read[Record: BaseModel](self, kind: type[Record], name: str) -> Record | None:
         data = store.read_bytes(self.at(name))
         return None if data is None else kind.model_validate_json(data)
 
@@ -109,7 +108,7 @@ class Workspace:
         names = (Path(entry).name.removesuffix(".json") for entry in store.children(self.at(folder)))
         return sorted(int(name) for name in names if name.isdigit())
 
-    def append(self, folder: str, make: Callable[[int], Record]) -> Record:
+    def append[Record: BaseModel](self, folder: str, make: Callable[[int], Record]) -> Record:
         """Write a record under the next free number."""
         while True:
             number = max(self.numbers(folder), default=0) + 1
@@ -119,11 +118,15 @@ class Workspace:
     def new_folder(self, name: str) -> str:
         return f"data/{int(time.time())}-{name}-{uuid.uuid4().hex[:8]}"
 
-    def step(self, name: str, inputs: Any, kind: type[Record], build: Callable[[str], Record]) -> Record:
+    def step[Record: BaseModel](
+        self, name: str, inputs: Any, kind: type[Record], build: Callable[[str], Record]
+    ) -> Record:
         """The result of `build(new folder)`, or of an earlier call with the same inputs and the same code."""
         return self.steps(name, [inputs], kind, lambda folders: [build(folders[0])], tell=True)[0]
 
-    def _earlier_result(self, name: str, pointer: str, kind: type[Record], tell: bool) -> Record | None:
+    def _earlier_result[Record: BaseModel](
+        self, name: str, pointer: str, kind: type[Record], tell: bool
+    ) -> Record | None:
         folder = (store.read_bytes(pointer) or b"").decode()
         self.use(folder)  # before looking, so that pruning cannot get in between
         if folder and (result := self.read(kind, f"{folder}/{DONE}")):
@@ -133,7 +136,7 @@ class Workspace:
             return result
         return None
 
-    def steps(
+    def steps[Record: BaseModel](
         self,
         name: str,
         inputs: Sequence[Any],

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from sidflow.lib.arrays import Array
 
-Derived = TypeVar("Derived")
 FEW = 1 / 32  # of the catalog. Scoring that many exactly costs about as much as a search of all the index.
 
 
@@ -27,7 +26,7 @@ class Allowed:
     def rows(self) -> Array:
         return np.flatnonzero(self.mask)
 
-    def kept(self, derive: Callable[[Array], Derived]) -> Derived:
+    def kept[Derived](self, derive: Callable[[Array], Derived]) -> Derived:
         """The result of a method that takes the (items,) mask."""
         if derive not in self._derived:
             self._derived[derive] = derive(self.mask)

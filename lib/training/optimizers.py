@@ -1,4 +1,4 @@
-"""Optimisers for tables with sparse gradients. They touch only a batch's rows, and keep a number or two for each."""
+"""Optimisers. Those for tables with sparse gradients touch only a batch's rows, and keep a number or two for each."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -6,7 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sidflow.lib.training.loop import mixed_precision
+
 MEMORY = 0.98  # Adam's second beta
+MOMENTUM = 0.95  # Muon's
+NEWTON_SCHULZ, NEWTON_SCHULZ_STEPS = (3.4445, -4.775, 2.0315), 5
 
 
 class RowAdagrad(torch.optim.Optimizer):
@@ -56,3 +60,37 @@ class RowAdam(torch.optim.Optimizer):
         table.index_copy_(0, rows, kept.addcmul_(gradient, -sizes[:, None]))
         clocks = (torch.full_like(squares, state[name]) for name in ("step", "decayed"))
         state["rows"][rows] = torch.column_stack([squares, *clocks])
+
+
+def orthogonalised(matrix: Tensor) -> Tensor:
+    """With its singular values brought near 1."""
+    if len(matrix) > matrix.shape[1]:
+        return orthogonalised(matrix.T).T
+    linear, cubic, quintic = NEWTON_SCHULZ
+    matrix = matrix / (matrix.norm() + 1e-7)
+    with mixed_precision(matrix.device):
+        for _ in range(NEWTON_SCHULZ_STEPS):
+            gram = matrix @ matrix.T
+            matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear)
+    return matrix
+
+
+class Muon(torch.optim.Optimizer):
+    """For a network's hidden layers, with steps about as long as AdamW's.
+
+    torch's own always multiplies in bf16, which is eight times slower than float32 on a processor that lacks it.
+    """
+
+    def __init__(self, matrices: Iterable[Tensor], rate: float, decay: float) -> None:
+        super().__init__(matrices, {"lr": rate, "weight_decay": decay})
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for matrix in group["params"]:
+                if not self.state[matrix]:
+                    self.state[matrix]["mean"] = torch.zeros_like(matrix)
+                mean = self.state[matrix]["mean"].lerp_(matrix.grad, 1 - MOMENTUM)
+                direction = orthogonalised(matrix.grad.lerp(mean, MOMENTUM))
+                matrix.mul_(1 - group["lr"] * group["weight_decay"])
+                matrix.sub_(direction, alpha=0.2 * group["lr"] * max(matrix.shape) ** 0.5)

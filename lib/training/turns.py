@@ -4,12 +4,9 @@ import contextvars
 import threading
 from collections.abc import Callable, Sequence
 from queue import Empty, SimpleQueue
-from typing import TypeVar
-
-Result = TypeVar("Result")
 
 
-def in_turns(jobs: Sequence[tuple[Callable[[], Result], float]]) -> list[Result]:
+def in_turns[Result](jobs: Sequence[tuple[Callable[[], Result], float]]) -> list[Result]:
     """Run each `(job, seconds)` in order, in this thread. When one outlasts its seconds, the rest go on in another."""
     waiting: SimpleQueue[int] = SimpleQueue()
     results: dict[int, Result] = {}

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
-from typing import TypeVar
 
 from sidflow.lib.errors import InputError
 from sidflow.lib.release.findings import Finding, decide
@@ -17,7 +16,6 @@ from sidflow.tasks.release.prune import prune
 from sidflow.tracking import registry
 
 logger = logging.getLogger(__name__)
-Result = TypeVar("Result")
 ATTEMPTS = 4
 LEAST_SHARED_BYTES = 8 << 20
 
@@ -112,7 +110,7 @@ def publish(run: Run, draft: Draft, findings: list[Finding], promoted: bool = Fa
     return release
 
 
-def until_not_overtaken(attempt: Callable[[], Result]) -> Result:
+def until_not_overtaken[Result](attempt: Callable[[], Result]) -> Result:
     """When another run publishes first, build again on its release. Finished steps are reused."""
     for _ in range(ATTEMPTS):
         try:

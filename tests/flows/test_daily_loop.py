@@ -254,7 +254,7 @@ def test_the_cost_of_a_day_follows_that_days_events(shop, monkeypatch):
         return load(pieces, index)
 
     monkeypatch.setattr(event_tables.EventPieces, "load", spy)
-    monkeypatch.setattr(Cluster, "warm_up", None)  # Spark must not start
+    monkeypatch.setattr(Cluster, "session", None)  # Spark must not start
     shop.next_day()
     logs = shop.site.run_flow("sids").release.data.logs
     assert logs[-1].content in read and read <= {log.content for log in logs[-3:]}  # drift is over two days

@@ -15,6 +15,7 @@ from sidflow.lib.models.common import layers, sequential
 from sidflow.lib.models.common.stream import Older, passes
 from sidflow.lib.training import schedule as schedules
 from sidflow.lib.training.loop import seeded, train
+from sidflow.lib.training.optimizers import Muon
 from sidflow.lib.training.schedule import Schedule
 from sidflow.spark.runner import SparkRunner
 from sidflow.spark.session import Cluster
@@ -136,3 +137,16 @@ def test_two_workers_end_with_one_model_that_is_as_good_though_tables_are_sparse
 
     workers, spread, together = SparkRunner(Cluster(site.workspace().config.spark)).together(work)
     assert workers > 1 and spread < 1e-6 and together > 0.9 * quality(fitted("retriever", log)[0], log)
+
+
+@pytest.mark.parametrize("shape", [(24, 40), (40, 24)])
+def test_muon_takes_the_steps_of_torchs_own(shape):
+    torch.manual_seed(0)
+    start = torch.randn(shape)
+    ours, theirs = torch.nn.Parameter(start.clone()), torch.nn.Parameter(start.clone())
+    optimizers = Muon([ours], 0.02, 0.05), torch.optim.Muon([theirs], 0.02, 0.05, adjust_lr_fn="match_rms_adamw")
+    for _ in range(5):
+        ours.grad = theirs.grad = torch.randn(shape)
+        for optimizer in optimizers:
+            optimizer.step()
+    assert (ours - theirs).norm() < 0.05 * (theirs - start).norm()

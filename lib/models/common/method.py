@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -17,7 +17,6 @@ from sidflow.lib.reports.comparison import Section
 from sidflow.lib.settings import Settings
 from sidflow.lib.training.loop import History
 
-Config = TypeVar("Config", bound=Settings)
 CATCH_UP_EFFORT = 0.25
 Plan = dict[str, Array]  # the choices that fix a model's shape, such as a search's result
 
@@ -27,7 +26,7 @@ class Searched(NamedTuple):
     sections: list[Section]
 
 
-class Method(ABC, Generic[Config]):
+class Method[Config: Settings](ABC):
     streams = False  # whether its models read `Ranker.older`
 
     def __init__(self, config: Config) -> None:

@@ -20,6 +20,7 @@ from sidflow.lib.models.dhe.deep_hash import DeepHashEmbedding, parameter_count
 from sidflow.lib.models.dhe.features import user_features
 from sidflow.lib.models.factors.model import SPREAD, Factors
 from sidflow.lib.training.loop import History, train
+from sidflow.lib.training.optimizers import Muon
 from sidflow.lib.training.schedule import Schedule
 
 NARROWEST = 16  # hidden units; a small log gets this many even if its budget is less
@@ -85,7 +86,7 @@ def _optimizers(model: nn.Module, rate: float) -> list[torch.optim.Optimizer]:
     """Muon for the networks' hidden layers, and Adam for the rest."""
     layers = [layer for side in model.modules() if isinstance(side, Hashed) for layer in side.modules()]
     hidden = [layer.get_parameter("weight") for layer in layers if isinstance(layer, nn.Linear) and layer.bias is None]
-    return [torch.optim.Muon(hidden, rate, 0.05, adjust_lr_fn="match_rms_adamw"), *adam(model, rate, without=hidden)]
+    return [Muon(hidden, rate, 0.05), *adam(model, rate, without=hidden)]
 
 
 class _Imitation(nn.Module):

@@ -1,0 +1,97 @@
+"""Every CUDA path beside the CPU of the same machine. DEVICES=cuda leaves the CPU out."""
+
+import os
+
+import numpy as np
+import pandas as pd
+import synthetic
+from common import read, row, run_parts, sidflow, squared_error, timed, workspace
+from shops import GeneratedShop
+from titles import MODEL
+
+from sidflow import RQVAE, ResidualQuantizer
+
+DEVICES = os.environ.get("DEVICES", "cuda,cpu").split(",")
+
+
+def quantizer(_):
+    """On a million vectors of width 128. The RQ-VAE gets a tenth of them."""
+    x = synthetic.mixture(np.random.default_rng(0), 10**6, 128, 20_000)
+    row("method", "codes", "balanced", "device", "fit s", "encode s", "error", "largest share of a first code")
+    for method, size, balance, rows in (
+        (ResidualQuantizer, 256, False, x),
+        (ResidualQuantizer, 256, True, x),
+        (ResidualQuantizer, 4096, False, x),
+        (ResidualQuantizer, 4096, True, x),
+        (RQVAE, 256, True, x[:100_000]),
+    ):
+        for device in DEVICES:
+            model = method([size] * 3, balance, device=device)
+            fitting = timed(model.fit, rows, repeats=3 if method is ResidualQuantizer and size == 256 else 1)[0]
+            encoding, codes = timed(model.encode, rows, repeats=3)
+            largest = np.bincount(codes[:, 0]).max() * size / len(rows)
+            row(
+                method.__name__,
+                size,
+                balance,
+                device,
+                fitting,
+                encoding,
+                squared_error(rows, model.decode(codes)),
+                largest,
+            )
+
+
+def _daily(folder, device, inputs, later, *settings):
+    """The seconds of a run, and what `evaluate` then makes of each model on the `later` events."""
+    home = "--home", folder / device
+    seconds = sidflow("run", "daily", *home, *inputs, f"--set=device={device}", *settings).seconds
+    for each in sidflow("evaluate", *home, "--events", later).answer["scores"]:
+        row(device, seconds, each["name"], each["cases"], each["ndcg"])
+
+
+def beauty(data):
+    """The first `daily` with every model, judged on the last twentieth of the log."""
+    events = read(data / "amazon_beauty/events.csv")
+    times = pd.to_numeric(events["timestamp"])
+    is_later = times > times.quantile(0.95)
+    row("device", "run s", "model", "cases", "NDCG@10")
+    with workspace("devices-beauty") as folder:
+        events[~is_later].to_csv(folder / "events.csv", index=False)
+        events[is_later].to_csv(folder / "later.csv", index=False)
+        inputs = "--events", folder / "events.csv", "--items", data / "amazon_beauty/items.csv"
+        for device in DEVICES:
+            _daily(folder, device, inputs, folder / "later.csv")
+
+
+def large_shop(_):
+    """The first `daily` on 5 million events and 100,000 items, and the one of the next day."""
+    row("device", "first s", "next s")
+    for device in DEVICES:
+        with workspace(f"devices-shop-{device}") as folder:
+            shop, seconds = GeneratedShop(folder, 100_000, 5_000_000, 20), []
+            for later in 0, 1:
+                shop.write(later)
+                inputs = (f"--{name}={path}" for name, path in shop.inputs.items())
+                seconds.append(
+                    sidflow("run", "daily", "--home", folder / "home", *inputs, f"--set=device={device}").seconds
+                )
+            row(device, *seconds)
+
+
+def transformer(data):
+    """`sids` on Home Depot, which fine-tunes a pretrained encoder."""
+    row("device", "run s", "Recall@10")
+    with workspace("devices-transformer") as folder:
+        inputs = [f"--{name}={data}/homedepot/{name}.csv" for name in ("events", "items")]
+        for device in DEVICES:
+            home = "--home", folder / device
+            seconds = sidflow(
+                "run", "sids", *home, *inputs, f"--set=device={device}", f"--set=encoder.model={MODEL}"
+            ).seconds
+            scores = sidflow("evaluate", *home, "--events", data / "homedepot/test.csv").answer["scores"]
+            row(device, seconds, *(each["recall"] for each in scores if each["name"] == "encoder"))
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, quantizer, beauty, large_shop, transformer)
