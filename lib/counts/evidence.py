@@ -46,6 +46,13 @@ class Evidence(NamedTuple):
         """(pairs,): the request of each."""
         return np.repeat(np.arange(len(self.shortlists)), self.shortlists.lengths)
 
+    def of_requests(self, chosen: Array) -> "Evidence":
+        """`chosen` is a (requests,) mask."""
+        rows, items = self.shortlists.pairs()
+        pairs = chosen[rows]
+        columns = {name: values[pairs] for name, values in self.columns.items()}
+        return Evidence(Ragged.of_lengths(items[pairs], self.shortlists.lengths[chosen]), columns, self.from_network)
+
 
 @dataclass(frozen=True, eq=False)
 class Counts:

@@ -6,16 +6,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
-from scipy import sparse
 from torch import Tensor, nn
 from torch.nn import functional
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.columns import Columns
 from sidflow.lib.devices import training_device
+from sidflow.lib.encoder.bags import BagTower
 from sidflow.lib.encoder.config import EncoderConfig
 from sidflow.lib.encoder.documents import Documents
-from sidflow.lib.encoder.dssm import Dssm, Vocabulary, chunks, new_vocabulary
+from sidflow.lib.encoder.dssm import Dssm, new_vocabulary
 from sidflow.lib.encoder.encoder import Encoder
 from sidflow.lib.encoder.examples import Batch, Examples
 from sidflow.lib.encoder.ngrams import random_vectors
@@ -29,40 +29,6 @@ from sidflow.lib.training.schedule import Schedule
 TEMPERATURE = 0.05
 WIDTH_A_NAT, WIDEST = 50, 512  # at the widest, a million items take 2 GB
 POPULARITY = 0.5  # how much of an item's chance of being a negative is given back to it
-
-
-class _BagTower(nn.Module):
-    """The DSSM in training. Each feature also learns a gain, which adjusts its IDF."""
-
-    def __init__(self, vocabulary: Vocabulary, vectors: Array, documents: Documents) -> None:
-        super().__init__()
-        self.vocabulary = vocabulary
-        self.vectors = nn.Embedding.from_pretrained(torch.from_numpy(vectors), freeze=False, sparse=True)
-        self.gains = nn.Embedding.from_pretrained(torch.zeros(len(vectors), 1), freeze=False, sparse=True)
-        parts = []
-        for chunk in chunks(documents):
-            weights, keys = vocabulary.weigh(chunk)
-            rows = vocabulary.find(keys).astype(np.int32)
-            known = weights[:, np.flatnonzero(rows >= 0)]
-            layout = known.data, rows[rows >= 0][known.indices], known.indptr.astype(np.int32)
-            parts.append(sparse.csr_array(layout, shape=(len(chunk.ids), len(vectors))))
-        self.weights = sparse.vstack(parts, format="csr")
-
-    def forward(self, rows: Array) -> Tensor:
-        bags, device = self.weights[rows], self.vectors.weight.device
-        used = np.zeros(bags.shape[1], bool)
-        used[bags.indices] = True
-        # Looking each feature up once keeps its gradient to one row.
-        features = torch.from_numpy(np.flatnonzero(used)).to(device)
-        places = torch.from_numpy((used.cumsum() - 1)[bags.indices]).to(device)
-        weights = torch.from_numpy(bags.data).to(device) * self.gains(features)[:, 0].exp().index_select(0, places)
-        starts = torch.from_numpy(bags.indptr[:-1]).to(device, torch.long)
-        sums = functional.embedding_bag(places, self.vectors(features), starts, mode="sum", per_sample_weights=weights)
-        return functional.normalize(sums)
-
-    def finished(self) -> Dssm:
-        vectors = (self.vectors.weight * self.gains.weight.exp()).detach()
-        return Dssm(self.vocabulary, vectors.half().cpu().numpy())
 
 
 class _TwoTowers(nn.Module):
@@ -136,7 +102,7 @@ def fit_encoder(
         width = config.width or (old.vectors.shape[1] if old else _default_width(documents, items))
         warm = old and old.vectors.shape[1] == width
         vectors = old.vectors_of(vocabulary.keys) if old and warm else random_vectors(vocabulary.keys, width)
-        bags = _BagTower(vocabulary, vectors, documents).to(training_device())
+        bags = BagTower(vocabulary, vectors, documents).to(training_device())
         model = _TwoTowers(bags, bags.forward)
         # With no text to keep matching, ids can move as far as they need.
         rate = (config.learning_rate or (0.2 if documents.has_text()[:items].any() else 1.0)) / (3 if warm else 1)

@@ -1,12 +1,16 @@
 import numpy as np
 import pyarrow as pa
 import pytest
+import torch
 
+from sidflow.lib.encoder.bags import BagTower
 from sidflow.lib.encoder.config import EncoderConfig
-from sidflow.lib.encoder.documents import text_columns
+from sidflow.lib.encoder.documents import Documents, text_columns
+from sidflow.lib.encoder.dssm import new_vocabulary
 from sidflow.lib.encoder.encoder import Encoder
 from sidflow.lib.encoder.examples import Examples
 from sidflow.lib.encoder.fit import fit_encoder
+from sidflow.lib.encoder.ngrams import random_vectors
 from sidflow.lib.errors import InputError
 from sidflow.lib.text import normalize
 
@@ -72,6 +76,19 @@ def test_training_twice_gives_the_same_vectors():
 
     items = generate_shop(items=1500, searches=10).items
     np.testing.assert_array_equal(trained(items).items(items), trained(items).items(items))
+
+
+def test_the_bags_gradients_are_those_of_the_plain_product(items):
+    documents = Documents.of_items(items, ["title"])
+    vocabulary = new_vocabulary(documents, documents.ids, 1000)
+    tower, rows = BagTower(vocabulary, random_vectors(vocabulary.keys, 8), documents), np.array([4, 0, 1])
+    tables, direction = (tower.vectors.weight, tower.gains.weight), torch.randn(3, 8)
+    torch.nn.init.normal_(tower.gains.weight)
+    plain = torch.nn.functional.normalize(torch.tensor(tower.weights[rows].toarray()) @ (tables[0] * tables[1].exp()))
+    for found, expected in zip(
+        *(torch.autograd.grad(each, tables, direction) for each in (tower(rows), plain)), strict=True
+    ):
+        torch.testing.assert_close(found.to_dense(), expected)
 
 
 def test_prices_links_and_ids_are_not_read_as_text():

@@ -50,13 +50,18 @@ def gathered(columns: Mapping[str, Array], names: list[str]) -> Array:
 def inputs_of(raw: Array, scales: Array) -> Array:
     """(pairs, columns). A count, which has a scale above nought, goes by its logarithm."""
     counts = scales > 0
-    return np.where(counts, np.log1p(raw.clip(min=0) / np.where(counts, scales, 1)), raw)
+    inputs = raw.copy(order="K")
+    inputs[:, counts] = np.log(1 + raw[:, counts].clip(min=0) / scales[counts])  # log1p is vectorised only for AVX-512
+    return inputs
 
 
 def standardised(raw: Array, weights: Weights) -> Array:
     """Values beyond those that training saw, as when the log has grown, count as the nearest that it saw."""
-    inputs = inputs_of(raw, weights["scales"]).clip(weights["low"], weights["high"])
-    return np.asarray((inputs - weights["mean"]) / weights["spread"])
+    inputs = inputs_of(raw, weights["scales"])
+    inputs.clip(weights["low"], weights["high"], out=inputs)
+    inputs -= weights["mean"]
+    inputs /= weights["spread"]
+    return inputs
 
 
 def layers(weights: Mapping[str, Any], inputs: Any) -> Any:

@@ -26,12 +26,16 @@ SECOND_STAGE = {COUNTS: 0.6, "network": 0.3, "generator": 0.1, "encoder": 3.0}  
 def _least_lean(combiner: Combiner, rehearsal: Rehearsal, checking: Array, users: Array) -> float:
     """The least of LEANS with which the checking cases score within a standard error of the strongest baseline."""
     scores: list[list[Array]] = [[] for _ in LEANS]
-    for cases, evidence in rehearsal.parts:
+    ends = np.cumsum([len(cases) for cases, _ in rehearsal.parts])
+    for (cases, evidence), chosen in zip(rehearsal.parts, np.split(checking, ends[:-1]), strict=True):
+        if not chosen.any():
+            continue
+        cases, evidence = cases.take(np.flatnonzero(chosen)), evidence.of_requests(chosen)
         own = combiner.own_scores(evidence.columns) if evidence.from_network else evidence.columns[COUNTS]
         for lean, found in zip(LEANS, scores, strict=True):
             mixed = leaning(own, combiner.policy.baselines[0], lean, evidence.columns)
             found.append(cases.ndcg(best_of(evidence.shortlists, mixed, DEPTH).items))
-    *others, plain = (np.concatenate(found)[checking] for found in scores)
+    *others, plain = (np.concatenate([np.empty(0), *found]) for found in scores)
     for lean, own in zip(LEANS, others, strict=False):
         result = compare(own, plain, users[checking])
         if result.gain + result.error >= 0:

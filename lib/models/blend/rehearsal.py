@@ -21,7 +21,6 @@ from sidflow.lib.models.blend.shortlists import Network, chunks, shortlisted
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.requests import Question
 from sidflow.lib.models.common.selection import best_of
-from sidflow.lib.ragged import Ragged
 
 DEPTH = 10
 ENOUGH_CASES = 12_000  # whose shortlists hold a wanted item
@@ -68,10 +67,7 @@ class Rehearsal:
         self.asked += len(cases)
         self.kept += int(found.sum())
         if found.any():
-            pairs = found[rows]
-            shortlists = Ragged.of_lengths(items[pairs], evidence.shortlists.lengths[found])
-            columns = {name: values[pairs] for name, values in evidence.columns.items()}
-            self.parts.append((cases.take(np.flatnonzero(found)), Evidence(shortlists, columns, evidence.from_network)))
+            self.parts.append((cases.take(np.flatnonzero(found)), evidence.of_requests(found)))
 
     def baselines(self) -> list[plain.Baseline]:
         """The best setting of each, the strongest first."""

@@ -4,13 +4,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from sidflow.lib.models.common.config import ONE_OR_MORE, Search
+from sidflow.lib.models.common.config import ONE_OR_MORE, Minutes, Search
 from sidflow.lib.models.factors.config import FactorConfig
 
 
 class CiessConfig(FactorConfig):
     """A size for every user's and item's vector."""
 
+    minutes: Minutes = 1
     width: int = Field(128, ge=2, le=255, description="The largest size.")
     backbone: Literal["mf", "lightgcn", "ngcf", "ncf"] = Field("lightgcn", description="What scores a pair.")
     sparsity: Annotated[list[Annotated[float, Field(ge=0, lt=1)]], ONE_OR_MORE] = Field(
