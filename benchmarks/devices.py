@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import synthetic
 from common import read, row, run_parts, sidflow, squared_error, timed, workspace
-from shops import GeneratedShop
+from shops import LARGE, GeneratedShop
 from titles import MODEL
 
 from sidflow import RQVAE, ResidualQuantizer
@@ -69,7 +69,7 @@ def large_shop(_):
     row("device", "first s", "next s")
     for device in DEVICES:
         with workspace(f"devices-shop-{device}") as folder:
-            shop, seconds = GeneratedShop(folder, 100_000, 5_000_000, 20), []
+            shop, seconds = GeneratedShop(folder, *LARGE), []
             for later in 0, 1:
                 shop.write(later)
                 inputs = (f"--{name}={path}" for name, path in shop.inputs.items())

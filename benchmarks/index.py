@@ -1,16 +1,19 @@
-"""Serving from an index: its recall on real titles, beside faiss HNSW, and its speed on generated shops."""
+"""Serving from an index: its recall on real titles, beside faiss HNSW, and its speed on generated shops.
+
+The shops are those that `interfaces.py` has published, so give both the same WORKSPACES.
+"""
 
 import faiss
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 from common import champion, read, row, run_parts, sidflow, timed, workspace
 from serving import RATES, loaded, under_load
-from shops import GeneratedShop
+from shops import HUGE, LARGE, GeneratedShop, draws, shop_name
 
 from sidflow.lib.index.exact import nearest
 from sidflow.lib.index.search import DEPTH, recall
+from sidflow.lib.models import SPECS
 from sidflow.lib.text import normalize_queries
 from sidflow.run import Run
 from sidflow.serving.catalog import read_vectors
@@ -20,15 +23,6 @@ from sidflow.tasks.models.parts import load_catalog, model_parts
 from sidflow.tasks.models.served import served_model
 
 FILTERS = {"none": "", "50%": "draw < 5000", "1%": "draw < 100", "0.01%": "draw < 1"}
-SHOPS = {"large": (100_000, 1_000_000, 20), "huge": (1_000_000, 2_000_000, 20)}  # items, events, days
-RETRIEVER_STEPS = {"large": 300, "huge": 150}  # far fewer than its default, to save time
-# The flow, the day, the seed of the column `draw`, and a label. A day adds a thousandth to the catalog.
-FIRST_RUNS = ("sids", 0, 0, "first"), ("retriever", 0, 0, "first")
-LATER_RUNS = ("sids", 1, 0, "a day"), ("sids", 1, 1, "a change of stock alone")
-
-
-def _draws(count, seed=0):
-    return np.random.default_rng(seed).integers(10_000, size=count)
 
 
 def _overlaps(home, name, asked, filters=FILTERS):
@@ -52,7 +46,7 @@ def _titles_home(data, folder):
     items = pd.concat(
         [items[["item_id", "title"]], pd.DataFrame({"item_id": "t" + titles.index.astype(str), "title": titles})]
     )
-    items.assign(draw=_draws(len(items))).to_csv(folder / "items.csv", index=False)
+    items.assign(draw=draws(len(items))).to_csv(folder / "items.csv", index=False)
     inputs = "--events", data / "homedepot/events.csv", "--items", folder / "items.csv"
     row(f"sids on {len(items):,} titles, seconds", sidflow("run", "sids", "--home", folder / "home", *inputs).seconds)
     return folder / "home", items, read(data / "homedepot/test.csv")[["query"]].drop_duplicates()
@@ -102,93 +96,81 @@ def beside_hnsw(data):
         show(f"HNSW32, efSearch {breadth}", lambda rows: hnsw.search(queries[rows], DEPTH)[1], size)
 
 
-def _write(shop, later, seed=0):
-    shop.write(later)
-    items = pq.read_table(shop.inputs["items"])
-    pq.write_table(items.append_column("draw", pa.array(_draws(len(items), seed))), shop.inputs["items"])
-
-
 def _bytes(home):
     return sum({path.stat().st_ino: path.stat().st_size for path in home.rglob("*") if path.is_file()}.values())
 
 
-def _run(size, runs):
-    with workspace(f"index-{size}") as folder:
-        shop, home = GeneratedShop(folder, *SHOPS[size]), folder / "home"
-        inputs = [f"--{name}={path}" for name, path in shop.inputs.items()]
-        steps = f"--set=retriever.max_steps={RETRIEVER_STEPS[size]}"
+def _days(size):
+    """A day adds a thousandth to the catalog."""
+    with workspace(shop_name(size)) as folder:
+        shop, home = GeneratedShop(folder, *size), folder / "home"
+        later = len(list(folder.glob("logs/*.parquet"))) - shop.days + 1
         row("", "seconds", "GiB of memory", "MiB added to the workspace")
-        for flow, later, seed, label in runs:
-            _write(shop, later, seed)
-            before = _bytes(home) if home.exists() else 0
-            cost = sidflow("run", flow, "--home", home, *inputs, steps)
-            row(f"{flow}, {label}", cost.seconds, cost.total, (_bytes(home) - before) / 2**20)
-        release = releases.published(Workspace(home))
-        row("MiB of the index", store.size(str(home / release.index.base / "index")) / 2**20)
-        row("recall that the flow measured", release.index.recalls, release.models["retriever"].metrics)
+        for stock_seed, label in enumerate(["a day", "a change of stock alone"]):
+            shop.write(later, stock_seed)
+            before, cost = _bytes(home), sidflow("run", "sids", "--home", home)
+            row(label, cost.seconds, cost.total, (_bytes(home) - before) / 2**20)
+
+
+def _recommenders(home):
+    return [name for name in SPECS if name in releases.published(Workspace(home)).models]
 
 
 def _answers(size):
-    with workspace(f"index-{size}") as folder:
-        home, requests = folder / "home", GeneratedShop(folder, *SHOPS[size]).requests(1000)
+    with workspace(shop_name(size)) as folder:
+        home, requests = folder / "home", GeneratedShop(folder, *size).requests(1000)
         searches, shoppers = requests["retriever"], requests["ciess"]
         row("", *RATES)
         row("encoder", *loaded(home, "encoder", requests["encoder"]))
         for label in "50%", "1%":
             row(f"encoder, filter {label}", *loaded(home, "encoder", requests["encoder"].assign(where=FILTERS[label])))
         row("retriever, a user and a query", *loaded(home, "retriever", searches))
-        row("retriever, a user", *loaded(home, "retriever", shoppers))
+        for name in _recommenders(home):
+            row(f"{name}, a user", *loaded(home, name, shoppers))
         row("tokenizer", *loaded(home, "tokenizer", requests["tokenizer"]))
 
 
 def _agreement(size):
-    with workspace(f"index-{size}") as folder:
-        requests = GeneratedShop(folder, *SHOPS[size]).requests(200)
+    with workspace(shop_name(size)) as folder:
+        requests = GeneratedShop(folder, *size).requests(200)
         _overlaps(folder / "home", "encoder", {"search": (requests["encoder"], {})})
-        asked = {"a user and a query": (requests["retriever"], {}), "a user": (requests["ciess"], {})}
-        _overlaps(folder / "home", "retriever", asked)
-
-
-def large_shop(_):
-    _run("large", FIRST_RUNS)
+        _overlaps(folder / "home", "retriever", {"a user and a query": (requests["retriever"], {})})
+        for name in _recommenders(folder / "home"):
+            _overlaps(folder / "home", name, {"a user": (requests["ciess"], {})})
 
 
 def large_days(_):
-    _run("large", LATER_RUNS)
+    _days(LARGE)
 
 
 def large_answers(_):
-    _answers("large")
+    _answers(LARGE)
 
 
 def large_overlap(_):
-    _agreement("large")
+    _agreement(LARGE)
 
 
 def large_server(_):
     """Searches by known users, with a filter, across a rollback and a promotion."""
-    with workspace("index-large") as folder:
-        home, requests = folder / "home", GeneratedShop(folder, *SHOPS["large"]).requests(1000)["retriever"]
+    with workspace(shop_name(LARGE)) as folder:
+        home, requests = folder / "home", GeneratedShop(folder, *LARGE).requests(1000)["retriever"]
         row("requests a second", "ms, median", "99th percentile", "failed", "releases that answered", "GiB")
         row(*under_load(home, requests.assign(where=FILTERS["50%"])))
 
 
-def huge_shop(_):
-    _run("huge", FIRST_RUNS)
-
-
 def huge_days(_):
-    _run("huge", LATER_RUNS)
+    _days(HUGE)
 
 
 def huge_answers(_):
-    _answers("huge")
+    _answers(HUGE)
 
 
 def huge_overlap(_):
-    _agreement("huge")
+    _agreement(HUGE)
 
 
 if __name__ == "__main__":
-    large = large_shop, large_days, large_answers, large_overlap, large_server
-    run_parts(__doc__, titles, beside_hnsw, *large, huge_shop, huge_days, huge_answers, huge_overlap)
+    large = large_days, large_answers, large_overlap, large_server
+    run_parts(__doc__, titles, beside_hnsw, *large, huge_days, huge_answers, huge_overlap)

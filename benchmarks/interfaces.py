@@ -18,14 +18,13 @@ import numpy as np
 import synthetic
 from common import SIDFLOW, Cost, Memory, measured, row, run_parts, sidflow, workspace
 from serving import RATES, loaded, served, under_load
-from shops import SEED, GeneratedShop
+from shops import HUGE, LARGE, SEED, SMALL, GeneratedShop, shop_name
 
 from sidflow.lib.models import SPECS
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from servers import background, free_port
 
-SMALL, LARGE, HUGE = (500, 6000, 20), (100_000, 5_000_000, 20), (1_000_000, 50_000_000, 50)  # items, events, days
 IN_PYTHON = """
 import json, sys
 from sidflow.config import Config
@@ -46,7 +45,7 @@ def _show(what, cost):
 @contextmanager
 def _shop(size):
     row("", "seconds", "GiB, the command's own process", "GiB, all processes")
-    with workspace(f"shop-{size[1]}") as folder:
+    with workspace(shop_name(size)) as folder:
         yield GeneratedShop(folder, *size)
 
 
@@ -103,7 +102,10 @@ INTERFACES = {"command line": _command_line, "Python": _python, "deployment": _d
 
 def _release(what, home, run, *arguments):
     before = set(home.glob("releases/*.json"))
-    _show(what, run(*arguments))
+    cost = run(*arguments)
+    _show(what, cost)
+    if cost.output.startswith("{"):
+        print(*(f"    {note}" for note in cost.answer["notes"] if "NDCG" in note), sep="\n")
     assert set(home.glob("releases/*.json")) - before, "the run had nothing to do"
 
 
@@ -146,56 +148,57 @@ def small_commands(_):
 
 def small_server(_):
     """After `small_flows`. Searches by known users, with a filter, across a rollback and a promotion."""
-    with workspace(f"shop-{SMALL[1]}") as folder:
+    with workspace(shop_name(SMALL)) as folder:
         home, requests = folder / "command", GeneratedShop(folder, *SMALL).requests(1000)["retriever"]
         row("requests a second", "ms, median", "99th percentile", "failed", "releases that answered", "GiB")
         row(*under_load(home, requests.assign(where="brand < 'N'")))
 
 
-def _first_runs(size, flows):
+def _runs(size, days):
+    """`days` maps a day to its flows. The first is day 0."""
     with _shop(size) as shop, _command_line(shop, shop.folder / "home") as run:
-        if "sids" in flows:
-            shop.write()
-        for flow in flows:
-            _release(flow, shop.folder / "home", run, flow)
+        for later, flows in days.items():
+            shop.write(later)
+            for flow in flows:
+                _release(f"{flow}, day {later}", shop.folder / "home", run, flow)
 
 
-def large_ids(_):
-    _first_runs(LARGE, ["sids"])
-
-
-def large_models(_):
-    """After `large_ids`."""
-    _first_runs(LARGE, SPECS)
+def large_daily(_):
+    _runs(LARGE, {0: ["daily"], 1: ["daily"]})
 
 
 def large_days(_):
-    """After `large_models`."""
+    """After `large_daily`."""
     with _shop(LARGE) as shop:
-        for later, interface in enumerate(INTERFACES, 1):
+        for later, interface in enumerate(INTERFACES, 2):
             shop.write(later)
             with INTERFACES[interface](shop, shop.folder / "home") as run:
-                _release(f"sids, day {later}, {interface}", shop.folder / "home", run, "sids")
+                _release(f"daily, day {later}, {interface}", shop.folder / "home", run, "daily")
 
 
 def large_commands(_):
-    """After `large_ids`, and for the models after `large_models`."""
+    """After `large_daily`."""
     with _shop(LARGE) as shop:
-        published = sidflow("status", "--home", shop.folder / "home").answer["models"]
-        _asking(shop, shop.folder / "home", [name for name in SPECS if f"sidflow-{name}" in published])
+        _asking(shop, shop.folder / "home", SPECS)
 
 
 def longer_log(_):
-    """The large shop's catalog, with four times the events."""
-    _first_runs((LARGE[0], 4 * LARGE[1], LARGE[2]), ["sids"])
+    """The large shop's catalog and days, with ten times as many days behind."""
+    _runs((LARGE[0], 10 * LARGE[1], 10 * LARGE[2]), {0: ["daily"], 1: ["daily"]})
 
 
 def huge_ids(_):
-    _first_runs(HUGE, ["sids"])
-    with _shop(HUGE) as shop, _command_line(shop, shop.folder / "home") as run:
-        shop.write(1)
-        _release("sids, day 1", shop.folder / "home", run, "sids")
-        _asking(shop, shop.folder / "home", [])
+    _runs(HUGE, {0: ["sids"]})
+
+
+def huge_retriever(_):
+    """After `huge_ids`."""
+    _runs(HUGE, {0: ["retriever"]})
+
+
+def huge_recommenders(_):
+    """After `huge_ids`."""
+    _runs(HUGE, {0: ["dhe", "ciess", "automlp"]})
 
 
 def standalone(_):
@@ -219,5 +222,5 @@ if __name__ == "__main__":
     run_parts(
         __doc__,
         *(standalone, demo, small_flows, small_commands, small_server),
-        *(large_ids, large_models, large_commands, large_days, longer_log, huge_ids),
+        *(large_daily, large_commands, large_days, longer_log, huge_ids, huge_retriever, huge_recommenders),
     )

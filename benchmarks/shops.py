@@ -8,6 +8,16 @@ import pyarrow.parquet as pq
 from sidflow.lib.shop import START, generate_shop
 
 SEED = 2  # profiling and tuning used 0 and 1
+SMALL, LARGE, HUGE = (500, 6000, 20), (100_000, 5_000_000, 20), (1_000_000, 50_000_000, 50)  # items, events, days
+
+
+def shop_name(size):
+    return f"shop-{size[0]}-{size[1]}"
+
+
+def draws(count, seed=0):
+    """For a column by which filters pass items at random."""
+    return np.random.default_rng(seed).integers(10_000, size=count)
 
 
 class GeneratedShop:
@@ -17,11 +27,12 @@ class GeneratedShop:
         self.folder, self.items, self.events, self.days = folder, items, events, days
         self.inputs = {"events": str(folder / "logs"), "items": str(folder / "items.parquet")}
 
-    def write(self, later=0):
+    def write(self, later=0, stock_seed=0):
         """The log and the catalog, `later` days after the first run. Each day adds a thousandth to the catalog."""
         rng, items, count = np.random.default_rng(SEED), self.items, self.events // self.days
         everything = generate_shop(items + items // 100, 1, 1, seed=SEED).items
-        pq.write_table(everything[: items + later * max(1, items // 1000)], self.inputs["items"])
+        with_stock = everything.append_column("draw", pa.array(draws(len(everything), stock_seed)))
+        pq.write_table(with_stock[: items + later * max(1, items // 1000)], self.inputs["items"])
         catalog = everything[:items].sort_by("category")
         words, popularity = pc.utf8_split_whitespace(catalog["title"]), (1 / (20 + rng.permutation(items))).cumsum()
         queries = pa.concat_arrays(

@@ -82,7 +82,7 @@ def command(*arguments, status=0, secrets=(), **options):
     """Run the installed command with --json in a process of its own."""
     done = subprocess.run([SIDFLOW, *map(str, arguments), "--json"], capture_output=True, text=True, **options)
     assert done.returncode == status, done.stderr
-    assert not [text for text in ("Traceback", *secrets) if text in done.stderr + done.stdout]
+    assert not [text for text in ("Traceback", "leaked", *secrets) if text in done.stderr + done.stdout]
     return json.loads(done.stdout)
 
 

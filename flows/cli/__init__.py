@@ -194,11 +194,16 @@ def _answers(arguments: Sequence[str]) -> Iterator[Answer]:
         yield Answer({"error": "Interrupted."}, [], 130)
 
 
+def _skip_the_last_collection() -> None:
+    if "triton" not in sys.modules:  # which torch's optimisers import. It would print all that was not collected.
+        gc.freeze()
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:  # the process is ours. Collecting among the libraries' objects would take seconds.
         arguments = sys.argv[1:]
         gc.set_threshold(50_000)
-        atexit.register(gc.freeze)
+        atexit.register(_skip_the_last_collection)
     if {"-h", "--help"} & set(arguments):
         parser().parse_args(arguments)
     # Libraries and the JVM write to standard output, which must hold the answer alone.

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sidflow.lib.arrays import Array
+from sidflow.lib.arrays import Array, order_by
 from sidflow.lib.index.allowed import Allowed
 from sidflow.lib.kernels import kernel
 from sidflow.lib.models.common.log import Log
@@ -92,7 +92,8 @@ class Trends:
 
     @cached_property
     def _orders(self) -> Array:
-        return np.argsort(-self.values(names=len(TRENDING)).T, axis=1, kind="stable").astype(np.int32)
+        bits = self.values(names=len(TRENDING)).view(np.int32)  # floats from nought up sort as their bits do
+        return np.array([order_by(np.iinfo(np.int32).max - column) for column in bits.T], np.int32)
 
     def _orders_among(self, mask: Array) -> Array:
         return np.array([order[mask[order]] for order in self._orders])

@@ -10,6 +10,8 @@ from sidflow.storage.records import ModelRecord
 from sidflow.tasks.models.judge import Judged
 from sidflow.tasks.models.search import read_sections
 
+MOST_OF_THE_PLAN = 0.9
+
 
 class Report(NamedTuple):
     file: str
@@ -19,6 +21,8 @@ class Report(NamedTuple):
 def report_model(run: Run, name: str, record: ModelRecord, judged: Judged) -> Report:
     title, file = title_of(name), f"{record.folder}/report.html"
     verdict = f"{judged.scored.sentence} {judged.remark}".strip()
+    if (share := record.metrics.get("share_of_plan", 1)) < MOST_OF_THE_PLAN:
+        verdict += f" Its time allowed {share:.1%} of the planned steps; `{name}.minutes` sets that time."
     sections = [
         *judged.scored.sections,
         *read_sections(run, record.folder),
