@@ -24,6 +24,7 @@ from sidflow.tasks.sids.blend import recount
 
 logger = logging.getLogger(__name__)
 LEAST_PATIENCE = 60  # seconds that the next model waits for the one before
+BESIDE_TRAINING = 300  # seconds for a search, the blend and judging, on a large log
 
 
 def _lack(name: str) -> str:
@@ -155,7 +156,7 @@ def _retrain_or_fail_alone(run: Run, name: str, sharing: int) -> Outcome:
 def _patience(run: Run, release: Release, name: str) -> float:
     """Twice the seconds that a model may take. Any day it may start from nothing, so its last time is only a floor."""
     # On two cores, a first training takes about three minutes for 200,000 events. A search may take as long again.
-    expected = min(math.sqrt(release.data.events) / 2, 3 * 60 * getattr(run.config, name).minutes)
+    expected = min(math.sqrt(release.data.events) / 2, BESIDE_TRAINING + 2 * 60 * getattr(run.config, name).minutes)
     if name in release.models:
         expected = max(expected, release.models[name].metrics.get("seconds", 0))
     return LEAST_PATIENCE + 2 * expected

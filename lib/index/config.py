@@ -6,7 +6,7 @@ from sidflow.lib.settings import Settings
 
 
 class IndexConfig(Settings):
-    """How the encoder and the retriever find their candidates in a large catalog."""
+    """How the ranking models find their candidates in a large catalog."""
 
     min_items: int = Field(50_000, ge=256, description="A smaller catalog has no index, and is searched exactly.")
     recall: float = Field(

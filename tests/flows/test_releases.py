@@ -121,6 +121,15 @@ def test_a_shifted_catalog_gets_a_held_generation_that_promote_brings_up_to_date
     assert site.aliases_agree()
 
 
+def test_a_held_generation_keeps_its_ids_though_later_items_crowd_other_codes(site, cli):
+    site.run_vectors(range(200))
+    held = site.run("ids.remove=top")
+    twins = pa.concat_tables([vector_table([0, 1, 2])] * 20).set_column(0, "item_id", [[f"a{n}" for n in range(60)]])
+    site.run_vectors(pa.concat_tables([vector_table(range(200)), twins]), "refit=never")
+    cli("promote", held.release.number, "--home", site.home)
+    assert site.sids().items() > site.sids(held.release).items()
+
+
 def test_a_refit_on_nearly_the_same_items_keeps_most_first_tokens(site):
     site.run_vectors(range(2000), "quantizer.balance=false")
     old = site.sids()
