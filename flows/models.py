@@ -9,6 +9,7 @@ from sidflow.flows.steps import step
 from sidflow.lib.columns import Columns
 from sidflow.lib.errors import InputError
 from sidflow.lib.models import SPECS
+from sidflow.lib.ram import release_memory
 from sidflow.lib.release.challengers import challenger_findings
 from sidflow.lib.release.findings import Code, hold, note
 from sidflow.lib.training.turns import in_turns
@@ -45,6 +46,7 @@ def _challenge(
     if not draft.data.events:
         return None
     features = step(split_events)(run, draft.data)
+    release_memory()
     start = None if run.config.afresh else draft.models.get(name)
     record = step(train_model, f"train {name}")(run, draft, features, name, found, start, sharing).record
     if record is None:
@@ -53,6 +55,7 @@ def _challenge(
         return Proposal(draft, [])
     champion = parent if name in parent.models else None
     draft = draft.but(models=draft.models | {name: record}, retrained=[*draft.retrained, name])
+    release_memory()
     judged = step(judge_model, f"judge {name}")(run, draft, features, name, champion)
     report = step(report_model, f"report {name}")(run, name, record, judged)
     draft = draft.but(

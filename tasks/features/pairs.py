@@ -22,6 +22,7 @@ from sidflow.storage.records import Data, Folder
 from sidflow.tasks.features.split import Features, SplitStretch, latest_table, older_stretches
 
 TABLES = "pairs", "neighbours"
+EVENTS_A_STEP = 10_000  # ten times what the encoder draws. Older events would only be counted, and never drawn.
 _READ = [Columns.OWNER, Columns.ITEM, Columns.QUERY, Columns.WEIGHT]
 
 
@@ -33,6 +34,7 @@ def count_pairs(
     With `since`, they are of the events from then on, and of those for validation too.
     """
     reach, most = run.config.features.neighbours, run.config.encoder.max_pairs
+    enough = EVENTS_A_STEP * run.config.encoder.max_steps
     wanted = pc.field(Columns.ROLE) == int(Role.TRAIN)
     if since:
         is_recent = pc.field(Columns.TIME).is_null() | (pc.field(Columns.TIME) >= since)
@@ -60,7 +62,7 @@ def count_pairs(
             store.write_table(f"{target}/{name}", heaviest_pairs(parts, most))
 
         count(0, latest_table(run, features))
-        if older := [] if since else older_stretches(run, data, features):
+        if older := [] if since else older_stretches(run, data, features, enough):
             run.kept.drop("events")
             run.events_runner(data.events, at_once=1).map(count_older, older, "pairs")
         side_by_side(add_up, TABLES)
@@ -68,4 +70,4 @@ def count_pairs(
         return Folder(folder=folder)
 
     items = None if about is None else int(digests(about).sum())
-    return run.workspace.step("pairs", (features.folder, most, items, since), Folder, build).folder
+    return run.workspace.step("pairs", (features.folder, most, enough, items, since), Folder, build).folder

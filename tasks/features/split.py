@@ -1,6 +1,7 @@
 """The log with a role for each event. Its latest events fit in memory, and the older ones come in stretches that do."""
 
 import logging
+import math
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
@@ -177,10 +178,15 @@ def latest_table(run: Run, features: Features) -> pa.Table:
     return run.kept.get("events", features.folder, latest_stretch(run, features).read)
 
 
-def older_stretches(run: Run, data: Data, features: Features) -> list[SplitStretch]:
-    """The rest of the log, newest first. Each is about as long as the latest, and histories do not reach across."""
+def older_stretches(run: Run, data: Data, features: Features, enough: float = math.inf) -> list[SplitStretch]:
+    """The rest of the log, newest first. Each is about as long as the latest, and histories do not reach across.
+
+    They stop at the period with which there are `enough` events, the latest included.
+    """
     latest, most = features.latest, run.config.features.max_events
-    built = build_periods(run, data, log_periods(run, data, latest.window))
+    periods = log_periods(run, data, latest.window)
+    count = 1 + int(np.searchsorted(np.cumsum([period.events for period in periods]), enough))
+    built = build_periods(run, data, periods[:count])
     slices = sorted({each for period in built for each in period.slices} - set(latest.slices), reverse=True)
     whole, stretches = latest._replace(start=None), []
     if latest.start:

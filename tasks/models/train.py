@@ -23,6 +23,7 @@ from sidflow.lib.models.common.products import ProductRanker
 from sidflow.lib.models.common.ranker import Ranker
 from sidflow.lib.models.published import asked_from
 from sidflow.lib.models.stored import Description, Stored, save
+from sidflow.lib.ram import release_memory
 from sidflow.lib.reports.comparison import Section
 from sidflow.lib.training.loop import History, seeded
 from sidflow.run import Run
@@ -64,9 +65,11 @@ def _from_nothing(run: Run, trainer: Trainer, log: Log, everyone: Log, plan: Pla
     rng = seeded(run.config.seed)
     model, history = trainer.from_nothing(log, plan, rng)
     comparisons = trainer.method.compare(model, Cases.held_out(log), rng)
+    release_memory()
     _index_if_large(model.eval(), run.config.index, rng, scores_only=True)
     network, questions = asked_from(everyone, model), SPECS[trainer.name].questions()
     combiners = fit_combiners(everyone, model.catalog.texts, network, questions, rng, bool(model.index))
+    release_memory()
     if log.held_out.any():  # the newest are the most useful
         model = trainer.caught_up(model.eval(), log, plan, rng)
     return _Fitted(model, combiners, comparisons, history)
@@ -136,6 +139,7 @@ def train_model(
             model, combiners, baselines, history = _from_nothing(run, trainer, log, whole.learnable(), plan)
             metrics = {"steps": history.steps, "share_of_plan": history.share_of_plan, "workers": history.workers}
         write_sections(run, folder, baselines, dated=not is_warm)
+        release_memory()
         _index_if_large(model, run.config.index, seeded(run.config.seed))
         with store.staged(run.at(folder, "model")) as target:
             save(target, description, plan, model, combiners, whole)

@@ -115,6 +115,17 @@ def test_older_stretches_have_the_rest_of_the_log_and_add_to_the_pairs(site, rng
     assert sum(row["weight"] for row in tables["pairs"]) == pytest.approx(sum(row["weight"] for row in learned))
 
 
+def test_pairs_are_counted_only_as_far_back_as_the_encoder_has_steps_for(site, rng, monkeypatch):
+    scale_down(monkeypatch)
+    monkeypatch.setattr("sidflow.tasks.features.pairs.EVENTS_A_STEP", 1)
+    events = busy_log(rng)
+    totals = [
+        sum(row["weight"] for row in features(site, events, "features.max_events=500", steps)[1]["pairs"])
+        for steps in ("encoder.max_steps=1", "encoder.max_steps=1500", "encoder.max_steps=99999")
+    ]
+    assert totals[0] < totals[1] < totals[2]
+
+
 def test_a_new_days_file_builds_only_its_own_features(site, rng, monkeypatch):
     monkeypatch.setattr(periods, "QUIET_EVENTS", 500)
     (site.folder / "logs").mkdir()

@@ -153,10 +153,11 @@ class Sequential(ProductRanker):
         rng, users = np.random.default_rng(0), np.unique(log.users[log.held_out])
         chosen = np.isin(log.users, rng.permutation(users)[:VALIDATING_USERS])
         some = log.where(chosen & (log.histories.stops[log.users] - np.arange(len(log)) <= self.config.history))
-        if some.held_out.sum() < VALIDATING_USERS / 10:
+        wanted = some.held_out & (self.counts[some.items] > 0)  # an item that it never met would swamp the loss
+        if wanted.sum() < VALIDATING_USERS / 10:
             return None
-        some = replace(some, weights=some.weights * np.where(some.held_out, 1, 1e-9))
-        batches = list(islice(self.batches(some, rng, some.held_out), VALIDATION_BATCHES))
+        some = replace(some, weights=some.weights * np.where(wanted, 1, 1e-9))
+        batches = list(islice(self.batches(some, rng, wanted), VALIDATION_BATCHES))
 
         def validate() -> float:
             with mixed_precision(self.start.device):
