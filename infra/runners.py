@@ -28,7 +28,7 @@ class Source(NamedTuple):
     layout: pa.Schema
 
     @classmethod
-    def of(cls, *tables: str, columns: Sequence[str] | None = None) -> "Source":
+    def of(cls, *tables: str, columns: Sequence[str] | None = None) -> Source:
         layout = store.schema(tables[0])
         return cls(store.pieces(*tables), pa.schema(map(layout.field, columns or layout.names)))
 

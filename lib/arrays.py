@@ -16,21 +16,21 @@ def unit_rows(x: Array) -> Array:
     return np.asarray(x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-20))
 
 
-def to_lists(matrix: Array) -> "pa.Array":
+def to_lists(matrix: Array) -> pa.Array:
     import pyarrow as pa
 
     offsets = np.arange(len(matrix) + 1, dtype=np.int32) * matrix.shape[1]
     return pa.ListArray.from_arrays(offsets, np.ascontiguousarray(matrix).ravel())
 
 
-def to_matrix(lists: "pa.Array", width: int = 0) -> Array:
+def to_matrix(lists: pa.Array, width: int = 0) -> Array:
     """Lists of one length as (n, length). `width` is the length to assume when there are none."""
     import pyarrow.compute as pc
 
     return np.asarray(pc.list_flatten(lists)).reshape(len(lists), -1 if len(lists) else width)
 
 
-def string_buffers(texts: "pa.Array") -> tuple[Array, Array]:
+def string_buffers(texts: pa.Array) -> tuple[Array, Array]:
     """The bytes of one or more strings, and the (texts + 1,) offsets between them."""
     _, offsets, data = texts.buffers()
     return np.frombuffer(data or b"", np.uint8), np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)

@@ -17,7 +17,7 @@ def choose_device(name: str) -> None:
     _chosen = name
 
 
-def available(name: str) -> "torch.device":
+def available(name: str) -> torch.device:
     """`auto` is a CUDA device if there is one."""
     import torch
 
@@ -30,5 +30,5 @@ def available(name: str) -> "torch.device":
     return device
 
 
-def training_device() -> "torch.device":
+def training_device() -> torch.device:
     return available(_chosen)

@@ -21,7 +21,7 @@ class LazyRows:
         self._places, self._used = np.full(count, -1, np.int32), 0
 
     @classmethod
-    def nothing(cls, count: int) -> "LazyRows":
+    def nothing(cls, count: int) -> LazyRows:
         return cls(count, 0, lambda rows: np.empty((len(rows), 0), np.float32))
 
     def _worked_out(self, rows: Array) -> Array:

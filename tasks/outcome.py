@@ -22,10 +22,10 @@ class Outcome:
     current: Release | None = None  # published when the run ended
     details: dict[str, Any] = field(default_factory=dict)  # more for --json
 
-    def __add__(self, other: "Outcome") -> "Outcome":
+    def __add__(self, other: Outcome) -> Outcome:
         return Outcome(self.releases + other.releases, self.notes + other.notes, self.failures | other.failures)
 
-    def ending_at(self, current: Release | None) -> "Outcome":
+    def ending_at(self, current: Release | None) -> Outcome:
         return replace(self, current=current)
 
     @property

@@ -22,7 +22,7 @@ class Register(BaseModel):
     salt: str  # in hexadecimal, as the marks are: other programs round JSON's large numbers
     marks: list[str] = []
 
-    def users(self) -> "Forgotten":
+    def users(self) -> Forgotten:
         from sidflow.lib.forgotten import Forgotten  # it loads numba, and every command reads the register
 
         return Forgotten(int(self.salt, 16), np.array([int(mark, 16) for mark in self.marks], np.uint64))

@@ -26,7 +26,7 @@ ERASED = "erased-revision"
 
 
 class Report(NamedTuple):
-    removed: "Removed"
+    removed: Removed
     not_found: list[str]
     forgotten_before: list[str]
 
@@ -57,7 +57,7 @@ def _unfinished(workspace: Workspace) -> Register | None:
     return None
 
 
-def _erase(workspace: Workspace, register: Register, users: "Forgotten", wait: bool = True) -> "Removed":
+def _erase(workspace: Workspace, register: Register, users: Forgotten, wait: bool = True) -> Removed:
     with _locked(workspace, "runs", fcntl.LOCK_EX, wait):
         from sidflow.erasure.everywhere import erase_everywhere
 

@@ -122,7 +122,7 @@ class Records:
 def _is_json_list(value: str) -> bool:
     try:
         return value.startswith("[") and isinstance(json.loads(value), list)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False
 
 

@@ -27,7 +27,7 @@ def _torch_arrays(path: Path, source: str, suffix: str) -> dict[str, Array]:
             content: Any = load_file(path)
         else:
             content = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-    except (pickle.UnpicklingError, SafetensorError, RuntimeError, EOFError, KeyError, IndexError, OSError):
+    except pickle.UnpicklingError, SafetensorError, RuntimeError, EOFError, KeyError, IndexError, OSError:
         raise InputError(
             f"{source} is not a whole file of plain tensors, and no other object is loaded. "
             "Save a tensor, or a dict of tensors and lists."

@@ -94,7 +94,7 @@ def _process(arguments: list[str], environment: dict[str, str], log: Path) -> It
 def _require_port(port: int, flag: str) -> None:
     try:
         socket.create_server((HOST, port)).close()
-    except (OSError, OverflowError):
+    except OSError, OverflowError:
         raise InputError(f"Port {port} is not free. Choose another with {flag}.") from None
 
 

@@ -62,7 +62,7 @@ class Attributes(ItemColumns):
         self._read_as = cache(lambda name, reading: reading(self.column(name)))
         self.passing: Callable[[str], Allowed] = lru_cache(KEPT_FILTERS)(self._passing)
 
-    def _values(self, use: "Use") -> pa.Array:
+    def _values(self, use: Use) -> pa.Array:
         """The column, as the kind of value that it is compared with."""
         name = attribute_name(use.name)
         if name not in self.names:
@@ -94,7 +94,7 @@ class Attributes(ItemColumns):
 
         columns = {"nothing": pa.nulls(len(self._item_ids))}  # a condition need not name a column
 
-        def column(use: "Use") -> str:
+        def column(use: Use) -> str:
             if len(columns) > MOST_MENTIONS:
                 raise InputError(f"`where` may name columns {MOST_MENTIONS} times. For a list of values, use IN.")
             name = f"c{len(columns)}"

@@ -65,7 +65,9 @@ class UserModel(RankingModel):
     def requests(self, request: InputFrame) -> Requests:
         ids, given = request.ids(Columns.USER), request.id_lists("history")
         users = self.users.rows(ids)
-        histories = list(map(self._history, users, self.completed_users.rows(ids), given, request.id_lists("recent")))
+        histories = list(
+            map(self._history, users, self.completed_users.rows(ids), given, request.id_lists("recent"), strict=True)
+        )
         items, times, kinds = ([history[part] for history in histories] for part in range(3))
         return Requests(
             users=users,

@@ -76,12 +76,12 @@ class Cluster:
         return bool(re.fullmatch(r"local(\[.*\])?", self.settings.master))
 
     @property
-    def session(self) -> "SparkSession":
+    def session(self) -> SparkSession:
         with self._starting:
             self._session = self._session or self._start()
         return self._session
 
-    def _start(self) -> "SparkSession":
+    def _start(self) -> SparkSession:
         prepare_environment()
         from pyspark import SparkContext
         from pyspark.sql import SparkSession

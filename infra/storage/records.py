@@ -241,7 +241,7 @@ class Draft(BaseModel, frozen=True):
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
 
-    def with_models_of(self, source: "Draft", names: list[str]) -> Self:
+    def with_models_of(self, source: Draft, names: list[str]) -> Self:
         """With these trained models of `source`, to be registered again on this draft's catalog."""
         models = {name: source.models[name].model_copy(update={"version": None, "run": None}) for name in names}
         return self.but(

@@ -202,7 +202,7 @@ class Piece(NamedTuple):
     def _kept(self) -> Array:
         return np.delete(np.arange(self.rows + len(self.skipped)), self.skipped)
 
-    def without(self, rows: Array) -> "Piece":
+    def without(self, rows: Array) -> Piece:
         """Less these of its rows."""
         skipped = [*self.skipped, *self._kept()[rows].tolist()]
         return self._replace(rows=self.rows - len(rows), skipped=skipped)

@@ -46,7 +46,7 @@ class Evidence(NamedTuple):
         """(pairs,): the request of each."""
         return np.repeat(np.arange(len(self.shortlists)), self.shortlists.lengths)
 
-    def of_requests(self, chosen: Array) -> "Evidence":
+    def of_requests(self, chosen: Array) -> Evidence:
         """`chosen` is a (requests,) mask."""
         rows, items = self.shortlists.pairs()
         pairs = chosen[rows]

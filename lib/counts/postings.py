@@ -60,7 +60,7 @@ class WordIndex(NamedTuple):
     mean_words: float  # of an item
 
     @classmethod
-    def of(cls, documents: Documents, base: "WordIndex | None" = None) -> Self:
+    def of(cls, documents: Documents, base: WordIndex | None = None) -> Self:
         """Items that are added to a `base` are weighed as if they were in it."""
         counts, keys, spellings = _word_counts(documents)
         by_word, bags, items = counts.tocsc(), word_bags(spellings), counts.shape[0]

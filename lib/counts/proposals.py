@@ -100,7 +100,7 @@ def propose(
         for other in likes.words[likes.edges[word] : likes.edges[word + 1]]:
             counts[term] += word_edges[other + 1] - word_edges[other]
     edges, room = np.zeros(len(terms.edges), np.int64), min(reads, entries)
-    found = np.empty(min(counts.sum(), min(most, entries) * (len(edges) - 1)), np.int64)
+    found = np.empty(min(int(counts.sum()), min(most, entries) * (len(edges) - 1)), np.int64)
     is_met, met = np.zeros(entries // 8 + 1, np.uint8), np.empty(room, np.int32)
     tally = _Tally(is_met, np.empty(entries, np.int32), met, np.empty((room, 2), np.float32))
     for query in range(len(edges) - 1):

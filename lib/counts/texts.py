@@ -59,7 +59,7 @@ class Texts:
         order = np.argsort(self.keys)
         return np.append(order, -1)[sorted_positions(keys, self.keys[order])]
 
-    def reordered(self, item_ids: pa.Array) -> "Texts":
+    def reordered(self, item_ids: pa.Array) -> Texts:
         """For some of its items, in the order of these ids."""
         return Texts.of(item_ids, self.items)
 

@@ -95,7 +95,7 @@ class Words:
     most: int  # items that a query's words propose, of each index. Any item's scores are exact.
     reads: int  # postings that choose those
 
-    def scores(self, queries: pa.Array, allowed: Allowed | None = None) -> tuple["Matches", dict[str, Array]]:
+    def scores(self, queries: pa.Array, allowed: Allowed | None = None) -> tuple[Matches, dict[str, Array]]:
         """For normalised queries; and (queries,) figures of each query as a whole."""
         rows, words = split_words(queries)
         early = np.flatnonzero(np.arange(len(rows)) - np.searchsorted(rows, rows) < QUERY_WORDS)

@@ -32,7 +32,7 @@ class _Sums(torch.autograd.Function):
         return _product(bags, vectors, gains)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor, Tensor]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor, Tensor]:
         vectors, gains = context.saved_tensors
         holders = context.bags.T.tocsr()
         used = np.flatnonzero(np.diff(holders.indptr))

@@ -106,7 +106,7 @@ class Cases:
         """`ndcg`, `recall` and `mrr`, likewise."""
         return figures_of_hits(self.hits(offered), self.wanted.lengths, k)
 
-    def for_repeated_use(self, model: "Ranker") -> Self:
+    def for_repeated_use(self, model: Ranker) -> Self:
         """Fewer where the catalog is large, since every case scores all of it."""
         return self.first(max(500, REPEATED_SCORES // len(model.catalog)))
 
@@ -114,7 +114,7 @@ class Cases:
         """Of the `targets`."""
         return target_ranks(model.rank(self.requests, k, **options).items, self.targets)
 
-    def auc(self, model: "Ranker") -> Array:
+    def auc(self, model: Ranker) -> Array:
         """For each case, the share of the items that its user has not seen which score below its target."""
         import torch
 
@@ -129,7 +129,7 @@ class Cases:
             shares[rows] = 0.5 + 0.5 * (signs.sum(1) / rivals.sum(1).clamp(min=1)).cpu().numpy()
         return shares
 
-    def validator(self, model: "Ranker", **options: Any) -> "Validate":
+    def validator(self, model: Ranker, **options: Any) -> Validate:
         """NDCG@100, which is less noisy than @10. With too few cases there is none."""
         enough, some = len(self) >= 2 * FEWEST_OF_A_KIND, self.for_repeated_use(model)
         return (lambda: float(ndcg(some.ranks(model, 100, **options), 100).mean())) if enough else None

@@ -21,15 +21,15 @@ class ModelSpec(NamedTuple):
     reads_ids: bool = False  # it is then trained for one generation, and published with it
     searched_for: frozenset[str] = frozenset()  # a search's result is of use while these settings stay as they were
 
-    def questions(self) -> "list[Question]":
+    def questions(self) -> list[Question]:
         """Those that a request with these inputs can ask."""
         from sidflow.lib.models.common.requests import Question
 
         needs = {Question.SEARCH: Columns.QUERY, Question.NEXT_VISIT: Columns.USER, Question.NEXT_ITEM: "history"}
         return [question for question, column in needs.items() if column in self.inputs]
 
-    def config(self) -> "type[Settings]":
+    def config(self) -> type[Settings]:
         return resolve_name(self.config_class)  # type: ignore[no-any-return]
 
-    def method(self, settings: dict[str, Any]) -> "Method[Any]":
+    def method(self, settings: dict[str, Any]) -> Method[Any]:
         return resolve_name(self.method_class)(self.config().model_validate(settings))  # type: ignore[no-any-return]

@@ -73,7 +73,7 @@ def _pack_centroids(start: int, stop: int, book: Codebooks, level: int, rows: Ro
 def pack_codebooks(levels: Sequence[Level], int8: bool, normalise: bool) -> Codebooks:
     width = levels[0].centroids.shape[1]
     sizes = np.array([len(level.centroids) for level in levels])
-    *starts, total = np.cumsum([0] + [round_up(size, TILE) for size in sizes])
+    *starts, total = np.cumsum([0] + [round_up(size, TILE) for size in sizes]).tolist()
     packed, rows = new_centroids(total, width, int8 and int8_suits(width))
     book = Codebooks(
         np.array(starts),

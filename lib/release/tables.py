@@ -19,7 +19,7 @@ class Baseline(BaseModel, frozen=True):
     crowding: float = 0
     traffic_since: datetime | None = None
 
-    def with_size(self, items: int) -> "Baseline":
+    def with_size(self, items: int) -> Baseline:
         return self.model_copy(update={"catalog_sizes": [*self.catalog_sizes, items][-SIZES_REMEMBERED:]})
 
 

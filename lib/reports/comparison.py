@@ -18,7 +18,7 @@ class Row(BaseModel):
     ours: bool = False
 
     @classmethod
-    def of(cls, name: str, values: Figures, ours: bool = False) -> "Row":
+    def of(cls, name: str, values: Figures, ours: bool = False) -> Row:
         """An array gives its mean, with an interval."""
         cases = {key: value for key, value in values.items() if isinstance(value, np.ndarray)}
         means = {key: float(value.mean()) if len(value) else None for key, value in cases.items()}

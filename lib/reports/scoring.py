@@ -79,7 +79,7 @@ def scored(title: str, answers: list[Answers], judgement: Judgement) -> Scored:
     if champion := judgement.against_champion:
         spread = TWO_SIDED_95 * champion.error
         metrics |= {"gain": champion.gain, "gain_low": champion.gain - spread, "gain_high": champion.gain + spread}
-    clauses = "; ".join(map(_clause, answers, judgement.against_baselines))
+    clauses = "; ".join(map(_clause, answers, judgement.against_baselines, strict=True))
     return Scored(
         sentence=f"NDCG@10 is {clauses}.", metrics=metrics, sections=[_section(title, each) for each in answers]
     )

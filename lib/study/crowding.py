@@ -35,7 +35,7 @@ def _row(name: str, diagnosis: Diagnosis) -> Row:
 def _curves(lengths: Array) -> dict[str, list[float]]:
     relative = lengths / np.maximum(lengths.mean(0), 1e-30)
     return {
-        f"after level {number}": np.histogram(np.minimum(column, 3), BINS, (0, 3))[0].tolist()
+        f"after level {number}": np.histogram(np.minimum(column, 3), BINS, (0, 3))[0].astype(float).tolist()
         for number, column in enumerate(relative.T[:4], 1)
     }
 

@@ -49,7 +49,7 @@ def _rank_searches(run: Run, release: Release, sample: pa.Table, wanted: Array) 
     return ranks[known], cases[Columns.OWNER].to_numpy()[known]
 
 
-def _rank_events(stored: "Stored", model: "Published", sample: pa.Table, wanted: Array) -> tuple[Array, Array]:
+def _rank_events(stored: Stored, model: Published, sample: pa.Table, wanted: Array) -> tuple[Array, Array]:
     """Each event as a request would have it: after its user's stored history, and for a model that takes a history,
     after the earlier events of the sample too."""
     inputs, owners = SPECS[stored.description.name].inputs, sample[Columns.OWNER].to_numpy()

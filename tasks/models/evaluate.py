@@ -146,11 +146,10 @@ class Trial:
         logger.info("Tuning the plain baselines")
         texts = Texts.of(self.item_ids, store.read_table(release_texts(run, release)))
         counts = Counts.of(self.past.where(self.past.roles != Role.SURPLUS), texts)
-        for question, rehearsal in rehearse(self.past.learnable(), texts, None, list(self.cases)).items():
-            offers_seen, requests = (
-                rehearsal.offers_seen and not self._drops_seen(question),
-                self.cases[question].requests,
-            )
+        for rehearsal in rehearse(self.past.learnable(), texts, None, list(self.cases)):
+            question = rehearsal.question
+            offers_seen = rehearsal.offers_seen and not self._drops_seen(question)
+            requests = self.cases[question].requests
             for name, offered in rank_by_baselines(counts, rehearsal.baselines(), requests, k, offers_seen).items():
                 yield question, Answered(name, "baseline", release.number, offered)
 

@@ -110,7 +110,7 @@ def registered_parts(run: Run, release: Draft, model: str) -> dict[str, str]:
 
 
 @contextmanager
-def stored_model(run: Run, release: Draft, name: str) -> Iterator[tuple["Stored", "Published"]]:
+def stored_model(run: Run, release: Draft, name: str) -> Iterator[tuple[Stored, Published]]:
     """A trained model's files, and the model that they give on the release's catalog."""
     from sidflow.lib.devices import training_device
     from sidflow.lib.models.stored import Stored  # these import torch

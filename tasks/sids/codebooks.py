@@ -72,7 +72,9 @@ def fit_codebooks(run: Run, vectors: str, parent: Release | None) -> Codebooks:
         start = warm_start(x, old_codes, quantizer.sizes) if len(x) and not config.normalize else None
         quantizer = fit_on_pieces(run.runner(items, vector_width(pieces[0])), quantizer, pieces, start)
         if len(x):
-            quantizer.renumber(list(map(matched_order, old_codes.T, quantizer.encode(x).T, quantizer.sizes)))
+            quantizer.renumber(
+                list(map(matched_order, old_codes.T, quantizer.encode(x).T, quantizer.sizes, strict=True))
+            )
         store.write_bytes(run.at(folder, FILE), storage.to_bytes(quantizer))
         logger.info("codebooks: %s codes, in %.1f s", " x ".join(map(str, quantizer.sizes)), time.monotonic() - began)
         return Codebooks(folder=folder, seconds=time.monotonic() - began)

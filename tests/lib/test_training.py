@@ -98,6 +98,16 @@ def test_a_large_catalogs_sparse_steps_and_sampled_validation_learn_as_well(name
     assert name == "dhe" or history.scores[0] < history.scores[-1] < 0
 
 
+def test_an_item_that_training_never_met_does_not_swamp_a_large_catalogs_validation(rng, monkeypatch):
+    monkeypatch.setattr(sequential, "MANY_ITEMS", 0)
+    monkeypatch.setattr(sequential, "VALIDATING_USERS", 200)
+    histories = topical_histories(rng, items=114)
+    for history in histories[::10]:
+        history[-1] = 119
+    log = log_of(histories, CATALOG, query=["kettle", None] * (4 * len(histories)))
+    assert min(fitted("retriever", log)[1].scores) > -30
+
+
 def test_a_step_of_a_large_table_touches_only_its_rows_and_keeps_three_numbers_for_each(monkeypatch):
     monkeypatch.setattr(layers, "SPARSE_FROM", 0)
     table = layers.Table(np.arange(50, dtype=np.uint64), 16, may_be_sparse=True)

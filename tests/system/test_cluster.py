@@ -23,7 +23,7 @@ def in_a_team(worker):
             for path in Path(f"/proc/{child.pid}/task").glob("*/comm")
         )
         return any("gloo" in name for name in names)
-    except (OSError, psutil.Error):
+    except OSError, psutil.Error:
         return False
 
 

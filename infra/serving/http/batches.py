@@ -16,7 +16,7 @@ class _Job(NamedTuple):
     model: RankingModel
     row: dict[str, Any]
     params: dict[str, Any]
-    answer: "Future[dict[str, Any]]"
+    answer: Future[dict[str, Any]]
 
 
 def _answer(jobs: list[_Job]) -> None:
@@ -40,7 +40,7 @@ class Batcher:
         for _ in range(workers):
             threading.Thread(target=self._work, name="sidflow-batches", daemon=True).start()
 
-    def submit(self, model: RankingModel, row: dict[str, Any], params: dict[str, Any]) -> "Future[dict[str, Any]]":
+    def submit(self, model: RankingModel, row: dict[str, Any], params: dict[str, Any]) -> Future[dict[str, Any]]:
         """Raises `queue.Full` when too many wait already."""
         job = _Job(model, row, params, Future())
         self._waiting.put_nowait(job)

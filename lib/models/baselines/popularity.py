@@ -24,6 +24,7 @@ def _chosen_by_most(log: Log) -> Array:
     """Where a log has users, all its anonymous events count as one: they may be one bot's."""
     named = np.asarray(log.user_ids.is_valid())[log.users]
     first = log.earlier_same < 0
+    counts: Array
     if named.any():
         counts = np.bincount(log.items, first & named) + (np.bincount(log.items, ~named) > 0)
     else:

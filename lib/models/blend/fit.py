@@ -85,7 +85,10 @@ def fit_combiners(
     is_indexed: bool = False,
 ) -> Combiners:
     """The arguments are those of `rehearse`."""
-    rehearsals = rehearse(log, texts, network, asked, is_indexed)
-    if not log.is_timed and Question.NEXT_ITEM in rehearsals:
-        del rehearsals[Question.NEXT_VISIT]
-    return {question: fit_combiner(rehearsal, rng) for question, rehearsal in rehearsals.items()}
+    combiners = {}
+    for rehearsal in rehearse(log, texts, network, asked, is_indexed):
+        is_needless = rehearsal.question == Question.NEXT_VISIT and not log.is_timed and Question.NEXT_ITEM in asked
+        if not is_needless:
+            combiners[rehearsal.question] = fit_combiner(rehearsal, rng)
+        rehearsal.parts.clear()
+    return combiners

@@ -123,17 +123,22 @@ def comes_back_for_items(log: Log, question: Question) -> bool:
 
 def rehearse(
     log: Log, texts: Texts, network: Network | None, asked: Collection[Question], is_indexed: bool = False
-) -> dict[Question, Rehearsal]:
-    """`log` has its validation events, which `network` has not learned from."""
+) -> Iterator[Rehearsal]:
+    """`log` has its validation events, which `network` has not learned from.
+
+    Each comes as soon as it is complete, since one may take most of a gigabyte.
+    """
     rehearsals = {question: Rehearsal(question, comes_back_for_items(log, question)) for question in asked}
     scanned = scanned_items(len(texts.items), is_indexed)
     cases_of = questions.after_cut if _is_split_by_time(log) else questions.one_by_one
     for stretch, future in _stretches(log):
-        cases = cases_of(stretch, future, [question for question in asked if not rehearsals[question].is_enough])
+        cases = cases_of(stretch, future, list(rehearsals))
         if not cases:
             break
         counts = Counts.of(stretch.where(~future), texts, Question.SEARCH in cases)
         for question, each in cases.items():
             rehearsals[question].add(_mostly_known(each), counts, network, scanned)
+            if rehearsals[question].is_enough:
+                yield rehearsals.pop(question)
         network = None
-    return rehearsals
+    yield from rehearsals.values()

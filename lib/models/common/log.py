@@ -212,7 +212,7 @@ class Log:
     def without_queries(self) -> Self:
         return replace(self, texts=self.texts[:0], queries=np.full(len(self), -1, np.int32))
 
-    def users_in(self, other: "Log") -> Array:
+    def users_in(self, other: Log) -> Array:
         """(users,): each one's row in the other log, or -1."""
         return np.where(self.user_ids.is_valid(), positions(self.user_ids, other.user_ids), -1)
 

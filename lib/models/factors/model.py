@@ -100,7 +100,7 @@ class Factors(ProductRanker):
         rows = self.tensor(self.log.users[events]), self.tensor(np.append(self.log.items[events], negatives))
         if isinstance(self.backbone, LightGCN):
             own = self._own_vectors()
-            users, items = map(gather, self._spread(own, events), rows)
+            users, items = map(gather, self._spread(own, events), rows, strict=True)
             lengths = gather(
                 own.square().sum(1), torch.stack([rows[0], len(self.users.keys) + rows[1][: len(events)]])
             ).sum(0)

@@ -36,7 +36,7 @@ ALIKE = "alike"  # the space of similar items
 class Answering:
     """It holds what is derived from the weights, so it lasts only until they change."""
 
-    def __init__(self, model: "Retriever") -> None:
+    def __init__(self, model: Retriever) -> None:
         self.model, self.catalog = model, model.catalog
         self.read, self.decoder = Reader(model), Decoder(model.generator)
         self._is_learned = as_array(model.ids.learned)

@@ -22,7 +22,7 @@ class Reading(NamedTuple):
 class Reader:
     """What `Retriever.forward` works out at every position of a history, for the last one only."""
 
-    def __init__(self, model: "Retriever") -> None:
+    def __init__(self, model: Retriever) -> None:
         self._model, self._vectors = model, model.input_vectors
         self._start, self._goal = as_array(model.start), as_array(model.kinds[model.goal])
         self._norm, self._transformer = frozen.LayerNorm(model.norm), frozen.Transformer(model.reader)

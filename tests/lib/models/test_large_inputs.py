@@ -43,7 +43,7 @@ def test_the_packed_sort_is_a_stable_one(high, count, rng):
     values = rng.integers(high, size=count)
     for each in values, values / high - 0.5:
         assert (order_by(each) == np.argsort(each, kind="stable")).all()
-    assert all(map(np.array_equal, numbered(values), np.unique(values, return_inverse=True)))
+    assert all(map(np.array_equal, numbered(values), np.unique(values, return_inverse=True), strict=True))
 
 
 def test_leaving_out_the_columns_that_no_row_has_changes_no_score(rng):
