@@ -69,16 +69,20 @@ def hosts(folder):
         def ip(host, *commands):
             subprocess.run([*host.prefix, "ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
 
-        ip(found[0], "link add net type bridge")
+        ip(found[0], "link add name net type bridge")
         for n, holder in enumerate(holders[1:]):
-            ip(found[0], f"link add to{n} type veth peer name net netns {holder.pid}", f"link set to{n} master net up")
+            ip(
+                found[0],
+                f"link add name to{n} type veth peer name net netns {holder.pid}",
+                f"link set dev to{n} master net up",
+            )
         for host in found:
-            ip(host, "link set lo up", f"addr add {host.address}/24 dev net", "link set net up")
+            ip(host, "link set lo up", f"addr add {host.address}/24 dev net", "link set dev net up")
         yield found
 
 
 def can_make_hosts():
-    trial = "unshare -n sh -c 'ip link add a type bridge && ip link add b type veth peer name c' && command -v nsenter"
+    trial = "unshare -n sh -c 'ip link add name b type bridge && ip link add type veth' && command -v nsenter"
     return subprocess.run(trial, shell=True, capture_output=True).returncode == 0
 
 

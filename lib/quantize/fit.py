@@ -69,7 +69,7 @@ class _Fit:
     def relocate(self, share: float, by_count: bool) -> float:
         """Rounds of merges and splits, which cost far less than a search, while they pay. Returns the share saved."""
         savings = [np.inf]
-        while savings[-1] > (0.03 if by_count else 0.007) and len(savings) <= 6:
+        while savings[-1] > (0.03 if by_count else 0.002) and len(savings) <= 6:
             savings.append(relocate(self.clusters, share, next(self.seeds), by_count, self.least_saving))
         return sum(savings[1:])
 

@@ -11,6 +11,8 @@ from sidflow.lib.quantize.packing import FAR, Rows, fetch_ahead, new_rows, pack_
 from sidflow.lib.quantize.scoring import SHORTLIST, search
 from sidflow.lib.quantize.shard import Batch, scramble
 
+PEELING_DEVIATIONS = 3  # of one dimension
+
 
 class Splits(NamedTuple):
     """The best cut found for each of some clusters."""
@@ -127,8 +129,11 @@ def _next_planes(
             cuts.gains[slot] = length * size / (half * (size - half))
 
 
-def propose_splits(clusters: Clusters, chosen: Array, share: float, seed: int) -> Splits:
-    """Two rounds of 2-means inside each chosen cluster."""
+def propose_splits(clusters: Clusters, chosen: Array, share: float, seed: int, peeling: bool = False) -> Splits:
+    """Two rounds of 2-means inside each chosen cluster.
+
+    `peeling` starts off centre and takes a round more. Where a cluster has many modes, that finds the largest.
+    """
     slots = np.full(clusters.size + 1, -1)  # the last entry serves rows labelled -1
     slots[chosen] = np.arange(len(chosen))
     normals, sums = np.zeros((2, len(chosen), clusters.shard.width), np.float32)
@@ -136,7 +141,8 @@ def propose_splits(clusters: Clusters, chosen: Array, share: float, seed: int) -
     mean_errors = clusters.errors()[chosen] / np.maximum(clusters.counts[chosen], 1) + 1e-30
     salt = 1 + (seed % (1 << 30) << 32)
     work = 100 * clusters.local.counts[chosen].sum() * (clusters.shard.width + 32)
-    for seeding in True, False, False:
+    for number in range(4 if peeling else 3):
+        seeding = number == 0
         sums[:] = 0
         counts = np.zeros(len(chosen))
         for batch in clusters.shard.batches(share):
@@ -147,6 +153,8 @@ def propose_splits(clusters: Clusters, chosen: Array, share: float, seed: int) -
         cuts = Splits(chosen, np.empty(len(chosen)), clusters.group.total(counts))
         arguments = cuts, clusters.means, clusters.counts, clusters.group.total(sums), seeding, normals, levels
         in_parallel(_next_planes, len(chosen), 100 * sums.size, *arguments)
+        if seeding and peeling:
+            levels += PEELING_DEVIATIONS * np.sqrt(mean_errors / clusters.shard.width)
     return cuts
 
 
@@ -244,7 +252,7 @@ def relocate(clusters: Clusters, share: float, seed: int, by_count: bool, least:
     counts = clusters.counts
     before = (counts**2 if by_count else clusters.errors()).sum()
     partners, costs = cheapest_merges(clusters)
-    splits = propose_splits(clusters, np.arange(clusters.active), share, seed)
+    splits = propose_splits(clusters, np.arange(clusters.active), share, seed, peeling=not by_count)
     gains = splits.gains
     if by_count:
         gains = 2 * splits.counts * (counts - splits.counts)

@@ -100,13 +100,17 @@ def _traffic_finding(day: Day, gates: Gates) -> Finding | None:
 
 
 def _item_finding(day: Day, earlier: Sequence[Day], gates: Gates) -> Finding | None:
-    usual = max((each.top.share for each in earlier[-USUAL_DAYS:] if each.top), default=0)
-    if day.top is None or day.top.share <= max(gates.max_item_share, GROWTH * usual) or day.top.named >= NAMED:
+    if day.top is None or day.top.named >= NAMED:
+        return None
+    # A hit that searches explained makes room for itself, and for no other item.
+    tops = [each.top for each in earlier[-USUAL_DAYS:] if each.top]
+    usual = max((top.share for top in tops if top.item == day.top.item or top.named < NAMED), default=0)
+    if day.top.share <= max(gates.max_item_share, GROWTH * usual):
         return None
     return hold(
         Code.DAY_ITEM,
-        f"The item {day.top.item!r:.80} has {day.top.share:.0%} of the events of {day.span}, where no item has lately "
-        f"had more than {usual:.0%}, and searches do not explain it (`gates.max_item_share`).",
+        f"The item {day.top.item!r:.80} has {day.top.share:.0%} of the events of {day.span}, where up to {usual:.0%} "
+        "would be usual, and searches do not explain it (`gates.max_item_share`).",
     )
 
 

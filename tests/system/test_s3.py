@@ -13,6 +13,7 @@ from pathlib import Path
 import mlflow
 import pandas as pd
 import pytest
+from botocore.exceptions import BotoCoreError, ClientError
 from mlflow.store.artifact.s3_artifact_repo import _cached_get_s3_client
 
 from planted import SETTINGS
@@ -52,6 +53,12 @@ class Link:
                 end.shutdown(socket.SHUT_RDWR)
 
 
+def _has_made_bucket():
+    with suppress(BotoCoreError, ClientError):
+        return store.s3_client().create_bucket(Bucket="shop")
+    return None
+
+
 @pytest.fixture
 def s3(tmp_path, monkeypatch):
     identity = {
@@ -78,7 +85,8 @@ def s3(tmp_path, monkeypatch):
         settings = {"AWS_ENDPOINT_URL": link.url, "AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": SECRET}
         for name, value in (settings | {"AWS_DEFAULT_REGION": "us-east-1", "AWS_MAX_ATTEMPTS": "2"}).items():
             monkeypatch.setenv(name, value)
-        store.s3_client().create_bucket(Bucket="shop")
+        store.s3_client.cache_clear()
+        wait_until(_has_made_bucket)  # the server listens before its parts have found each other
         yield link
         link.listener.close()
     store.s3_client.cache_clear()

@@ -12,7 +12,7 @@ import pytest
 from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.evaluation.paired import Comparison, compare
 from sidflow.lib.models.common.requests import Question, Requests
-from sidflow.lib.release import damage, feeds
+from sidflow.lib.release import damage, days, feeds
 from sidflow.lib.release.challengers import (
     AgainstBaseline,
     Answers,
@@ -162,6 +162,15 @@ def test_vectors_of_another_model_pass_and_shuffled_or_blank_ones_do_not(rng):
 def test_a_clear_loss_of_recall_or_of_active_items_is_held(result, is_held):
     findings = feeds.search_findings(result, result, Gates()) + feeds.coverage_findings("items", result, Gates())
     assert reasons(findings) == ["search_loss", "active_loss"] * is_held
+
+
+def test_a_hit_that_searches_explain_excuses_no_other_item():
+    def day(number, *top):
+        return days.Day(span=days.Span(day=datetime(2026, 3, number).date()), events=1000, top=days.TopItem(*top))
+
+    earlier = [day(1, "hit", 0.5, 1)]
+    assert not days.day_findings(day(2, "hit", 0.6, 0), earlier, {}, Gates())
+    assert reasons(days.day_findings(day(2, "other", 0.6, 0), earlier, {}, Gates())) == ["day_item"]
 
 
 def test_growth_is_allowed_for_up_to_a_doubling():
