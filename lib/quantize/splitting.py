@@ -12,6 +12,7 @@ from sidflow.lib.quantize.scoring import SHORTLIST, search
 from sidflow.lib.quantize.shard import Batch, scramble
 
 PEELING_DEVIATIONS = 3  # of one dimension
+FURTHEST = 0.3  # of a cluster's radius, or in few dimensions no row would lie beyond
 
 
 class Splits(NamedTuple):
@@ -154,7 +155,7 @@ def propose_splits(clusters: Clusters, chosen: Array, share: float, seed: int, p
         arguments = cuts, clusters.means, clusters.counts, clusters.group.total(sums), seeding, normals, levels
         in_parallel(_next_planes, len(chosen), 100 * sums.size, *arguments)
         if seeding and peeling:
-            levels += PEELING_DEVIATIONS * np.sqrt(mean_errors / clusters.shard.width)
+            levels += min(PEELING_DEVIATIONS / np.sqrt(clusters.shard.width), FURTHEST) * np.sqrt(mean_errors)
     return cuts
 
 
