@@ -1,15 +1,10 @@
-"""Daily operation: a replay with a changing catalog, and the cost of a day against the history behind it."""
+"""Daily operation: a replay with a changing catalog."""
 
 import tempfile
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 from common import BEST_BUY_COLUMNS, row, run_parts, sidflow
-
-from sidflow.lib.shop import generate_shop
 
 
 def replay(data):
@@ -68,26 +63,5 @@ def replay(data):
                 sidflow("promote", answer["release"], *home)
 
 
-def history(_):
-    """Days of 100,000 events over 20,000 items, drawn from the generated shop's; one file a day."""
-    shop, rng = generate_shop(items=20_000, users=50_000, searches=300_000, days=1), np.random.default_rng(0)
-    row("events behind", "first run s", "first run driver GiB", "a day s", "a day driver GiB")
-    for days in 5, 50:
-        with tempfile.TemporaryDirectory() as name:
-            folder, seconds = Path(name), []
-            (folder / "logs").mkdir()
-            for day in range(days + 3):
-                events = shop.events.take(np.sort(rng.choice(len(shop.events), 100_000, replace=False)))
-                times = pa.array(events["timestamp"].to_numpy() + np.timedelta64(day, "D"))
-                pq.write_table(events.set_column(4, "timestamp", times), folder / f"logs/{day:03}.parquet")
-                if day >= days - 1:
-                    pq.write_table(shop.items[: 19_700 + 100 * (day - days + 1)], folder / "items.parquet")
-                    inputs = "--events", folder / "logs", "--items", folder / "items.parquet"
-                    cost = sidflow("run", "sids", "--home", folder / "home", *inputs)
-                    assert (cost.answer["status"], cost.answer["generation"]) == ("published", 1)
-                    seconds.append(cost[:2])
-            row(f"{days * 100_000:,}", *seconds[0], *map(float, np.median(seconds[1:], axis=0)))
-
-
 if __name__ == "__main__":
-    run_parts(__doc__, replay, history)
+    run_parts(__doc__, replay)
