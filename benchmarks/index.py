@@ -134,9 +134,10 @@ def _agreement(size):
     with workspace(shop_name(size)) as folder:
         requests = GeneratedShop(folder, *size).requests(200)
         _overlaps(folder / "home", "encoder", {"search": (requests["encoder"], {})})
-        _overlaps(folder / "home", "retriever", {"a user and a query": (requests["retriever"], {})})
-        for name in _recommenders(folder / "home"):
-            _overlaps(folder / "home", name, {"a user": (requests["ciess"], {})})
+        asked = {"a user and a query": (requests["retriever"], {}), "a user": (requests["ciess"], {})}
+        _overlaps(folder / "home", "retriever", asked)
+        for name, record in releases.published(Workspace(folder / "home")).models.items():
+            row(name, {key: value for key, value in record.metrics.items() if key.startswith("index_recall")})
 
 
 def large_days(_):
