@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import sysconfig
+import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -138,19 +139,19 @@ def flow_runs(prefect):
     return prefect_api(prefect, "flow_runs", {})
 
 
-def start_from_the_form(page, prefect):
+def start_from_the_form(page, prefect, logs):
     page.goto(f"{prefect}/deployments")
     expect(page.get_by_role("row").filter(has_text="daily")).to_contain_text("03:00", timeout=30_000)
     page.get_by_role("row").filter(has_text="sids").get_by_role("button", name="Open menu").click()
     page.get_by_role("menuitem", name="Custom Run").click()
-    page.get_by_label("Run Name").fill("from-the-form")
     page.get_by_label("Max Changed").fill("0.9")
-    page.get_by_role("button", name="Submit").click()
-
-    def finished():
-        return next((run for run in flow_runs(prefect) if run["name"] == "from-the-form" and run["end_time"]), None)
-
-    run = wait_until(finished)
+    with page.expect_response("**/create_flow_run") as answer:
+        page.get_by_role("button", name="Submit").click()
+    created = answer.value.json()["id"]
+    deadline = time.monotonic() + 240
+    while not (run := next(each for each in flow_runs(prefect) if each["id"] == created))["end_time"]:
+        assert time.monotonic() < deadline, (run["state"], (logs / "worker.log").read_text()[-4000:])
+        time.sleep(1)  # each question takes time from the server and the run
     query = {"flow_runs": {"id": {"any_": [run["id"]]}}}
     steps = {each["name"].rpartition("-")[0]: each for each in prefect_api(prefect, "task_runs", query)}
     assert steps["assign"]["id"] in json.dumps(steps["monitor"]["task_inputs"])  # the graph shows what feeds what
@@ -188,7 +189,7 @@ def test_a_flow_started_from_the_form_finishes_and_its_version_is_in_mlflow(demo
                 link.laddr.ip for child in children for link in child.net_connections() if link.status == "LISTEN"
             }
             assert addresses == {"127.0.0.1"}
-            start_from_the_form(page, urls["prefect"])
+            start_from_the_form(page, urls["prefect"], demo.home / "logs")
             page.goto(urls["serve"])
             expect(page.get_by_role("heading", level=1)).to_contain_text("release")
             page.goto(f"{urls['mlflow']}/#/models/sidflow-tokenizer")
