@@ -1,7 +1,7 @@
 """Every feature through every interface, on generated shops, with default settings.
 
 With WORKSPACES set to a folder, a part can take up what an earlier one has published there. INTERFACES names those
-that `small_flows` uses.
+that `small_flows` and `large_days` use.
 """
 
 import json
@@ -98,6 +98,7 @@ def _deployment(shop, home):
 
 
 INTERFACES = {"command line": _command_line, "Python": _python, "deployment": _deployment}
+CHOSEN = os.environ.get("INTERFACES", ",".join(INTERFACES)).split(",")
 
 
 def _release(what, home, run, *arguments):
@@ -129,7 +130,7 @@ def _asking(shop, home, models):
 
 def small_flows(_):
     with _shop(SMALL) as shop:
-        for interface in os.environ.get("INTERFACES", ",".join(INTERFACES)).split(","):
+        for interface in CHOSEN:
             with INTERFACES[interface](shop, home := shop.folder / interface.split()[0]) as run:
                 for later, flows in enumerate([["sids", *SPECS], ["sids"], ["daily"], ["weekly"]]):
                     shop.write(later)
@@ -170,10 +171,10 @@ def large_daily(_):
 def large_days(_):
     """After `large_daily`."""
     with _shop(LARGE) as shop:
-        for later, interface in enumerate(INTERFACES, 2):
-            shop.write(later)
+        for interface in CHOSEN:
+            shop.write(shop.later + 1)
             with INTERFACES[interface](shop, shop.folder / "home") as run:
-                _release(f"daily, day {later}, {interface}", shop.folder / "home", run, "daily")
+                _release(f"daily, day {shop.later}, {interface}", shop.folder / "home", run, "daily")
 
 
 def large_commands(_):
@@ -183,8 +184,12 @@ def large_commands(_):
 
 
 def longer_log(_):
-    """The large shop's catalog and days, with ten times as many days behind."""
-    _runs((LARGE[0], 10 * LARGE[1], 10 * LARGE[2]), {0: ["daily"], 1: ["daily"]})
+    """After `large_daily`. The log gets nine times as many days before it, and then one more after."""
+    with _shop(LARGE) as shop, _command_line(shop, home := shop.folder / "home") as run:
+        shop.write(shop.later, earlier=9 * shop.days)
+        _release("sids, with the earlier days", home, run, "sids")
+        shop.write(shop.later + 1)
+        _release(f"daily, day {shop.later}", home, run, "daily")
 
 
 def huge_ids(_):

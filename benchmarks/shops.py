@@ -27,8 +27,16 @@ class GeneratedShop:
         self.folder, self.items, self.events, self.days = folder, items, events, days
         self.inputs = {"events": str(folder / "logs"), "items": str(folder / "items.parquet")}
 
-    def write(self, later=0, stock_seed=0):
-        """The log and the catalog, `later` days after the first run. Each day adds a thousandth to the catalog."""
+    @property
+    def later(self):
+        """The days since the first run that have been written."""
+        return sum(1 for _ in self.folder.glob("logs/[0-9]*")) - self.days
+
+    def write(self, later=0, stock_seed=0, earlier=0):
+        """The log and the catalog, `later` days after the first run. Each day adds a thousandth to the catalog.
+
+        `earlier` days go before the first.
+        """
         rng, items, count = np.random.default_rng(SEED), self.items, self.events // self.days
         everything = generate_shop(items + items // 100, 1, 1, seed=SEED).items
         with_stock = everything.append_column("draw", pa.array(draws(len(everything), stock_seed)))
@@ -40,8 +48,8 @@ class GeneratedShop:
         )
         tastes = rng.random(self.events // 25)
         (self.folder / "logs").mkdir(exist_ok=True)
-        for day in range(self.days + 10):
-            file, rng = self.folder / f"logs/{day:03}.parquet", np.random.default_rng([SEED, day])
+        for day in range(-earlier, self.days + 10):
+            file, rng = self.folder / f"logs/{day:03}.parquet", np.random.default_rng([SEED, day % (1 << 32)])
             if day >= self.days + later:
                 file.unlink(missing_ok=True)
             elif not file.exists():

@@ -10,6 +10,7 @@ from sidflow.config import Config
 from sidflow.erasure.turns import between_erasures
 from sidflow.lib.devices import choose_device, training_device
 from sidflow.lib.kept import Kept
+from sidflow.lib.ram import reuse_freed_memory
 from sidflow.runners import LocalRunner, Runner, bucket_count
 from sidflow.spark.session import Cluster
 from sidflow.storage.leases import Lease
@@ -37,6 +38,7 @@ class Run:
 
     def __enter__(self) -> Self:
         choose_device(self.config.device)
+        reuse_freed_memory()
         lease = Lease(self.workspace.root)
         self._turn.enter_context(between_erasures(self.workspace, lease))
         self.workspace.lease = lease

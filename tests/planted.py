@@ -54,7 +54,7 @@ def timed_log(rows, item_ids, validation_from=np.inf):
     return Log.of(user_ids, np.array(users), pa.table(events), item_ids)
 
 
-def backward_combiners(log, texts, network, asked, rng, is_indexed):
+def backward_combiners(log, texts, network, asked, *_):
     """In place of `fit_combiners`, for a bad challenger: counts would make up for a bad network."""
     combiners = {question: Combiner.unfitted(question, True) for question in asked}
     for combiner in combiners.values():

@@ -18,10 +18,11 @@ from sidflow.lib.models.common.requests import Requests
 MOST_PERIODS = 40  # of a day each, or longer where the requests span more days
 
 
-def rewound(counts: Counts, log: Log, requests: Requests) -> Iterator[tuple[Array, Counts]]:
+def rewound(counts: Counts, log: Log, requests: Requests, items: Array | None = None) -> Iterator[tuple[Array, Counts]]:
     """The rows of each day's requests, and the counts with the trends of `log` at that day's end.
 
-    Searches, and requests of the counts' own last day or later, get the counts as they are.
+    Searches, and requests of the counts' own last day or later, get the counts as they are. Where the log numbers
+    items in another way, `items` has its number for each of theirs, or -1.
     """
     ages = np.where(requests.searching, 0, np.nan_to_num(counts.now - requests.moments).clip(min=0))
     period = max(1, ages.max(initial=0) / MOST_PERIODS)
@@ -29,5 +30,7 @@ def rewound(counts: Counts, log: Log, requests: Requests) -> Iterator[tuple[Arra
     if (ages == 0).any():
         yield np.flatnonzero(ages == 0), counts
     past = np.unique(ages[ages > 0])[::-1]
-    for age, trends in zip(past, Trends.at_moments(log, counts.item_count, counts.now - past), strict=False):
-        yield np.flatnonzero(ages == age), replace(counts, trends=trends)
+    items = np.arange(counts.item_count) if items is None else items
+    size = max(items.max(initial=0), log.items.max(initial=0)) + 1
+    for age, trends in zip(past, Trends.at_moments(log, int(size), counts.now - past), strict=False):
+        yield np.flatnonzero(ages == age), replace(counts, trends=trends.renumbered(items))

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sidflow.lib.arrays import Array, order_by
+from sidflow.lib.arrays import Array
 from sidflow.lib.index.allowed import Allowed
 from sidflow.lib.kernels import kernel
 from sidflow.lib.models.common.log import Log
@@ -17,6 +17,7 @@ HALF_LIVES = 1, 3, 7, 21, 60, np.inf  # days
 TRENDING = tuple(f"trending {days}" for days in HALF_LIVES)  # the top item has 1
 VISITORS = tuple(f"visitors {days}" for days in HALF_LIVES)  # named users' visits, of which all items have 1
 NAMES = *TRENDING, *VISITORS, "events", "days since sold", "days on sale", "chosen again", "bought"
+LEADING = 4096  # items by each of TRENDING. Few requests reach past them, so the rest are sorted only then.
 _RATES = 1 / np.array(HALF_LIVES)
 
 
@@ -86,22 +87,37 @@ class Trends:
         values[rows >= 0] = self.table[rows[rows >= 0], :names]
         return values
 
+    def renumbered(self, items: Array) -> Self:
+        """For a catalog that has these items of its own, and others as -1."""
+        return type(self)(self.table, np.append(self.rows, -1)[items])
+
     def at(self, items: Array) -> dict[str, Array]:
         found = dict(zip(NAMES, self.values(items).T, strict=True))
         return found | {"new": (found["events"] == 0).astype(np.float32), "log events": np.log1p(found["events"])}
 
+    def _sorted(self, count: int) -> Array:
+        """(TRENDING, at most count) items, the most chosen first."""
+        bits = self.values(names=len(TRENDING)).view(np.int32).T  # floats from nought up sort as their bits do
+        keys = (np.iinfo(np.int32).max - np.ascontiguousarray(bits, np.int64)) << 32 | np.arange(len(self.rows))
+        if count < len(self.rows):
+            keys = np.partition(keys, count)[:, :count]
+        return np.sort(keys).astype(np.int32)
+
+    @cached_property
+    def _leading(self) -> Array:
+        return self._sorted(LEADING)
+
     @cached_property
     def _orders(self) -> Array:
-        bits = self.values(names=len(TRENDING)).view(np.int32)  # floats from nought up sort as their bits do
-        return np.array([order_by(np.iinfo(np.int32).max - column) for column in bits.T], np.int32)
+        return self._sorted(len(self.rows))
 
     def _orders_among(self, mask: Array) -> Array:
         return np.array([order[mask[order]] for order in self._orders])
 
     def best(self, name: str, count: int, barred: Ragged, allowed: Allowed | None = None) -> Array:
         """(requests, count) items or -1, by one of TRENDING, without each request's `barred`."""
-        order = self._orders[TRENDING.index(name)]
         needed = reach = count + int(barred.lengths.max(initial=0))
+        order = (self._leading if allowed is None and needed <= LEADING else self._orders)[TRENDING.index(name)]
         if allowed is not None and allowed.is_few:
             order = allowed.kept(self._orders_among)[TRENDING.index(name)]
         elif allowed is not None:

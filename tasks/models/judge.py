@@ -13,10 +13,12 @@ from sidflow.lib.arrays import Array
 from sidflow.lib.columns import Columns
 from sidflow.lib.counts.evidence import Counts
 from sidflow.lib.counts.rewind import rewound
+from sidflow.lib.counts.texts import Texts
 from sidflow.lib.evaluation import questions
 from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.features.roles import Role
 from sidflow.lib.idmap import positions
+from sidflow.lib.kept import Kept
 from sidflow.lib.models import SPECS
 from sidflow.lib.models.baselines.popularity import best_sellers
 from sidflow.lib.models.blend.combiner import Policy
@@ -45,12 +47,14 @@ class Bench:
     log: Log
     chosen: Array  # (events,)
     features: Features
+    kept: Kept  # the run's, since most of its models are judged on one bench
 
     @classmethod
     def of(cls, run: Run, data: Data, features: Features, item_ids: pa.Array, seen: list[Seen | None]) -> Self:
         """The judging events that are in none of `seen`."""
         events, log, _ = read_histories(run, data, features, item_ids)
-        return cls(item_ids, log, (log.roles == Role.JUDGE) & unseen(data, events, *seen)[log.rows], features)
+        chosen = (log.roles == Role.JUDGE) & unseen(data, events, *seen)[log.rows]
+        return cls(item_ids, log, chosen, features, run.kept)
 
     @cached_property
     def learnable(self) -> Log:
@@ -75,11 +79,21 @@ class Bench:
         rows = np.append(positions(own_ids, self.item_ids), -1)
         if not (model.blend and counts):
             return np.asarray(rows[model.rank(requests, DEPTH, counts=False).items])
-        log, offered = self.learnable, np.full((len(cases), min(DEPTH, len(own_ids))), -1)
-        log = replace(log, items=positions(self.item_ids, own_ids)[log.items])
-        for some, then in rewound(model.blend.counts, log, requests):
+        offered = np.full((len(cases), min(DEPTH, len(own_ids))), -1)
+        for some, then in rewound(model.blend.counts, self.learnable, requests, rows[:-1]):
             offered[some] = replace(model.blend, counts=then).rank(requests.take(some), DEPTH).items
         return np.asarray(rows[offered])
+
+    def _baselines(self, question: Question, cases: Cases, policy: Policy, texts: Texts) -> dict[str, Array]:
+        def ask() -> dict[str, Array]:
+            counts = Counts.of(self.learnable, texts.reordered(self.item_ids), question == Question.SEARCH)
+            return self._ask_baselines(cases, counts, policy)
+
+        if question == Question.SEARCH:  # only one model is asked
+            return ask()
+        asked = cases.requests.histories.stops.tobytes()
+        key = self.features.folder, self.item_ids, asked, policy.baselines, policy.offers_seen
+        return self.kept.get(f"baselines for the {question}", key, ask)
 
     def _ask_baselines(self, cases: Cases, counts: Counts, policy: Policy) -> dict[str, Array]:
         offered = {baseline.name: np.full((len(cases), DEPTH), -1) for baseline in policy.baselines}
@@ -92,7 +106,6 @@ class Bench:
     def answers(self, cases: dict[Question, Cases], model: Published, theirs: dict[Question, Array]) -> list[Answers]:
         """Of a challenger and of the plain baselines, beside `theirs` of the champion."""
         assert model.blend
-        counts = Counts.of(self.learnable, model.catalog.texts.reordered(self.item_ids), Question.SEARCH in cases)
         answers = []
         for question, some in cases.items():
             policy = model.blend.combiner_of(question).policy
@@ -102,7 +115,7 @@ class Bench:
                     cases=some,
                     challenger=self.ask(some, model),
                     champion=theirs.get(question),
-                    baselines=self._ask_baselines(some, counts, policy),
+                    baselines=self._baselines(question, some, policy, model.catalog.texts),
                     network=self.ask(some.first(DESCRIBED_CASES), model, counts=False),
                     policy=policy,
                 )

@@ -14,13 +14,14 @@ from sidflow.lib.devices import training_device
 from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.index.config import IndexConfig
 from sidflow.lib.models import SPECS
-from sidflow.lib.models.blend.fit import fit_combiners
+from sidflow.lib.models.blend.fit import FirstStage, fit_combiners
 from sidflow.lib.models.blend.ranker import Combiners
 from sidflow.lib.models.common.catalog import Catalog
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.method import Plan
 from sidflow.lib.models.common.products import ProductRanker
 from sidflow.lib.models.common.ranker import Ranker
+from sidflow.lib.models.common.requests import Question
 from sidflow.lib.models.published import asked_from
 from sidflow.lib.models.stored import Description, Stored, save
 from sidflow.lib.ram import release_memory
@@ -68,7 +69,9 @@ def _from_nothing(run: Run, trainer: Trainer, log: Log, everyone: Log, plan: Pla
     release_memory()
     _index_if_large(model.eval(), run.config.index, rng, scores_only=True)
     network, questions = asked_from(everyone, model), SPECS[trainer.name].questions()
-    combiners = fit_combiners(everyone, model.catalog.texts, network, questions, rng, bool(model.index))
+    counted = trainer.features.folder, trainer.draft.generation.number
+    first_stages: dict[Question, FirstStage] = run.kept.get("first stages", counted, dict)
+    combiners = fit_combiners(everyone, model.catalog.texts, network, questions, rng, bool(model.index), first_stages)
     release_memory()
     if log.held_out.any():  # the newest are the most useful
         model = trainer.caught_up(model.eval(), log, plan, rng)

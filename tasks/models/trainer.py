@@ -17,6 +17,7 @@ from sidflow.lib.models.common.method import Method, Plan
 from sidflow.lib.models.common.ranker import Ranker
 from sidflow.lib.models.common.stream import Older
 from sidflow.lib.quantize.group import ProcessGroup
+from sidflow.lib.ram import reuse_freed_memory
 from sidflow.lib.training.loop import History, seeded
 from sidflow.run import Run
 from sidflow.runners import LocalRunner
@@ -78,6 +79,7 @@ class Trainer:
 
         def work(rank: int, _: ProcessGroup) -> History:
             choose_device(device)
+            reuse_freed_memory()
             seeded(seed)
             catalog = load_catalog(job.parts)
             fitted, history = fit(

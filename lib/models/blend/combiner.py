@@ -4,7 +4,7 @@ A fitted combiner has two stages. The first reads the counts alone, so it can le
 the network, and learns from the validation events, which the network had not seen.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -64,10 +64,17 @@ def standardised(raw: Array, weights: Weights) -> Array:
     return inputs
 
 
-def layers(weights: Mapping[str, Any], inputs: Any) -> Any:
+def _relu(values: Array) -> Array:
+    return values.clip(min=0, out=values)
+
+
+def layers(weights: Mapping[str, Any], inputs: Any, relu: Callable[[Any], Any] = _relu) -> Any:
     """(pairs,) from (pairs, columns) standardised inputs, for NumPy arrays and torch tensors alike."""
-    hidden = (inputs @ weights["first"] + weights["first_bias"]).clip(min=0)
-    hidden = (hidden @ weights["second"] + weights["second_bias"]).clip(min=0)
+    hidden = inputs
+    for layer in "first", "second":
+        hidden = hidden @ weights[layer]
+        hidden += weights[f"{layer}_bias"]
+        hidden = relu(hidden)
     return hidden @ weights["output"] + inputs @ weights["direct"]
 
 

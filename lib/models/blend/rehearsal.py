@@ -1,11 +1,12 @@
 """Cases whose answers the counts have not seen, with their evidence. They tune the baselines and fit the combiners.
 
 The validation events come first. Where those are few, earlier stretches of the log follow, each with the counts as
-they stood before it. The network has learned from those stretches, so it has no say in them.
+they stood before it. A network has learned from those stretches, so it is asked only about the validation events.
 """
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 
@@ -24,7 +25,8 @@ from sidflow.lib.models.common.selection import best_of
 
 DEPTH = 10
 ENOUGH_CASES = 12_000  # whose shortlists hold a wanted item
-MOST_ASKED, MOST_SCORES = 30_000, 2_000_000_000  # cases; and pairs of a case and an item
+MOST_ASKED, MOST_SCORES = 30_000, 1_000_000_000  # cases; and pairs of a case and an item
+NETWORK_SHARE = 1 / 3  # of those cases, since a second stage only corrects the first
 AT_ONCE = 2000
 STRETCHES = 10
 GUESTS = 0.15  # of the cases, at most, where there are enough others
@@ -37,18 +39,26 @@ class Rehearsal:
 
     question: Question
     offers_seen: bool
+    network: Network | None = None
     parts: list[tuple[Cases, Evidence]] = field(default_factory=list)
     asked: int = 0
     kept: int = 0
+    validating: int = 0  # the first of those kept, which are of the validation events
 
     @property
     def is_enough(self) -> bool:
-        return self.kept >= ENOUGH_CASES or self.asked >= MOST_ASKED
+        share = NETWORK_SHARE if self.network else 1
+        return self.kept >= share * ENOUGH_CASES or self.asked >= share * MOST_ASKED
 
-    def add(self, cases: Cases, counts: Counts, network: Network | None, scanned: int) -> None:
-        """`scanned` is about how many items the network scores for a request."""
-        if network:
-            cases = cases.first(max(AT_ONCE, MOST_SCORES // scanned))
+    @property
+    def users(self) -> Array:
+        """(kept,)."""
+        return np.concatenate([np.empty(0, int), *(cases.requests.users for cases, _ in self.parts)])
+
+    def add(self, cases: Cases, counts: Counts, scanned: int) -> None:
+        """`scanned` is about how many items a request reads."""
+        if self.network:  # from the other end, so that where cases are many, the two stages have different ones
+            cases = cases.take(np.arange(len(cases))[::-1]).first(max(AT_ONCE, MOST_SCORES // scanned))
         for start in range(0, len(cases), AT_ONCE):
             if self.is_enough:
                 return
@@ -56,7 +66,7 @@ class Rehearsal:
 
             def ask(rows: Array, block: Cases = block) -> tuple[Cases, Evidence]:
                 some = block.take(rows)
-                return some, shortlisted(counts, network, some.requests, DEPTH, self.offers_seen)
+                return some, shortlisted(counts, self.network, some.requests, DEPTH, self.offers_seen)
 
             for part in on_each_core(ask, chunks(block.requests, scanned, 128)):
                 self._keep(*part)
@@ -128,17 +138,21 @@ def rehearse(
 
     Each comes as soon as it is complete, since one may take most of a gigabyte.
     """
-    rehearsals = {question: Rehearsal(question, comes_back_for_items(log, question)) for question in asked}
+    rehearsals = {question: Rehearsal(question, comes_back_for_items(log, question), network) for question in asked}
     scanned = scanned_items(len(texts.items), is_indexed)
     cases_of = questions.after_cut if _is_split_by_time(log) else questions.one_by_one
-    for stretch, future in _stretches(log):
+    for stretch, future in islice(_stretches(log), 1 if network else None):
         cases = cases_of(stretch, future, list(rehearsals))
         if not cases:
             break
         counts = Counts.of(stretch.where(~future), texts, Question.SEARCH in cases)
         for question, each in cases.items():
-            rehearsals[question].add(_mostly_known(each), counts, network, scanned)
-            if rehearsals[question].is_enough:
+            rehearsal = rehearsals[question]
+            rehearsal.add(_mostly_known(each), counts, scanned)
+            if stretch is log:
+                rehearsal.validating = rehearsal.kept
+            if rehearsal.is_enough:
                 yield rehearsals.pop(question)
-        network = None
+        if not rehearsals:
+            return
     yield from rehearsals.values()

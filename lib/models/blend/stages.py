@@ -33,18 +33,20 @@ class _Batch(NamedTuple):
 
 
 class _Learner(nn.Module):
-    def __init__(self, inputs: Array, linear_inputs: Array, linear: list[float], labels: Array, offsets: Array) -> None:
+    def __init__(
+        self, inputs: Array, linear_inputs: Array, linear: list[float], labels: Array, offsets: Array, seed: int
+    ) -> None:
         """(pairs, columns) inputs of the layers and of the linear part; its weights; (pairs,) gains and STANDS_FOR."""
         super().__init__()
         self.inputs, self.linear_inputs = torch.from_numpy(inputs), torch.from_numpy(linear_inputs)
         self.labels, self.offsets = torch.from_numpy(labels), torch.from_numpy(offsets)
         columns, (first, second) = inputs.shape[1], WIDTHS
-        self.linear = nn.Parameter(torch.tensor(linear))
+        self.linear, generator = nn.Parameter(torch.tensor(linear)), torch.Generator().manual_seed(seed)
         self.weights = nn.ParameterDict(
             {
-                "first": torch.randn(columns, first) / max(1, columns) ** 0.5,
+                "first": torch.randn(columns, first, generator=generator) / max(1, columns) ** 0.5,
                 "first_bias": torch.zeros(first),
-                "second": torch.randn(first, second) / first**0.5,
+                "second": torch.randn(first, second, generator=generator) / first**0.5,
                 "second_bias": torch.zeros(second),
                 "output": torch.zeros(second),
                 "direct": torch.zeros(columns),
@@ -54,8 +56,8 @@ class _Learner(nn.Module):
     def forward(self, batch: _Batch) -> Tensor:
         pairs, rows = batch
         with torch.autocast("cpu", enabled=False):  # bf16 would compile a kernel for every number of pairs
-            scores = layers(dict(self.weights), self.inputs.index_select(0, pairs)) + self.offsets[pairs]
-        scores = scores + (self.linear_inputs.index_select(0, pairs) * self.linear).sum(1)
+            scores = layers(dict(self.weights), self.inputs.index_select(0, pairs), torch.relu_)
+        scores = scores + (self.linear_inputs.index_select(0, pairs) * self.linear).sum(1) + self.offsets[pairs]
         nothing = scores.new_zeros(int(rows[-1]) + 1)
         scores = scores - nothing.scatter_reduce(0, rows, scores.detach(), "amax", include_self=False)[rows]
         totals = nothing.index_add(0, rows, scores.exp()).log()
@@ -114,6 +116,7 @@ def fit_stage(
         list(linear.values()),
         np.concatenate([_labels(*part) for part in parts]),
         np.concatenate([own.columns[STANDS_FOR] for _, own in parts]),
+        int(rng.integers(1 << 31)),
     )
     shortlists = Ragged.of_lengths(np.empty(0), np.concatenate([own.shortlists.lengths for _, own in parts]))
     learning, check = np.flatnonzero(~checking), _batch(shortlists, np.flatnonzero(checking))

@@ -71,6 +71,16 @@ def test_where_nobody_buys_twice_it_offers_what_is_trending_and_new_to_them(rng)
     assert (blend.rank(cases.requests, 10).items >= CUT - 10).mean() > 0.9
 
 
+def test_a_model_gets_the_same_combiner_whether_or_not_another_fitted_the_first_stage(rng):
+    rows = [(user, user // 4 + rng.integers(9), 100 * rng.random(), None) for user in range(USERS) for _ in range(8)]
+    log, texts, known = timed_log(sorted(rows), IDS, validation_from=80), Texts.of(IDS), {}
+    fit_combiners(log, texts, noise, [Question.NEXT_ITEM, VISIT], seeded(1), first_stages=known)
+    shared = fit_combiners(log, texts, noise, [VISIT], seeded(0), first_stages=known)[VISIT]
+    alone = fit_combiners(log, texts, noise, [VISIT], seeded(0))[VISIT]
+    assert shared.weights[0] is known[VISIT].combiner.weights[0] and shared.policy == alone.policy
+    np.testing.assert_array_equal(shared.weights[1]["first"], alone.weights[1]["first"])
+
+
 def test_an_item_with_no_events_gets_no_head_start_where_such_items_never_sell(rng):
     blend, cases = shop(lambda *_: rng.integers(200, size=4), rng)
     assert (blend.rank(cases.requests, 10).items >= 200).mean() < 0.01
