@@ -15,7 +15,7 @@ DEVICES = os.environ.get("DEVICES", "cuda,cpu").split(",")
 
 
 def quantizer(_):
-    """On a million vectors of width 128. The RQ-VAE gets a tenth of them."""
+    """On a million vectors of width 128. The RQ-VAE gets 20,000 of them."""
     x = synthetic.mixture(np.random.default_rng(0), 10**6, 128, 20_000)
     row("method", "codes", "balanced", "device", "fit s", "encode s", "error", "largest share of a first code")
     for method, size, balance, rows in (
@@ -23,12 +23,14 @@ def quantizer(_):
         (ResidualQuantizer, 256, True, x),
         (ResidualQuantizer, 4096, False, x),
         (ResidualQuantizer, 4096, True, x),
-        (RQVAE, 256, True, x[:100_000]),
+        (RQVAE, 256, True, x[:20_000]),
     ):
         for device in DEVICES:
             model = method([size] * 3, balance, device=device)
-            fitting = timed(model.fit, rows, repeats=3 if method is ResidualQuantizer and size == 256 else 1)[0]
-            encoding, codes = timed(model.encode, rows, repeats=3)
+            if method is ResidualQuantizer:
+                model.fit(rows[:300_000])  # compiles its kernels
+            fitting = timed(model.fit, rows)[0]
+            encoding, codes = timed(model.encode, rows, repeats=2)
             largest = np.bincount(codes[:, 0]).max() * size / len(rows)
             row(
                 method.__name__,

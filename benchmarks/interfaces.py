@@ -110,17 +110,19 @@ def _release(what, home, run, *arguments):
     assert set(home.glob("releases/*.json")) - before, "the run had nothing to do"
 
 
-def _asking(shop, home, models):
+def _commands(shop, home, models):
     commands = {
         "status": ["status"],
         "releases": ["releases"],
         "export sids": ["export", "sids", "--out", shop.folder / "sids.parquet"],
         "search": ["search", "steel kettle"],
-        "export similar": ["export", "similar", "--out", shop.folder / "similar.parquet"],
         **{f"recommend, {model}": ["recommend", "7", "--model", model] for model in models},
     }
     for name, arguments in commands.items():
         _show(name, sidflow(*arguments, "--home", home))
+
+
+def _registered(shop, home, models):
     row("", *RATES)
     for name, requests in shop.requests(1000).items():
         if name in models or name not in SPECS:
@@ -144,7 +146,9 @@ def small_commands(_):
         home = shop.folder / "command"
         _show("study", sidflow("run", "study", "--home", home))
         _show("export sft", sidflow("export", "sft", "--home", home, "--out", shop.folder / "sft"))
-        _asking(shop, home, SPECS)
+        _show("export similar", sidflow("export", "similar", "--home", home, "--out", shop.folder / "similar.parquet"))
+        _commands(shop, home, SPECS)
+        _registered(shop, home, SPECS)
 
 
 def small_server(_):
@@ -180,7 +184,7 @@ def large_days(_):
 def large_commands(_):
     """After `large_daily`."""
     with _shop(LARGE) as shop:
-        _asking(shop, shop.folder / "home", SPECS)
+        _commands(shop, shop.folder / "home", SPECS)
 
 
 def longer_log(_):
@@ -206,6 +210,12 @@ def huge_recommenders(_):
     _runs(HUGE, {0: ["dhe", "ciess", "automlp"]})
 
 
+def huge_commands(_):
+    """After `huge_retriever` and `huge_recommenders`."""
+    with _shop(HUGE) as shop:
+        _commands(shop, shop.folder / "home", SPECS)
+
+
 def standalone(_):
     row("", "seconds", "GiB, the command's own process", "GiB, all processes")
     with workspace("standalone") as folder:
@@ -228,4 +238,5 @@ if __name__ == "__main__":
         __doc__,
         *(standalone, demo, small_flows, small_commands, small_server),
         *(large_daily, large_commands, large_days, longer_log, huge_ids, huge_retriever, huge_recommenders),
+        huge_commands,
     )

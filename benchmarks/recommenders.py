@@ -16,7 +16,7 @@ from sidflow.lib.models.automlp.model import AutoMlp, search_length
 from sidflow.lib.models.baselines.neural import GRU4Rec, SASRec
 from sidflow.lib.models.baselines.popularity import Popularity
 from sidflow.lib.models.ciess.config import CiessConfig
-from sidflow.lib.models.ciess.method import SEARCHED, Selection
+from sidflow.lib.models.ciess.method import Selection
 from sidflow.lib.models.ciess.model import Ciess
 from sidflow.lib.models.ciess.size_search import Validator
 from sidflow.lib.models.dhe.config import DheConfig
@@ -112,7 +112,9 @@ def ciess(data):
             )
 
         for sparsity in 0.8, 0.9, 0.95:
-            test(f"{SEARCHED}, {sparsity:.0%}", selection.searched(shortlist, sparsity))
+            ((origin, result),) = selection.searched(shortlist, sparsity).items()
+            print(f"The winner at {sparsity:.0%}: {origin}")
+            test(f"the grid and the actors, {sparsity:.0%}", result)
         if seed == 0:
             test("full table", selection.result(selection.full))
         for sparsity in 0.8, 0.9, 0.95:
@@ -122,12 +124,12 @@ def ciess(data):
         if seed == 0:
             test(
                 "the actors' sizes alone, 90%",
-                selection.searched([trial for trial in shortlist if not trial.explored], 0.9),
+                *selection.searched([trial for trial in shortlist if not trial.explored], 0.9).values(),
             )
             selection.full.config = config.model_copy(update={"walk": 0})
             test(
                 "the actors' sizes alone, no walk, 90%",
-                selection.searched([trial for trial in selection.shortlist() if not trial.explored], 0.9),
+                *selection.searched([trial for trial in selection.shortlist() if not trial.explored], 0.9).values(),
             )
     means.show()
 

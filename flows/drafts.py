@@ -1,5 +1,7 @@
 """Drafting a release's tables: from logs and a catalog to semantic IDs."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -8,8 +10,9 @@ from sidflow.flows.steps import step
 from sidflow.lib.models import SPECS
 from sidflow.lib.release.challengers import challenger_findings
 from sidflow.lib.release.findings import Finding, note
+from sidflow.lib.sids.coherence import Coherence
 from sidflow.run import Run
-from sidflow.storage.records import Data, Draft, Generation, Index, ModelRecord, Release
+from sidflow.storage.records import Data, Draft, Generation, Ids, Index, ModelRecord, Release
 from sidflow.tasks.features.pairs import count_pairs
 from sidflow.tasks.features.split import Features, split_events
 from sidflow.tasks.release.gates import accepted_baseline, gate_tables
@@ -18,6 +21,7 @@ from sidflow.tasks.sids.behaviour import fit_behaviour, join_behaviour
 from sidflow.tasks.sids.blend import EncoderBlend, blend_encoder
 from sidflow.tasks.sids.checks import validate_ids
 from sidflow.tasks.sids.codebooks import fit_codebooks
+from sidflow.tasks.sids.coherence import check_meaning
 from sidflow.tasks.sids.drift import figures_at_fit, measure_drift, recent_start
 from sidflow.tasks.sids.embed import embed, has_same_content, lenders
 from sidflow.tasks.sids.encoder import train_encoder
@@ -44,13 +48,19 @@ def _with_champions(draft: Draft, parent: Release) -> Draft:
 
 
 def _propose(
-    run: Run, data: Data, generation: Generation, vectors: str, index: Index | None, parent: Release | None
+    run: Run,
+    data: Data,
+    generation: Generation,
+    vectors: str,
+    index: Index | None,
+    parent: Release | None,
+    coherence_of: Callable[[Ids], Coherence | None],
 ) -> Proposal:
     """The release that a generation gives on this data: IDs, their checks, and the report."""
     ids = step(assign)(run, generation, join_behaviour(run, vectors, generation.behaviour), parent)
     findings = [] if parent and ids.folder == parent.ids.folder else step(validate_ids)(run, data, ids)
     findings += index_notes(index, parent.index if parent else None)
-    monitored = step(monitor)(run, ids, generation.number)
+    monitored = step(monitor)(run, ids, generation, coherence_of(ids))
     own = ModelRecord(trained_until=generation.trained_until)
     is_new = parent is None or generation.number != parent.generation.number
     draft = Draft(
@@ -92,7 +102,7 @@ def update(run: Run, data: Data, base: Release, parent: Release) -> Proposal:
     index = step(index_items)(
         run, data, encoder, vectors, base.generation.recipe.get("encoder.text_columns"), base.index
     )
-    draft, findings = _propose(run, data, base.generation, vectors, index, parent)
+    draft, findings = _propose(run, data, base.generation, vectors, index, parent, lambda _: base.diagnosis.coherence)
     draft = draft.but(at_fit=base.at_fit)
     if base.drift and (vectors, data.logs, data.as_of) == (base.vectors, base.data.logs, base.data.as_of):
         return Proposal(draft.but(drift=base.drift), findings)
@@ -135,7 +145,9 @@ def refit(run: Run, data: Data, parent: Release | None) -> Proposal:
     generation = step(record_generation)(
         run, data, features, encoder, vectors, index, codebooks, behaviour, blend.folder
     )
-    draft, findings = _propose(run, data, generation, vectors, index, parent)
+    draft, findings = _propose(
+        run, data, generation, vectors, index, parent, partial(step(check_meaning), run, data, features)
+    )
     if features:
         findings = [*findings, _split_note(features)]
     if blend.summary:

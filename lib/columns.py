@@ -7,6 +7,7 @@ class Columns:
     ITEM = "item_id"
     USER = "user_id"
     QUERY = "query"
+    PREVIOUS = "previous_id"  # the item that the same user chose before
     TIME = "timestamp"
     TYPE = "event_type"
     POSITION = "position"  # the number of an event's file times ROWS_A_FILE, plus its row there

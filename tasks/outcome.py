@@ -133,6 +133,8 @@ def release_lines(workspace: Workspace, release: Release) -> list[str]:
         f"Generation {release.generation.number}: {release.ids.items:,} items, {sizes} codes.",
         f"{release.diagnosis.verdict} Gini by level: {', '.join(f'{level.gini:.2f}' for level in levels)}.",
     ]
+    if release.diagnosis.coherence:
+        lines.append(release.diagnosis.coherence.verdict)
     if newest := max((log.last for log in release.data.logs if log.last), default=None):
         lines.append(f"The log has {release.data.events:,} events, the newest from {newest:%Y-%m-%d %H:%M} UTC.")
     if release.data.suspect:

@@ -54,10 +54,9 @@ def parser() -> argparse.ArgumentParser:
         shared.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
         if home:
             shared.add_argument("--home", metavar="DIR", help="the workspace (default: SIDFLOW_HOME, or .sidflow)")
-        if home or name == "tokenize":
-            shared.add_argument("--config", metavar="FILE", help="settings, in YAML")
-            shared.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help="one setting")
-        if name in ("run", "tokenize", "evaluate"):
+        shared.add_argument("--config", metavar="FILE", help="settings, in YAML")
+        shared.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help="one setting")
+        if name in ("run", "tokenize", "diagnose", "evaluate"):
             sub.add_argument("--column", metavar="OURS=YOURS", action="append", default=[], help="such as item_id=sku")
         return sub
 
@@ -102,8 +101,9 @@ def parser() -> argparse.ArgumentParser:
     sids.add_argument("--out", metavar="FILE", required=True, help="ending in .parquet, .csv or .index.json")
     sids.add_argument("--release", metavar="R", type=int, help="the IDs of this release")
     sids.add_argument("--since", metavar="R", type=int, help="only the changes since this release")
+    sids.add_argument("--titles", action="store_true", help="add each item's title")
     sft = command("sft", "workspace.export_sft", "write fine-tuning data for a language model", exports)
-    sft.add_argument("--out", metavar="DIR", required=True, help="for train.jsonl, validation.jsonl and tokens.json")
+    sft.add_argument("--out", metavar="DIR", required=True, help="for the conversations, the tokens and the IDs")
     sft.add_argument("--release", metavar="R", type=int, help="with the IDs of this release")
     rankings = []
     for name, text in {"recommendations": "every user's best items", "similar": "the items most like each one"}.items():
@@ -161,6 +161,11 @@ def parser() -> argparse.ArgumentParser:
     diagnose.add_argument("sids", help="Parquet, CSV, JSON Lines, .index.json or .npy")
     diagnose.add_argument("--html", metavar="FILE", help="write the report")
     diagnose.add_argument("--sizes", type=_sizes, help="codes at each level (default: read from the table)")
+    for name, text in {"items": "a catalog", "events": "a log"}.items():
+        paths: dict[str, Any] = {"metavar": "PATH", "nargs": "+", "action": "extend", "default": []}
+        diagnose.add_argument(
+            f"--{name}", help=f"{text}, to tell whether items under one prefix belong together", **paths
+        )
     return main
 
 

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from sidflow.config import Inputs, absolute
+from sidflow.config import Config, Inputs, absolute
 from sidflow.flows.cli.answer import Answer
 from sidflow.flows.cli.options import stated_columns, stated_settings
 from sidflow.lib.errors import InputError
@@ -37,17 +37,27 @@ def tokenize(options: Namespace) -> Answer:
 
 def diagnose(options: Namespace) -> Answer:
     from sidflow.lib.reports.hourglass import hourglass_report
+    from sidflow.lib.sids.advice import advise
     from sidflow.lib.sids.counts import Counts
     from sidflow.lib.sids.diagnosis import diagnose
     from sidflow.readers.sid_tables import read_sid_table
 
-    if options.html and absolute(options.html) == absolute(options.sids):
-        raise InputError(f"--html would overwrite the input, {options.sids}. Name another file.")
+    if options.html and absolute(options.html) in map(absolute, [options.sids, *options.items, *options.events]):
+        raise InputError(f"--html would overwrite the input, {options.html}. Name another file.")
     parsed, titles = read_sid_table(absolute(options.sids), options.sizes)
     counts = Counts.of(parsed.codes, parsed.sizes, titles if options.html else None)
     found = diagnose(counts, parsed.distinct_ids)
+    if options.items or options.events:
+        from sidflow.tasks.sids.diagnose import diagnose_meaning
+
+        files = {"inputs": {"items": options.items, "events": options.events, "columns": stated_columns(options)}}
+        config = validated(Config, merged(stated_settings(options), files))
+        found.coherence = diagnose_meaning(options.sids, config.inputs, config.events)
+    advice = advise(found, None, "sidflow tokenize VECTORS --out sids.parquet")
     lines = [
         found.verdict,
+        *(f"{each.text} {each.command}" for each in advice),
+        *([found.coherence.verdict] if found.coherence else []),
         f"{found.items:,} items, {found.distinct_ids:,} distinct IDs, {found.distinct_paths:,} distinct paths "
         f"(sparsity {found.path_sparsity:.2g}).",
         "level    codes     used  entropy   Gini  if uniform      std",
@@ -57,6 +67,7 @@ def diagnose(options: Namespace) -> Answer:
         remark = "  crowded" if level.crowded else ""
         lines.append(f"{number:5} {level.size:8} {level.used:8} {figures}{remark}")
     if options.html:
-        store.write_bytes(absolute(options.html), hourglass_report(counts, found, Path(options.sids).name).encode())
+        page = hourglass_report(counts, found, Path(options.sids).name, advice)
+        store.write_bytes(absolute(options.html), page.encode())
         lines.append(f"Report: {options.html}")
     return Answer(found.model_dump(), lines)

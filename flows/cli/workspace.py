@@ -124,7 +124,7 @@ def export_sids(options: Namespace) -> Answer:
     workspace = repaired(options)
     release = _chosen(workspace, options)
     since = None if options.since is None else releases.read_release(workspace, options.since)
-    rows = export_sids(workspace, release, absolute(options.out), since)
+    rows = export_sids(workspace, release, absolute(options.out), since, options.titles)
     what = f"changes from release {since.number} to" if since else "IDs of release"
     data = {
         "out": absolute(options.out),

@@ -91,7 +91,7 @@ def fit_encoder(
         examples = examples.with_snippets(min(200_000, 1 + steps * size // 2), np.random.default_rng(seed))
 
     asked = np.asarray(pc.is_valid(cases[Columns.QUERY]))
-    left = np.where(asked, len(examples.documents.ids) + np.arange(len(cases)), positions(cases["previous_id"], ids))
+    left = np.where(asked, len(examples.documents.ids) + np.arange(len(cases)), positions(cases[Columns.PREVIOUS], ids))
     targets = positions(cases[Columns.ITEM], ids)
     usable = (left >= 0) & (targets >= 0) & (asked | ~asked.any())
     documents = examples.documents.joined(Documents.of_queries(cases[Columns.QUERY]))

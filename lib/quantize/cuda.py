@@ -37,6 +37,7 @@ def fit_level(vectors: Vectors, size: int, slack: float | None, seed: int, devic
     if slack is None:
         model = Emeans(x.shape[1], size, **options)
     else:
+        options["cuda_graphs"] = False  # with some versions of torch, recording its random draws fails
         model = EmeansBalanced(x.shape[1], size, lower_factor=max(1 - slack, 0.1), upper_factor=1 + slack, **options)
     centroids = model.train(x)[0].float() + origin
     prices = np.zeros(size) if slack is None else -model.bias.double().cpu().numpy()

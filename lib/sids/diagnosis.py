@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from sidflow.lib.arrays import Array
+from sidflow.lib.sids.coherence import Coherence
 from sidflow.lib.sids.counts import Counts
 
 CROWDED = 0.2  # Gini above what uniform codes would give
@@ -41,6 +42,7 @@ class Diagnosis(BaseModel):
     hourglass: bool
     verdict: str
     levels: list[LevelStatistics]
+    coherence: Coherence | None = None  # in a release, as it was when the generation was fitted
 
 
 def gini(counts: Array) -> float:
@@ -97,7 +99,7 @@ def _verdict(levels: list[LevelStatistics], waists: list[int]) -> str:
             verdict += f" {_named(others)} crowded too."
         return verdict
     if others:
-        return f"No hourglass. {_named(others)} crowded, but no inner level is clearly more so than its neighbours."
+        return f"{_named(others)} crowded. No inner level stands out from its neighbours, so it is no hourglass."
     return "No hourglass, and no level is crowded."
 
 

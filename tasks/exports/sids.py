@@ -62,11 +62,26 @@ def sid_writer(location: str) -> Writer:
     return writers[suffix]
 
 
-def export_sids(workspace: Workspace, release: Release, location: str, since: Release | None = None) -> int:
+def read_titles(workspace: Workspace, release: Release, item_ids: pa.Array) -> pa.ChunkedArray:
+    """Null for an item that has none, or that the release lacks."""
+    shown = store.read_table(workspace.at(release.vectors, "rows"), [Columns.ITEM, "title"])
+    titles = pc.if_else(pc.equal(shown["title"], shown[Columns.ITEM]), None, shown["title"])
+    return titles.take(pc.index_in(item_ids, shown[Columns.ITEM].combine_chunks()))
+
+
+def export_sids(
+    workspace: Workspace, release: Release, location: str, since: Release | None = None, titles: bool = False
+) -> int:
     """With `since`, only the items that were added, retired or moved. Returns the rows written."""
-    write, table = sid_writer(location), workspace.at(release.ids.folder, "sids")
-    if since is None:
-        return write(location, store.schema(table), (piece.read() for piece in store.pieces(table)))
-    old = store.read_table(workspace.at(since.ids.folder, "sids"), [Columns.ITEM, "sid"])
-    changed = changes(old, store.read_table(table)).filter(pc.field("change") != "same")
-    return write(location, changed.schema, [changed])
+    write, source = sid_writer(location), workspace.at(release.ids.folder, "sids")
+    if titles and write is _write_index:
+        raise InputError("An .index.json has no room for titles. Name a .parquet or a .csv file.")
+    if since is None and not titles:
+        return write(location, store.schema(source), (piece.read() for piece in store.pieces(source)))
+    table = store.read_table(source)
+    if since:
+        old = store.read_table(workspace.at(since.ids.folder, "sids"), [Columns.ITEM, "sid"])
+        table = changes(old, table).filter(pc.field("change") != "same")
+    if titles:
+        table = table.append_column("title", read_titles(workspace, release, table[Columns.ITEM]))
+    return write(location, table.schema, [table])

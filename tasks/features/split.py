@@ -129,7 +129,7 @@ def _write_held_out(run: Run, features: Features, events: pa.Table) -> None:
         rows = np.flatnonzero(roles == role)
         rows = rows[np.argsort(keys[rows], kind="stable")[:most]]  # a fixed sample, since keys are hashes
         previous = pa.array(rows - 1, mask=(rows == 0) | (owners[rows - 1] != owners[rows]))
-        table = events.take(rows).append_column("previous_id", events[Columns.ITEM].take(previous))
+        table = events.take(rows).append_column(Columns.PREVIOUS, events[Columns.ITEM].take(previous))
         store.write_table(run.at(features.table(role)), table)
 
 

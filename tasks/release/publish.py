@@ -27,7 +27,9 @@ def following(run: Run, parent: Release) -> Draft:
 
 
 def release_metrics(draft: Draft) -> dict[str, float]:
-    diagnosis = draft.diagnosis.model_dump(exclude={"levels", "verdict"})
+    diagnosis = draft.diagnosis.model_dump(exclude={"levels", "verdict", "coherence"})
+    if (coherence := draft.diagnosis.coherence) and coherence.bits is not None:
+        diagnosis["prefix_bits"] = coherence.bits
     for number, level in enumerate(draft.diagnosis.levels, 1):
         diagnosis |= {f"level_{number}_{name}": value for name, value in level.model_dump(exclude_none=True).items()}
     groups: dict[str, Mapping[str, float]] = {"drift": draft.drift, "ids": draft.changes}

@@ -82,7 +82,7 @@ def train_encoder(run: Run, data: Data, features: Features, pairs: str, parent: 
                 neighbours[Columns.ITEM],
                 neighbours["other_id"],
                 cases[Columns.ITEM],
-                cases["previous_id"],
+                cases[Columns.PREVIOUS],
             )
             items = _items(
                 catalog,

@@ -11,13 +11,15 @@ from pydantic import BaseModel
 from sidflow.lib.arrays import to_matrix
 from sidflow.lib.columns import Columns
 from sidflow.lib.reports.hourglass import hourglass_report
+from sidflow.lib.sids.advice import advise
 from sidflow.lib.sids.changes import changes
+from sidflow.lib.sids.coherence import Coherence
 from sidflow.lib.sids.counts import Counts
 from sidflow.lib.sids.diagnosis import Diagnosis, diagnose
 from sidflow.run import Run
 from sidflow.runners import ROW_BYTES, Source, by_first, by_text
 from sidflow.storage import store
-from sidflow.storage.records import Ids
+from sidflow.storage.records import Generation, Ids
 
 CHANGES = "added", "retired", "moved"
 
@@ -32,7 +34,7 @@ class Compared(BaseModel):
     counts: dict[str, int]
 
 
-def monitor(run: Run, ids: Ids, generation: int) -> Monitored:
+def monitor(run: Run, ids: Ids, generation: Generation, coherence: Coherence | None) -> Monitored:
     def build(folder: str) -> Monitored:
         runner, sizes = run.runner(ids.items), ids.scheme.sizes
         source = Source.of(run.at(ids.folder, "coded"), columns=[Columns.ITEM, "codes", "title"])
@@ -44,11 +46,13 @@ def monitor(run: Run, ids: Ids, generation: int) -> Monitored:
         buckets = run.buckets(runner, ids.items * ROW_BYTES)
         counts = reduce(add, runner.grouped(count, by_first("codes"), [source], buckets, "monitor"))
         diagnosis = diagnose(counts, ids.items, ids.errors)
-        page = hourglass_report(counts, diagnosis, f"generation {generation}")
+        diagnosis.coherence = coherence
+        advice = advise(diagnosis, generation.recipe.get("quantizer.balance"), "sidflow run sids")
+        page = hourglass_report(counts, diagnosis, f"generation {generation.number}", advice)
         store.write_bytes(run.at(folder, "hourglass.html"), page.encode())
         return Monitored(report=f"{folder}/hourglass.html", diagnosis=diagnosis)
 
-    return run.workspace.step("report", ids.folder, Monitored, build)
+    return run.workspace.step("report", (ids.folder, coherence), Monitored, build)
 
 
 def compare_ids(run: Run, old: Ids, new: Ids, write_mapping: bool) -> Compared:

@@ -55,6 +55,9 @@ def files(tmp_path_factory, shop_files):
     vectors = vector_table(range(len(items)))
     pq.write_table(vectors, folder / "embeddings.parquet")
     np.save(folder / "embeddings.npy", vectors["embedding"].to_pylist())
+    pd.DataFrame({"item_id": items["item_id"], "sid": [f"{n % 7}-{n // 7}" for n in items.index]}).to_parquet(
+        folder / "sids.parquet"
+    )
     (folder / "leavers.txt").write_text("U000009\n")
     (folder / "ids.txt").write_text("\n".join(items["item_id"]))
     pd.Series([[f"<a_{n % 7}>", f"<b_{n // 7}>"] for n in range(70)]).to_json(folder / "Beauty.index.json")
@@ -93,6 +96,8 @@ def test_the_commands_work(lines, files, used_workspace, new_site, tmp_path, cli
         if arguments[0] == "withdraw":  # the workspace knows a log by where it was ingested from
             arguments[1] = files / arguments[1]
         home = tmp_path / (arguments[arguments.index("--home") + 1] if "--home" in arguments else ".sidflow")
+        if "--out" in arguments and arguments[arguments.index("--out") + 1] == "sids.parquet":
+            (tmp_path / "sids.parquet").unlink()
         if FIRST_RUN.match(line):
             shutil.rmtree(home, ignore_errors=True)
             new_site().home.rename(home)

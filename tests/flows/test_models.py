@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from filelock import FileLock
 
@@ -16,7 +17,7 @@ from sidflow.flows.study import run_study
 from sidflow.lib.errors import InputError
 from sidflow.storage import store
 from sidflow.tracking import registry
-from support import ROOT
+from support import ROOT, python_examples
 
 pytestmark = pytest.mark.usefixtures("spark")
 
@@ -180,6 +181,39 @@ def test_transformers_trains_on_the_export_and_the_tokens_round_trip(shop, cli):
         optimizer.zero_grad()
         losses.append(loss.item())
     assert losses[-1] < 0.6 * losses[0]
+
+
+def test_the_manuals_examples_fine_tune_a_model_that_evaluate_scores(shop, shop_files, cli, monkeypatch):
+    from tokenizers import ByteLevelBPETokenizer
+    from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
+
+    monkeypatch.chdir(shop.folder)
+    cli("export", "sft", "--home", shop.home, "--out", "sft")
+    cli("export", "sids", "--home", shop.home, "--out", "sids.parquet", "--titles")
+    assert set(pq.read_table("sids.parquet")["title"].to_pylist()) <= set(shop.titles)
+    base = ByteLevelBPETokenizer()
+    base.train_from_iterator([*map(str.lower, shop.titles), *["Query:\nID:"] * 99], 600, show_progress=False)
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=base._tokenizer, eos_token="[end]")
+    tokenizer.save_pretrained("tiny")
+    shape = {"n_embd": 32, "n_layer": 1, "n_head": 2, "bos_token_id": 0, "eos_token_id": 0}
+    GPT2LMHeadModel(GPT2Config(vocab_size=len(tokenizer), **shape)).save_pretrained("tiny")
+    later = pd.read_csv(shop_files["events"]).tail(300).assign(timestamp="2030-01-01")
+    later.to_csv("later.csv", index=False)
+    language_model, ranker = python_examples("docs/own-models.md")
+    names = {}
+    exec(language_model.replace('"distilbert/distilgpt2", 1000', '"tiny", 200').replace("5e-4", "1e-2"), names)
+    exec(ranker, names)
+    scores = cli("evaluate", "--home", shop.home, "--events", "later.csv", "--against", "rankings.parquet")["scores"]
+    (own,) = (each for each in scores if each["name"].startswith("rankings") and each["task"] == "search")
+    assert own["recall"] > 0.1 and names["scores"].shape == (1, len(shop.sids()) + 1)
+
+
+def test_a_release_and_diagnose_both_find_that_the_prefixes_have_meaning(shop, shop_files, cli):
+    coherence = cli("status", "--home", shop.home)["diagnosis"]["coherence"]
+    cli("export", "sids", "--home", shop.home, "--out", shop.folder / "ids.csv")
+    files = "--items", shop_files["items"], "--events", shop_files["events"]
+    for found in coherence, cli("diagnose", shop.folder / "ids.csv", *files)["coherence"]:
+        assert {each["kind"] for each in found["agreements"] if each["is_clear"]} == {"attribute", "behaviour"}
 
 
 def test_a_release_of_ids_alone_brings_every_champion_up_to_its_catalog(shop, shop_files):

@@ -40,7 +40,7 @@ def test_uniform_codes_are_never_called_crowded(rng, items, size):
 
 @pytest.mark.parametrize(
     ("crowded", "verdict"),
-    [([1], "Hourglass. Level 2 is"), ([0], "No hourglass. Level 1 is"), ([1, 2], "No hourglass. Levels 2 and 3 are")],
+    [([1], "Hourglass. Level 2 is"), ([0], "Level 1 is crowded"), ([1, 2], "Levels 2 and 3 are crowded")],
 )
 def test_only_an_inner_level_that_stands_out_is_an_hourglass(rng, crowded, verdict):
     codes = rng.integers(256, size=(20_000, 3))

@@ -24,7 +24,7 @@ HELD_OUT = 0.2  # of the pairs. Rewards are for each user, so most users need so
 SHORTLIST, FEWEST_USERS = 3, 10
 MOST_PAIRS = 1_000_000  # that a search trains on, some forty times
 SAMPLE_SHARE = 0.25  # of those, where the log has more: a sample has many more rows for its pairs
-SEARCHED, EQUAL = "searched sizes", "equal sizes"
+GRID, ACTORS, EQUAL = "sizes from the grid", "sizes from the actors", "equal sizes"
 
 
 class Result(NamedTuple):
@@ -73,10 +73,13 @@ class Selection:
             best = best[: SHORTLIST + sum(each.explored for each in best)]
         return best
 
-    def searched(self, shortlist: list[Trial], sparsity: float) -> Result:
-        options = [fitted(trial.sizes, self.config.width, sparsity) for trial in shortlist]
-        options.sort(key=lambda sizes: -self.validator.by_user(tried(self.full, sizes, self.rng)).mean())
-        return max(map(self.retrained, options[: self.config.finalists]), key=lambda result: result.quality)
+    def searched(self, shortlist: list[Trial], sparsity: float) -> dict[str, Result]:
+        """The best of the finalists, under the name of where its sizes came from."""
+        options = [(trial, fitted(trial.sizes, self.config.width, sparsity)) for trial in shortlist]
+        options.sort(key=lambda each: -self.validator.by_user(tried(self.full, each[1], self.rng)).mean())
+        finalists = [(trial, self.retrained(sizes)) for trial, sizes in options[: self.config.finalists]]
+        trial, result = max(finalists, key=lambda each: each[1].quality)
+        return {GRID if trial.explored else ACTORS: result}
 
     def baselines(self, sparsity: float) -> dict[str, Result]:
         counts, width = frequencies(self.full.catalog, self.full.log), self.config.width
@@ -135,7 +138,7 @@ class CiessMethod(Method[CiessConfig]):
         shortlist, full, sections = selection.shortlist(), selection.result(selection.full), []
         winners: list[Array] = []
         for sparsity in self.config.sparsity:
-            results = {SEARCHED: selection.searched(shortlist, sparsity)} | selection.baselines(sparsity)
+            results = selection.searched(shortlist, sparsity) | selection.baselines(sparsity)
             winner = max(results, key=lambda name: results[name].quality)
             rows = [
                 Row.of(
@@ -147,6 +150,8 @@ class CiessMethod(Method[CiessConfig]):
             ]
             text = f"{winner.capitalize()} did best on the held-out events of {len(selection.validator.users):,} users"
             text += ". " if winners else ", and are what the model uses. "
+            if winner == GRID:
+                text += "The grid is a fixed set of trades between users and items; the actors found nothing better. "
             text += "The search's sizes were scaled to meet the budget. It held out a random fifth of the pairs, "
             text += "so these figures are not comparable with the others."
             if len(log) < len(whole):

@@ -8,7 +8,7 @@ from torch.nn import functional
 from sidflow.lib.arrays import Array
 from sidflow.lib.models.common.layers import Dropout, Table, gather
 from sidflow.lib.models.retriever.config import RetrieverConfig
-from sidflow.lib.models.retriever.trie import Trie
+from sidflow.lib.sids.trie import Trie
 
 BLOCK = 128  # training pads its rows to a multiple of this, since every new shape compiles a kernel
 

@@ -28,8 +28,8 @@ from sidflow.lib.models.common.windows import Windows
 from sidflow.lib.models.retriever.answering import Answering
 from sidflow.lib.models.retriever.config import RetrieverConfig
 from sidflow.lib.models.retriever.generator import Generator
-from sidflow.lib.models.retriever.trie import Trie
 from sidflow.lib.ragged import Ragged
+from sidflow.lib.sids.trie import Trie
 
 HIDDEN_IDS = 0.5  # share of items that a step treats as new, so that new items are scored well
 HIDDEN_INPUTS = 0.15  # share of queries, and of profiles, that a step leaves out

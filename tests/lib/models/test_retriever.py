@@ -6,14 +6,14 @@ import pytest
 import torch
 
 from planted import QUICK, TOPICS, catalog_of, log_of, topical_histories
+from sidflow.lib.language.sft import about_items
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.profiles import PROFILES, WIDTH, shared_values
 from sidflow.lib.models.retriever.config import MODES, RetrieverConfig
 from sidflow.lib.models.retriever.decoding import Decoder
 from sidflow.lib.models.retriever.generator import Generator, token_weights
 from sidflow.lib.models.retriever.model import Retriever
-from sidflow.lib.models.retriever.sft import about_items
-from sidflow.lib.models.retriever.trie import Trie
+from sidflow.lib.sids.trie import Trie
 from sidflow.lib.training.loop import seeded
 
 

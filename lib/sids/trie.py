@@ -4,8 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sidflow.lib.arrays import Array
+from sidflow.lib.arrays import Array, numbered
 from sidflow.lib.digests import digests
+from sidflow.lib.idmap import positions
 from sidflow.lib.ragged import Ragged
 
 
@@ -16,16 +17,18 @@ class Trie:
     """
 
     def __init__(self, ids: pa.Array) -> None:
-        flat = pc.list_flatten(ids)
-        names = pc.unique(flat).sort()  # so each level's tokens are a run of numbers
+        flat = pc.list_flatten(ids).dictionary_encode()
+        if isinstance(flat, pa.ChunkedArray):
+            flat = flat.combine_chunks()
+        self.names = names = flat.dictionary.sort()  # so each level's tokens are a run of numbers
         self.keys = digests(names)
-        numbers = np.asarray(pc.index_in(flat, names), np.int64)
+        numbers = positions(flat.dictionary, names)[np.asarray(flat.indices)]
         self.spelling = Ragged.of_lengths(numbers, np.asarray(pc.list_value_length(ids))).padded()  # (items, depth)
         self.paths = np.zeros((len(ids), self.spelling.shape[1] + 1), np.int64)  # (items, depth + 1) nodes
         parents, tokens, self.spans, count = [np.array([-1])], [np.array([-1])], [], 1
         for depth, column in enumerate(self.spelling.T):
             going, above = column >= 0, self.paths[:, depth]
-            edges, places = np.unique(above[going] * len(names) + column[going], return_inverse=True)
+            edges, places = numbered(above[going] * len(names) + column[going])
             self.paths[:, depth + 1] = above
             self.paths[going, depth + 1] = count + places
             parents.append(edges // len(names))
@@ -33,8 +36,9 @@ class Trie:
             self.spans.append(slice(int(tokens[-1].min()), int(tokens[-1].max()) + 1))  # the tokens of this depth
             count += len(edges)
         self.parents, self.tokens, nodes = np.concatenate(parents), np.concatenate(tokens), np.arange(count)
-        self.children = Ragged(nodes, *(np.searchsorted(self.parents, nodes, side) for side in ("left", "right")))
-        self.fan_out = self.children.lengths
+        self.fan_out = np.bincount(self.parents[1:], minlength=count)
+        stops = 1 + self.fan_out.cumsum()
+        self.children = Ragged(nodes, stops - self.fan_out, stops)
         self.examples = np.zeros(count, np.int64)  # an item below each node; at a leaf, the item
         self.examples[self.paths] = np.arange(len(ids))[:, None]
 
@@ -47,6 +51,12 @@ class Trie:
         leads = np.zeros(len(self.parents), bool)
         leads[self.paths[items]] = True
         return leads
+
+    def past_only_children(self, nodes: Array) -> Array:
+        """Where each node leads with no choice to make: to a leaf, or to a node with several children."""
+        for _ in range(self.depth):
+            nodes = np.where(self.fan_out[nodes] == 1, self.children.starts[nodes], nodes)
+        return nodes
 
     def allowed(self, nodes: Array, depth: int) -> Array:
         """(nodes, tokens of this depth): those that lead on from each node."""
