@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -8,8 +9,10 @@ from torch import nn
 
 from planted import QUICK, catalog_of, log_of, topical_histories
 from sidflow import DeepHashEmbedding
+from sidflow.config import Config
 from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.evaluation.ranking import ndcg, ndcg_of_hits, recall
+from sidflow.lib.models import SPECS
 from sidflow.lib.models.automlp.config import AutoMlpConfig
 from sidflow.lib.models.automlp.mixers import CausalStack
 from sidflow.lib.models.automlp.model import AutoMlp, search_length
@@ -24,7 +27,9 @@ from sidflow.lib.models.dhe.config import DheConfig
 from sidflow.lib.models.dhe.hashing import hash_constants, universal_hashes
 from sidflow.lib.models.dhe.method import baselines, parameters
 from sidflow.lib.models.dhe.model import Dhe
+from sidflow.lib.settings import validated
 from sidflow.lib.training.loop import seeded
+from sidflow.overrides import assignments
 
 CATALOG = catalog_of(range(120))
 LOG = log_of(topical_histories(np.random.default_rng(0)), CATALOG)
@@ -225,3 +230,17 @@ def test_the_search_favours_a_longer_window_where_one_is_needed(monkeypatch):
     monkeypatch.setattr(CausalStack, "forward", lambda self, *given: forward(self, *given) * (self.reach < 30))
     needless, needed = (share_of_the_longer(length, seeded(0)) for length in (1, 4))
     assert needed > max(0.5, needless)
+
+
+def test_dhes_report_counts_its_side_features_and_names_a_simpler_model_that_trains(rng):
+    catalog, method = catalog_of(range(120)), SPECS["dhe"].method(QUICK["dhe"] | {"baselines": True})
+    log = method.usable(log_of(topical_histories(rng), catalog))
+    model = method.build(catalog, log.training(), method.default_plan(catalog, log))
+    model.mark_learned()  # so that it is compared as it is, with no training
+    (section,) = method.compare(model.eval(), Cases.held_out(log), rng)
+    own = section.rows[0].values
+    assert own["bytes to serve"] > 4 * own["parameters"] + catalog.attributes[np.arange(120)].nbytes
+    settings = validated(Config, assignments(re.findall(r"--set ([\w.=]+)", section.text))).model_settings("ciess")
+    simpler = SPECS["ciess"].method(settings).build(catalog, log.training(), {})
+    simpler.fit(rng)
+    assert recall(Cases.held_out(log).ranks(simpler), 10).mean() > own["Recall@10"]
