@@ -24,6 +24,7 @@ HELD_OUT = 0.2  # of the pairs. Rewards are for each user, so most users need so
 SHORTLIST, FEWEST_USERS = 3, 10
 MOST_PAIRS = 1_000_000  # that a search trains on, some forty times
 SAMPLE_SHARE = 0.25  # of those, where the log has more: a sample has many more rows for its pairs
+MOST_ROWS = 100_000  # of such a sample: each step of each trial passes over them all
 GRID, ACTORS, EQUAL = "sizes from the grid", "sizes from the actors", "equal sizes"
 
 
@@ -41,9 +42,13 @@ def _sample(catalog: Catalog, log: Log, rng: np.random.Generator) -> tuple[Catal
     """Of a large log, some whole users and their items. The rows say where those are among all users and items."""
     if len(log) <= MOST_PAIRS:
         return catalog, log, np.arange(len(log.keys) + len(catalog))
-    chosen = rng.random(len(log.keys)) < SAMPLE_SHARE * MOST_PAIRS / len(log)
-    part = log.where(chosen[log.users])
-    items, numbers = np.unique(part.items, return_inverse=True)
+    draws, share = rng.random(len(log.keys)), SAMPLE_SHARE * MOST_PAIRS / len(log)
+    while True:
+        part = log.where((draws < share)[log.users])
+        items, numbers = np.unique(part.items, return_inverse=True)
+        if (draws < share).sum() + len(items) <= MOST_ROWS:
+            break
+        share *= 0.8
     rows = np.append(np.unique(part.users), len(log.keys) + items)
     return Catalog(catalog.table.take(items), catalog.columns), replace(part.of_users(), items=numbers), rows
 

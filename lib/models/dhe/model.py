@@ -78,6 +78,8 @@ class _Described(Table):
         self.features, self.project = side.features, nn.Linear(side.features.width, width, bias=False)
 
     def forward(self, rows: Tensor) -> Tensor:
+        if not self.training and len(rows) > IDS_AT_ONCE:  # all the ids' features would take gigabytes
+            return torch.cat([self.forward(part) for part in rows.split(IDS_AT_ONCE)])
         shown = torch.rand(len(rows), 1, device=rows.device) >= 0.5 if self.training else 0.5
         return torch.add(super().forward(rows) * shown, self.project(_features_of(self.features, rows) / 2))
 
@@ -146,7 +148,8 @@ class Dhe(Factors):
 
     def _imitate(self, teacher: Factors, rng: np.random.Generator) -> None:
         self.backbone.load_state_dict(teacher.backbone.state_dict())
-        users, items = (each.detach() for each in teacher.all_vectors())
+        with torch.no_grad():
+            users, items = teacher.all_vectors()
         score, rivals = teacher.backbone.requires_grad_(False).matrix, 256 if self.backbone.is_product else 8
         imitations = (
             (_Imitation(self.users, users, items[self.items.learned], score, rivals), self.log.histories.lengths),

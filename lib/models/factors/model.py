@@ -163,7 +163,8 @@ class Factors(ProductRanker):
         users, items = (side.get_parameter("weight")[:, : used.shape[1]] for side in (self.users, self.items))
         split, sizes = [len(users)], used.sum(1, keepdim=True).float()
         counts = self.tensor(frequencies(self.catalog, self.log))[:, None] + 5.0
-        vectors = backbone.graph.leading_vectors(self.config.width)[:, : used.shape[1]].to(users.device)
+        room = self.users.get_parameter("weight").shape[1]  # less than the width, where rows are very many
+        vectors = backbone.graph.leading_vectors(room)[:, : used.shape[1]].to(users.device)
         sides = zip(
             (users, items), (0.5, 0.25), *(each.tensor_split(split) for each in (vectors, counts, sizes)), strict=True
         )

@@ -65,3 +65,11 @@ def test_a_search_on_a_sample_gives_every_row_a_size_within_the_budget(monkeypat
     assert plan["item_counts"].tolist() == [counts[key] for key in plan["item_keys"]]
     model = method.build(catalog, log, plan)
     assert int(model.users.sizes.sum() + model.items.sizes.sum()) == 8 * (240 + 150)
+
+
+def test_a_sample_of_a_sparse_log_is_cut_to_its_rows(monkeypatch, rng):
+    monkeypatch.setattr(ciess_method, "MOST_PAIRS", 1600)
+    monkeypatch.setattr(ciess_method, "MOST_ROWS", 100)
+    catalog = catalog_of(range(150))
+    _, log, rows = ciess_method._sample(catalog, log_of(topical_histories(rng), catalog), rng)
+    assert 50 < len(rows) == len(log.keys) + log.items.max() + 1 <= 100
