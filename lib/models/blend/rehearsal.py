@@ -57,8 +57,8 @@ class Rehearsal:
 
     def add(self, cases: Cases, counts: Counts, scanned: int) -> None:
         """`scanned` is about how many items a request reads."""
-        if self.network:  # from the other end, so that where cases are many, the two stages have different ones
-            cases = cases.take(np.arange(len(cases))[::-1]).first(max(AT_ONCE, MOST_SCORES // scanned))
+        if self.network:
+            cases = cases.first(max(AT_ONCE, MOST_SCORES // scanned))
         for start in range(0, len(cases), AT_ONCE):
             if self.is_enough:
                 return
@@ -148,7 +148,9 @@ def rehearse(
         counts = Counts.of(stretch.where(~future), texts, Question.SEARCH in cases)
         for question, each in cases.items():
             rehearsal = rehearsals[question]
-            rehearsal.add(_mostly_known(each), counts, scanned)
+            # A network starts at the other end, so that where cases are many, the two stages have different ones.
+            ordered = each.take(np.arange(len(each))[::-1]) if network else each
+            rehearsal.add(_mostly_known(ordered), counts, scanned)
             if stretch is log:
                 rehearsal.validating = rehearsal.kept
             if rehearsal.is_enough:
