@@ -129,13 +129,13 @@ def _by_behaviour(earlier: Array, later: Array, prefixes: list[Array]) -> tuple[
     return agreements, _information(np.array(lifts))
 
 
-def _verdict(agreements: list[Agreement]) -> str:
+def _verdict(agreements: list[Agreement], is_meaningful: bool) -> str:
     best: dict[str, Agreement] = {}
     for each in sorted(agreements, key=lambda each: each.chance - each.observed):
         if each.depth == 1:
             best.setdefault(each.kind, each)
     figures = "; ".join(map(str, best.values()))
-    if any(each.is_clear for each in agreements):
+    if is_meaningful:
         return f"Items under one prefix belong together: {figures}."
     return f"The IDs show no meaning beyond chance: {figures}."
 
@@ -161,4 +161,5 @@ def measure_coherence(
     if not agreements:
         return None
     is_meaningful = any(each.is_clear for each in agreements)
-    return Coherence(agreements=agreements, bits=bits, is_meaningful=is_meaningful, verdict=_verdict(agreements))
+    verdict = _verdict(agreements, is_meaningful)
+    return Coherence(agreements=agreements, bits=bits, is_meaningful=is_meaningful, verdict=verdict)
