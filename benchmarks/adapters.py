@@ -9,6 +9,7 @@ from logs import PAPERS_SPLIT, SEEDS, Means, beauty, cases_of, with_ids
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from sidflow import SemanticIdEmbedding, SidDecoder
+from sidflow.lib.devices import training_device
 from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.evaluation.ranking import ndcg, recall
 from sidflow.lib.models.baselines.neural import SASRec
@@ -135,7 +136,7 @@ def embedding(data):
             rng, table = seeded(seed), make()
             for weight in (each.weight for each in table.modules() if isinstance(each, torch.nn.Embedding)):
                 weight.data *= 0.02
-            model = _Ranker(catalog, log.training(), table, WIDTH)
+            model = _Ranker(catalog, log.training(), table, WIDTH).to(training_device())
             seconds, history = timed(model.fit, rng, Cases.held_out(log).validator(model))
             ranks = cases.ranks(model)
             means.add(name, seed, _bytes(table), max(history.scores), recall(ranks, 10), ndcg(ranks, 10), seconds)

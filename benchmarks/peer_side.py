@@ -53,7 +53,7 @@ def _ndcg(found, wanted):
 
 
 def sasrec(folder, options):
-    """Trains until validation stops gaining. Only training is timed. Every fifth epoch is scored."""
+    """Trains until validation stops gaining, or for `most_epochs`. Only training is timed."""
     from pytorch_lightning import Trainer
     from rectools.dataset import Dataset
     from rectools.models import SASRecModel
@@ -63,19 +63,23 @@ def sasrec(folder, options):
     is_last = ~events.duplicated("user_id", keep="last")
     training, everything = Dataset.construct(events[~is_last]), Dataset.construct(events)
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    model = SASRecModel(get_trainer_func=lambda: Trainer(accelerator="cpu", **quiet), **json.loads(options))
+    options = json.loads(options)
+    device, stride, most = (options.pop(name) for name in ("device", "epochs_a_score", "most_epochs"))
+    model = SASRecModel(
+        get_trainer_func=lambda: Trainer(accelerator=device, **quiet), recommend_torch_device=device, **options
+    )
 
     def score(known, wanted):
         found = model.recommend(wanted["user_id"], known, 10, filter_viewed=True, on_unsupported_targets="ignore")
         return _ndcg(found, wanted)
 
     seconds, scores = 0, []
-    while len(scores) - 1 - np.argmax(scores or [0]) < PATIENCE:
+    while len(scores) - 1 - np.argmax(scores or [0]) < PATIENCE and stride * len(scores) < most:
         began = time.perf_counter()
-        model.fit_partial(training, min_epochs=5, max_epochs=5)
+        model.fit_partial(training, min_epochs=stride, max_epochs=stride)
         seconds += time.perf_counter() - began
         scores.append(score(training, events[is_last]))
-        _report(epochs=5 * len(scores), seconds=seconds, validation=scores[-1], test=score(everything, test))
+        _report(epochs=stride * len(scores), seconds=seconds, validation=scores[-1], test=score(everything, test))
 
 
 def als(folder, options):

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import faiss
@@ -18,6 +19,16 @@ from sidflow.lib.evaluation.ranking import ndcg
 
 MINUTES = [float(each) for each in os.environ.get("MINUTES", "0.5,1,2,4").split(",")]
 SASREC = {"n_blocks": 2, "n_heads": 1, "loss": "softmax", "lr": 0.002, "train_min_user_interactions": 2}
+SASREC_TRIES = {
+    "beauty": [
+        {"n_factors": width, "dropout_rate": dropout, "session_max_len": 20, "batch_size": 256}
+        for width, dropout in ((64, 0.3), (64, 0.5), (256, 0.5))
+    ],
+    "ml1m": [
+        {"n_factors": width, "dropout_rate": dropout, "session_max_len": 200}
+        for width, dropout in ((64, 0.1), (128, 0.2), (256, 0.3))
+    ],
+}
 
 
 def _peer(part, folder, argument):
@@ -56,29 +67,60 @@ def _ours(folder, flow, *settings):
         yield f"{flow}.minutes={minutes}", cost.seconds, champion(folder / "home", flow)
 
 
-def _next_item(name, events, test, items, options):
-    """NDCG@10 of each user's last item, with seen items dropped. The one before it is validation."""
+def _write_split(data, name, folder):
+    """Each user's last item is the test, and the one before it validation. Returns the test."""
+    if name == "beauty":
+        (events, test), items = beauty(data), read(data / "amazon_beauty/items.csv")
+    else:
+        every, items = read(data / "ml1m/events.csv"), read(data / "ml1m/items.csv")
+        events, test = every[~is_last(every)], every[is_last(every)]
+    for table, rows in ("events", events), ("test", test), ("items", items):
+        rows.to_csv(folder / f"{table}.csv", index=False)
+    return test
+
+
+def sasrec_epochs(data):
+    """What RecTools' SASRec reaches after each tenth epoch. On a CUDA device, since two cores would take a day."""
+
+    def train(name, folder, options):
+        length = {"device": "cuda", "epochs_a_score": 10, "most_epochs": 300}
+        for each in _peer("sasrec", folder, SASREC | options | length):
+            row(name, options, each["epochs"], each["validation"], each["test"])
+
+    row("", "settings", "epochs", "NDCG@10 on validation", "on test")
+    with ThreadPoolExecutor(8) as pool:
+        trainings = []
+        for name, tries in SASREC_TRIES.items():
+            with workspace(f"peers-{name}") as folder:
+                _write_split(data, name, folder)
+                trainings += [pool.submit(train, name, folder, options) for options in tries]
+        for training in trainings:
+            training.result()
+
+
+def _next_item(data, name):
+    """NDCG@10 with seen items dropped, and what an epoch of each SASRec costs on the same cores."""
     with workspace(f"peers-{name}") as folder:
-        for table, rows in ("events", events), ("test", test), ("items", items):
-            rows.to_csv(folder / f"{table}.csv", index=False)
+        test = _write_split(data, name, folder)
         row("", "seconds", "NDCG@10", "of the network alone")
         for label, seconds, model in _ours(folder, "retriever", *PAPERS_SPLIT):
             asked = {"user_id": test["user_id"]}, test["item_id"]
             ranks = (ranks_of(model, *asked, exclude_seen=True, counts=counts) for counts in (True, False))
             row(label, seconds, *(float(ndcg(each, 10).mean()) for each in ranks))
-        row("RecTools' SASRec, epochs", "seconds", "NDCG@10", "on validation")
-        for each in _peer("sasrec", folder, SASREC | options):
-            row(each["epochs"], each["seconds"], each["test"], each["validation"])
+        row("RecTools' SASRec", "seconds an epoch")
+        for options in {each["n_factors"]: each for each in SASREC_TRIES[name]}.values():
+            (epoch,) = _peer(
+                "sasrec", folder, SASREC | options | {"device": "cpu", "epochs_a_score": 1, "most_epochs": 1}
+            )
+            row(options, epoch["seconds"])
 
 
 def sasrec_beauty(data):
-    options = {"n_factors": 64, "dropout_rate": 0.5, "session_max_len": 20, "batch_size": 256}
-    _next_item("beauty", *beauty(data), read(data / "amazon_beauty/items.csv"), options)
+    _next_item(data, "beauty")
 
 
 def sasrec_ml1m(data):
-    events, options = read(data / "ml1m/events.csv"), {"n_factors": 64, "dropout_rate": 0.1, "session_max_len": 200}
-    _next_item("ml1m", events[~is_last(events)], events[is_last(events)], read(data / "ml1m/items.csv"), options)
+    _next_item(data, "ml1m")
 
 
 def _recall(found, wanted):
@@ -117,4 +159,4 @@ def als_gowalla(data):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, kmeans, sasrec_beauty, sasrec_ml1m, als_gowalla)
+    run_parts(__doc__, kmeans, sasrec_epochs, sasrec_beauty, sasrec_ml1m, als_gowalla)

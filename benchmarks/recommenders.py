@@ -1,6 +1,7 @@
 """DHE, CIESS and AutoMLP, with default settings, beside their baselines. SEEDS=0,1,2 chooses the seeds."""
 
 import time
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -8,57 +9,79 @@ import torch
 from common import read, row, run_parts, timed
 from logs import SEEDS, Means, beauty, cases_of, catalog_of, is_last, log_of
 
+from sidflow.lib.devices import training_device
 from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.evaluation.ranking import mrr, ndcg, recall
+from sidflow.lib.models.automlp import model as automlp_model
 from sidflow.lib.models.automlp.config import AutoMlpConfig
 from sidflow.lib.models.automlp.method import TRIAL_EFFORT
 from sidflow.lib.models.automlp.model import AutoMlp, search_length
 from sidflow.lib.models.baselines.neural import GRU4Rec, SASRec
 from sidflow.lib.models.baselines.popularity import Popularity
 from sidflow.lib.models.ciess.config import CiessConfig
-from sidflow.lib.models.ciess.method import Selection
-from sidflow.lib.models.ciess.model import Ciess
+from sidflow.lib.models.ciess.method import PRUNED, PRUNED_EFFORT, Selection
+from sidflow.lib.models.ciess.model import Ciess, Pruned
 from sidflow.lib.models.ciess.size_search import Validator
+from sidflow.lib.models.common.layers import adam
+from sidflow.lib.models.dhe import model as dhe_model
+from sidflow.lib.models.dhe.baselines import baselines, learned_bytes
 from sidflow.lib.models.dhe.config import DheConfig
-from sidflow.lib.models.dhe.method import DheMethod, baselines, parameters
+from sidflow.lib.models.dhe.method import DheMethod
 from sidflow.lib.models.factors.model import Factors
 from sidflow.lib.training.loop import seeded
+from sidflow.lib.training.schedule import Schedule
+
+
+class _Gowalla:
+    def __init__(self, data):
+        events, test = read(data / "gowalla/events.csv"), read(data / "gowalla/test.csv")
+        self.catalog = catalog = catalog_of(events[["item_id"]].drop_duplicates())
+        self.log = log = log_of(events, catalog, np.random.default_rng(0).random(len(events)) < 0.01)
+        both = log_of(pd.concat([events, test]), catalog, np.arange(len(events) + len(test)) >= len(events))
+        self.validation, self.cases = Cases.held_out(log), cases_of(test[::20], log, catalog)
+        self.test, self.means = Validator(both, 5000), Means("bytes", "AUC", "Recall@20", "seconds")
+
+    def add(self, name, seed, model, seconds):
+        size = 0 if isinstance(model, Popularity) else learned_bytes(model)
+        self.means.add(name, seed, size, self.cases.auc(model), self.test.figures(model)["Recall@20"], seconds)
+
+    def dhe(self, name, seed, **settings):
+        method, rng = DheMethod(DheConfig(**settings)), seeded(seed)
+        plan = method.default_plan(self.catalog, self.log)
+        model = method.build(self.catalog, self.log.training(), plan).to(training_device())
+        self.add(name, seed, model, timed(model.fit, rng, self.validation.validator(model))[0])
+        return model
 
 
 def dhe_gowalla(data):
-    """Each table gets the best of three penalties, on validation. The smaller ones have seed 0 only."""
-    events, test = read(data / "gowalla/events.csv"), read(data / "gowalla/test.csv")
-    catalog, method = catalog_of(events[["item_id"]].drop_duplicates()), DheMethod(DheConfig())
-    log = log_of(events, catalog, np.random.default_rng(0).random(len(events)) < 0.01)
-    both = log_of(pd.concat([events, test]), catalog, np.arange(len(events) + len(test)) >= len(events))
-    validation, cases, validator = Cases.held_out(log), cases_of(test[::20], log, catalog), Validator(both, 5000)
-    means = Means("parameters", "AUC", "Recall@20", "seconds")
-
-    def add(name, model, seconds):
-        means.add(name, seed, parameters(model), cases.auc(model), validator.figures(model)["Recall@20"], seconds)
-
-    def tables(model, l2):
-        config = model.config.model_copy(update={"l2": l2})
-        return {"full table": Factors.of_tables(catalog, model.log, config)} | dict(baselines(model, config))
-
+    gowalla = _Gowalla(data)
     for seed in SEEDS:
-        rng, model = seeded(seed), method.build(catalog, log.training(), method.default_plan(catalog, log))
-        add("DHE", model, timed(model.fit, rng, validation.validator(model))[0])
-        add("full table, default penalty", model.teacher[0], 0)
-        if seed == 2:
-            plan = method.default_plan(catalog, log)
-            seconds, (later, _) = timed(method.caught_up, model.state_dict(), catalog, log, plan, rng)
-            add("DHE, brought up to date", later, seconds)
-        if seed == 1:  # the best of the three was the largest
-            table = tables(model, 0.25)["full table"]
-            add("full table, penalty 0.25", table, timed(table.fit, rng)[0])
-        for name in tables(model, None) if seed == 0 else ():
-            tries = {l2: tables(model, l2)[name] for l2 in (0.01, 0.04, 0.12)}
-            seconds = {l2: timed(table.fit, rng)[0] for l2, table in tries.items()}
-            best = max(tries, key=lambda l2, tries=tries: validation.auc(tries[l2]).mean())
-            add(f"{name}, penalty {best}", tries[best], seconds[best])
-        add("popularity", Popularity(catalog, model.log), 0)
-    means.show()
+        gowalla.add("its teacher", seed, gowalla.dhe("DHE", seed).teacher[0], 0)
+    gowalla.means.show()
+
+
+def dhe_baselines(data):
+    """With no time limit. Each table gets the best of four penalties, on validation."""
+    gowalla = _Gowalla(data)
+    model = gowalla.dhe("DHE with no codes", 0, codes=False, minutes=60)
+
+    def tables(l2):
+        config = model.config.model_copy(update={"l2": l2})
+        return {"full table": Factors.of_tables(model.catalog, model.log, config)} | dict(baselines(model, config))
+
+    tries = {l2: tables(l2) for l2 in (0.01, 0.04, 0.12, 0.25)}
+    for name in tables(None):
+        for each in tries.values():
+            each[name].to(training_device()).fit(seeded(0))
+        best = max(tries, key=lambda l2, name=name: recall(gowalla.validation.ranks(tries[l2][name]), 20).mean())
+        gowalla.add(f"{name}, penalty {best}", 0, tries[best][name], 0)
+    gowalla.add("popularity", 0, Popularity(model.catalog, model.log), 0)
+
+
+def dhe_published(data):
+    """No teacher and no codes; Adam at 0.001 on binary cross-entropy, for 100 epochs."""
+    with patch.object(dhe_model, "_optimizers", lambda model, _: adam(model, 0.001)):
+        _Gowalla(data).dhe("DHE as published", 0, distil=0, loss="bce", l2=0, epochs=100, minutes=60)
 
 
 def dhe_unseen_items(data):
@@ -81,57 +104,67 @@ def dhe_unseen_items(data):
     means.show()
 
 
-def ciess(data):
+class _Ratings:
     """Sizes are chosen on a quarter of the pairs, which then join the training half, as in the paper's code."""
-    events = read(data / "ml1m/events.csv")
-    catalog = catalog_of(events[["item_id"]].drop_duplicates())
-    means = Means("stored bytes", "Recall@20", "NDCG@20", "validation Recall@20", "seconds so far")
-    config = CiessConfig()
-    for seed in SEEDS:
-        rng = seeded(seed)
-        places = pd.Series(rng.random(len(events))).groupby(events["user_id"]).rank(pct=True).to_numpy()
-        whole = log_of(events, catalog, places > 0.75)
-        validator, began = Validator(whole, len(whole.keys)), time.monotonic()
+
+    def __init__(self, data, seed, config, means):
+        events, self.rng = read(data / "ml1m/events.csv"), seeded(seed)
+        self.seed, self.config, self.means = seed, config, means
+        self.catalog = catalog_of(events[["item_id"]].drop_duplicates())
+        places = pd.Series(self.rng.random(len(events))).groupby(events["user_id"]).rank(pct=True).to_numpy()
+        whole = log_of(events, self.catalog, places > 0.75)
+        self.validator, self.began = Validator(whole, len(whole.keys)), time.monotonic()
         order = np.lexsort((places > 0.75, pd.factorize(events["user_id"])[0]))
-        log = whole.holding_out(places[order] > 0.5).where(~whole.held_out)
-        selection = Selection(catalog, log, config, rng)
-        shortlist = selection.shortlist()
+        self.log = whole.holding_out(places[order] > 0.5).where(~whole.held_out)
 
-        def test(name, result, seed=seed, rng=rng, validator=validator, began=began):
-            model = Ciess(catalog, validator.training, config, result.sizes)
-            model.fit(rng)
-            figures = validator.figures(model)
-            means.add(
-                name,
-                seed,
-                model.stored_bytes(),
-                figures["Recall@20"],
-                figures["NDCG@20"],
-                result.figures["Recall@20"],
-                time.monotonic() - began,
-            )
+    def untrained(self, sizes=None):
+        return Ciess(self.catalog, self.validator.training, self.config, sizes)
 
+    def test(self, name, model, effort=1):
+        model.to(training_device()).fit(self.rng, None, effort)
+        figures, seconds = self.validator.figures(model), time.monotonic() - self.began
+        self.means.add(name, self.seed, model.stored_bytes(), figures["Recall@20"], figures["NDCG@20"], seconds)
+        return model
+
+
+def _ciess(data, config, seeds, with_baselines=True):
+    means = Means("stored bytes", "Recall@20", "NDCG@20", "seconds so far")
+    for seed in seeds:
+        ratings = _Ratings(data, seed, config, means)
+        selection = Selection(ratings.catalog, ratings.log, config, ratings.rng)
+        shortlist, full = selection.shortlist(), ratings.test("full table", ratings.untrained())
         for sparsity in 0.8, 0.9, 0.95:
-            ((origin, result),) = selection.searched(shortlist, sparsity).items()
-            print(f"The winner at {sparsity:.0%}: {origin}")
-            test(f"the grid and the actors, {sparsity:.0%}", result)
-        if seed == 0:
-            test("full table", selection.result(selection.full))
-        for sparsity in 0.8, 0.9, 0.95:
-            selection.config = config.model_copy(update={"baselines": sparsity == 0.9 and seed == 0})
-            for name, result in selection.baselines(sparsity).items():
-                test(f"{name}, {sparsity:.0%}", result)
-        if seed == 0:
-            test(
-                "the actors' sizes alone, 90%",
-                *selection.searched([trial for trial in shortlist if not trial.explored], 0.9).values(),
-            )
-            selection.full.config = config.model_copy(update={"walk": 0})
-            test(
-                "the actors' sizes alone, no walk, 90%",
-                *selection.searched([trial for trial in selection.shortlist() if not trial.explored], 0.9).values(),
-            )
+            results = selection.searched(shortlist, sparsity) | selection.baselines(sparsity)
+            winner = max(results, key=lambda name, results=results: results[name].quality)
+            print(f"The winner at {sparsity:.0%}: {winner}")
+            ratings.test(f"the winner, {sparsity:.0%}", ratings.untrained(results[winner].sizes))
+            for name, result in results.items():
+                ratings.test(f"{name}, {sparsity:.0%}", ratings.untrained(result.sizes))
+            if with_baselines:
+                ratings.test(f"{PRUNED}, {sparsity:.0%}", Pruned(full, sparsity), PRUNED_EFFORT)
     means.show()
+
+
+def ciess(data):
+    _ciess(data, CiessConfig(minutes=60), SEEDS)
+
+
+def ciess_float32(data):
+    _ciess(data, CiessConfig(minutes=60, precision="float32"), SEEDS)
+
+
+def ciess_published(data):
+    """BPR from random vectors on the whole graph, and the actors alone. It has 4 of the paper's 30 episodes."""
+    spread = Factors._spread
+    paper = {
+        "_start_from": lambda *_: None,
+        "_spread": lambda model, own, hidden=None: spread(model, own),
+        "batch_size": 10_000,
+        "schedule": lambda model, effort: Schedule.of(effort * 25 * len(model.log) / 10_000, 4),
+    }
+    settings = {"precision": "float32", "loss": "bpr", "l2": 1e-4, "grid": False, "baselines": False}
+    with patch.multiple(Factors, **paper):
+        _ciess(data, CiessConfig(**settings, iterations=10, minutes=60), [0], with_baselines=False)
 
 
 def _movies(data):
@@ -180,6 +213,20 @@ def automlp(data):
     means.show()
 
 
+def automlp_published(data):
+    """With a short-term length of 4 and no search, for 8 epochs of 1,024 prefixes a step."""
+    form = {"causal": False, "loss": "bce", "layers": 8, "width": 64, "mixer_width": 256}
+    (catalog, log, cases), rng = _movies(data), seeded(0)
+    model = AutoMlp(catalog, log.training(), AutoMlpConfig(**form, learning_rate=0.001, epochs=8, minutes=60), [4])
+    with patch.object(automlp_model, "PREFIXES", 1024):
+        model.to(training_device()).fit(rng, Cases.held_out(log).validator(model))
+    candidates = _popular_negatives(cases, np.bincount(log.items, minlength=len(catalog)), rng)
+    sampled, full = cases.ranks(model, candidates=candidates), cases.ranks(model)
+    figures = mrr(sampled, 10), ndcg(sampled, 10), recall(sampled, 10), ndcg(full, 10), recall(full, 10)
+    row("MRR@10", "NDCG@10", "HR@10", "full NDCG@10", "full HR@10")
+    row(*(float(each.mean()) for each in figures))
+
+
 def automlp_exhaustive(data):
     (catalog, log, _), config = _movies(data), AutoMlpConfig()
     row("length", "validation NDCG@10", "seconds")
@@ -202,4 +249,9 @@ def history_length(data):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, dhe_gowalla, dhe_unseen_items, ciess, automlp, automlp_exhaustive, history_length)
+    run_parts(
+        __doc__,
+        *(dhe_gowalla, dhe_baselines, dhe_published, dhe_unseen_items),
+        *(ciess, ciess_float32, ciess_published),
+        *(automlp, automlp_published, automlp_exhaustive, history_length),
+    )

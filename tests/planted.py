@@ -14,7 +14,7 @@ TOPICS = ("kettle", "tent", "scarf", "puzzle", "lamp", "helmet")
 QUICK = {
     "retriever": {"width": 32, "layers": 1, "batch": 256, "max_steps": 150},
     "dhe": {"width": 8, "hashes": 64, "distil": 20, "epochs": 20, "baselines": False},
-    "ciess": {"width": 16, "sparsity": 0.5, "epochs": 8, "episodes": 1, "iterations": 2, "finalists": 1},
+    "ciess": {"width": 16, "sparsity": 0.85, "epochs": 8, "episodes": 1, "iterations": 2, "finalists": 1},
     "automlp": {"width": 32, "layers": 1, "batch": 256, "max_steps": 100, "baselines": False},
 }
 MODELS = list(QUICK)

@@ -8,5 +8,5 @@ SPEC = ModelSpec(
     about="CIESS, the recommender with a size for every user and item",
     config_class=f"{__name__}.config:CiessConfig",
     method_class=f"{__name__}.method:CiessMethod",
-    searched_for=frozenset({"width", "backbone", "sparsity"}),
+    searched_for=frozenset({"width", "backbone", "sparsity", "precision"}),
 )

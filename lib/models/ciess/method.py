@@ -10,7 +10,7 @@ from sidflow.lib.arrays import Array
 from sidflow.lib.devices import training_device
 from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.models.ciess.config import CiessConfig
-from sidflow.lib.models.ciess.model import Ciess, fitted
+from sidflow.lib.models.ciess.model import Ciess, Pruned, fitted
 from sidflow.lib.models.ciess.size_search import Trial, Validator, search_sizes, tried
 from sidflow.lib.models.common.catalog import Catalog
 from sidflow.lib.models.common.layers import matching_rows
@@ -26,6 +26,8 @@ MOST_PAIRS = 1_000_000  # that a search trains on, some forty times
 SAMPLE_SHARE = 0.25  # of those, where the log has more: a sample has many more rows for its pairs
 MOST_ROWS = 100_000  # of such a sample: each step of each trial passes over them all
 GRID, ACTORS, EQUAL = "sizes from the grid", "sizes from the actors", "equal sizes"
+PRUNED, ROUNDED = "magnitude pruning", "equal sizes in 8 bits"
+PRUNED_EFFORT = 0.5
 
 
 class Result(NamedTuple):
@@ -65,26 +67,27 @@ class Selection:
         sizes = torch.cat([model.users.sizes, model.items.sizes]).cpu().numpy().astype(int)
         return Result(sizes, self.validator.figures(model), model.stored_bytes())
 
-    def retrained(self, sizes: Array) -> Result:
-        model = Ciess(self.full.catalog, self.full.log, self.config, sizes).to(training_device())
+    def retrained(self, sizes: Array, config: CiessConfig | None = None) -> Result:
+        model = Ciess(self.full.catalog, self.full.log, config or self.config, sizes).to(training_device())
         model.fit(self.rng)
         return self.result(model)
 
     def shortlist(self) -> list[Trial]:
-        """The actors' best trials, and those of the first episode, whose order changes with the budget."""
-        best: list[Trial] = []
+        """The best trials of the grid, and of the actors."""
+        best: dict[bool, list[Trial]] = {True: [], False: []}
         for trial in search_sizes(self.full, self.validator, self.rng):
-            best = sorted([*best, trial], key=lambda each: (not each.explored, -each.reward))
-            best = best[: SHORTLIST + sum(each.explored for each in best)]
-        return best
+            best[trial.explored] = sorted([*best[trial.explored], trial], key=lambda each: -each.reward)[:SHORTLIST]
+        return best[True] + best[False]
 
     def searched(self, shortlist: list[Trial], sparsity: float) -> dict[str, Result]:
-        """The best of the finalists, under the name of where its sizes came from."""
-        options = [(trial, fitted(trial.sizes, self.config.width, sparsity)) for trial in shortlist]
-        options.sort(key=lambda each: -self.validator.by_user(tried(self.full, each[1], self.rng)).mean())
-        finalists = [(trial, self.retrained(sizes)) for trial, sizes in options[: self.config.finalists]]
-        trial, result = max(finalists, key=lambda each: each[1].quality)
-        return {GRID if trial.explored else ACTORS: result}
+        """The best finalist of the grid, and that of the actors."""
+        results = {}
+        for origin, explored in (GRID, True), (ACTORS, False):
+            options = [fitted(each.sizes, self.config, sparsity) for each in shortlist if each.explored == explored]
+            options.sort(key=lambda sizes: -self.validator.by_user(tried(self.full, sizes, self.rng)).mean())
+            if finalists := [self.retrained(sizes) for sizes in options[: self.config.finalists]]:
+                results[origin] = max(finalists, key=lambda each: each.quality)
+        return results
 
     def baselines(self, sparsity: float) -> dict[str, Result]:
         counts, width = frequencies(self.full.catalog, self.full.log), self.config.width
@@ -94,7 +97,32 @@ class Selection:
                 "random sizes": self.rng.uniform(1, width, len(counts)),
                 "sizes by popularity": np.sqrt(counts + 1),
             }
-        return {name: self.retrained(fitted(shape, width, sparsity)) for name, shape in shapes.items()}
+        return {name: self.retrained(fitted(shape, self.config, sparsity)) for name, shape in shapes.items()}
+
+    def other_methods(self, sparsity: float) -> dict[str, Result]:
+        """Ways to spend the same bytes that are no set of sizes, and so cannot be what the search hands on."""
+        if not self.config.baselines:
+            return {}
+        pruned = Pruned(self.full, sparsity).to(training_device())
+        pruned.fit(self.rng, None, PRUNED_EFFORT)
+        results = {PRUNED: self.result(pruned)}
+        if self.config.bits == 32:
+            config = self.config.model_copy(update={"precision": "int8"})
+            results[ROUNDED] = self.retrained(fitted(np.ones(len(results[PRUNED].sizes)), config, sparsity), config)
+        return results
+
+
+def _advice(winner: str, best: Result, others: dict[str, Result]) -> str:
+    text = ""
+    if winner == GRID:
+        text += "The grid is a fixed set of trades between users and items; the actors found nothing better. "
+    if winner == EQUAL:
+        text += "The search gained nothing, so you can skip it with `--set ciess.search=never`. "
+    if ROUNDED in others and others[ROUNDED].quality > best.quality:
+        text += (
+            "A table of 8-bit values did better in as many bytes. Take it with `--set ciess.precision=int8`. "
+        )
+    return text
 
 
 class CiessMethod(Method[CiessConfig]):
@@ -117,7 +145,7 @@ class CiessMethod(Method[CiessConfig]):
 
     def build(self, catalog: Catalog, log: Log, plan: Plan) -> Ranker:
         shape = self._sizes(catalog, log, plan) if plan else np.ones(len(log.keys) + len(catalog))
-        return Ciess(catalog, log, self.config, fitted(shape, self.config.width, self.config.sparsity[0]))
+        return Ciess(catalog, log, self.config, fitted(shape, self.config, self.config.sparsity[0]))
 
     @staticmethod
     def plan_of(catalog: Catalog, log: Log, sizes: Array, counts: Array) -> Plan:
@@ -144,19 +172,18 @@ class CiessMethod(Method[CiessConfig]):
         winners: list[Array] = []
         for sparsity in self.config.sparsity:
             results = selection.searched(shortlist, sparsity) | selection.baselines(sparsity)
-            winner = max(results, key=lambda name: results[name].quality)
+            winner, others = max(results, key=lambda name: results[name].quality), selection.other_methods(sparsity)
             rows = [
                 Row.of(
                     name,
                     {"stored bytes": each.stored_bytes} | {key: each.figures[key] for key in ("Recall@20", "NDCG@20")},
                     name == winner,
                 )
-                for name, each in (results | {"full table": full}).items()
+                for name, each in (results | others | {"full table": full}).items()
             ]
             text = f"{winner.capitalize()} did best on the held-out events of {len(selection.validator.users):,} users"
             text += ". " if winners else ", and are what the model uses. "
-            if winner == GRID:
-                text += "The grid is a fixed set of trades between users and items; the actors found nothing better. "
+            text += _advice(winner, results[winner], others)
             text += "The search's sizes were scaled to meet the budget. It held out a random fifth of the pairs, "
             text += "so these figures are not comparable with the others."
             if len(log) < len(whole):
@@ -172,4 +199,4 @@ class CiessMethod(Method[CiessConfig]):
     def describe(self, model: Ranker, cases: Cases) -> tuple[str, list[Section]]:
         assert isinstance(model, Ciess)
         own, table = model.stored_bytes(), 4 * self.config.width * (len(model.users.keys) + len(model.items.keys))
-        return f"Its vectors are stored in {own:,} bytes, {own / table:.0%} of a full table's.", []
+        return f"Its vectors are stored in {own:,} bytes, {own / table:.0%} of a full float32 table's.", []

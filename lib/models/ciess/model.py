@@ -13,6 +13,7 @@ from sidflow.lib.models.common.catalog import Catalog
 from sidflow.lib.models.common.layers import Table, gather, matching_rows
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.ranker import Validate
+from sidflow.lib.models.common.rounding import STEP_BYTES, restored, rounded
 from sidflow.lib.models.factors.model import SPREAD, Factors
 from sidflow.lib.training.loop import History
 
@@ -21,6 +22,15 @@ MOST_VALUES = 1 << 26  # of all the rows at the largest size. Training holds abo
 
 def largest_size(rows: int, width: int) -> int:
     return int(np.clip(MOST_VALUES // max(1, rows), 1, width))
+
+
+def _step_bytes(bits: int) -> int:
+    return STEP_BYTES if bits == 8 else 0
+
+
+def mean_size(config: CiessConfig, sparsity: float) -> float:
+    """The values that a row has room for."""
+    return ((1 - sparsity) * 4 * config.width - _step_bytes(config.bits)) / (config.bits // 8)
 
 
 def _widened(vectors: Tensor, width: int) -> Tensor:
@@ -32,10 +42,10 @@ class MaskedTable(Table):
 
     sizes: Tensor
 
-    def __init__(self, keys: Array, width: int, sizes: Array, columns: int) -> None:
+    def __init__(self, keys: Array, width: int, sizes: Array, columns: int, bits: int) -> None:
         """It has room for sizes up to `columns`."""
         super().__init__(keys, columns, SPREAD)
-        self.width = width
+        self.width, self.bits = width, bits
         self.planned = torch.tensor(sizes, dtype=torch.uint8)  # loading restores the sizes that were trained
         self.register_buffer("sizes", self.planned.clone(), False)
 
@@ -51,8 +61,10 @@ class MaskedTable(Table):
 
     def _save_to_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
         super()._save_to_state_dict(state, prefix, *arguments)
-        state[f"{prefix}values"] = state.pop(f"{prefix}weight")[self._mask(self.sizes)]
-        state[f"{prefix}sizes"] = self.sizes
+        weight, mask = state.pop(f"{prefix}weight"), self._mask(self.sizes)
+        if self.bits == 8:
+            weight, state[f"{prefix}steps"] = rounded(weight * mask, self.bits)
+        state[f"{prefix}values"], state[f"{prefix}sizes"] = weight[mask], self.sizes
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
         values, sizes = state.pop(f"{prefix}values"), state.pop(f"{prefix}sizes").to(self.sizes)
@@ -60,11 +72,14 @@ class MaskedTable(Table):
             self.weight = nn.Parameter(_widened(self.weight.detach(), int(sizes.max())))
         mask, rows = self._mask(sizes), matching_rows(self.keys, state[f"{prefix}keys"])
         self.sizes[rows >= 0] = sizes[rows[rows >= 0]]
-        state[f"{prefix}weight"] = values.new_zeros(mask.shape).masked_scatter(mask, values)
+        weight = values.new_zeros(mask.shape, device=mask.device).masked_scatter(mask, values.to(mask.device))
+        if f"{prefix}steps" in state:
+            weight = restored(weight, state.pop(f"{prefix}steps").to(mask.device), 8).mul_(mask)
+        state[f"{prefix}weight"] = weight
         super()._load_from_state_dict(state, prefix, *arguments)
 
     def stored_bytes(self) -> int:
-        return self.weight.element_size() * int(self.sizes.sum()) + len(self.sizes)
+        return self.bits // 8 * int(self.sizes.sum()) + (1 + _step_bytes(self.bits)) * len(self.sizes)
 
 
 class Ciess(Factors):
@@ -79,7 +94,8 @@ class Ciess(Factors):
         sizes = np.full(len(log.keys) + len(catalog), config.width) if sizes is None else sizes
         sides = zip((log.keys, catalog.keys), np.split(sizes, [len(log.keys)]), strict=True)
         columns = max(int(sizes.max(initial=0)), largest_size(len(sizes), config.width))
-        super().__init__(catalog, log, config, *(MaskedTable(keys, config.width, own, columns) for keys, own in sides))
+        tables = (MaskedTable(keys, config.width, own, columns, config.bits) for keys, own in sides)
+        super().__init__(catalog, log, config, *tables)
 
     def _own_vectors(self) -> Tensor:
         """Without layers, a column that no row has stays zero, and need not be computed."""
@@ -93,16 +109,44 @@ class Ciess(Factors):
     def _train(self, rng: np.random.Generator, validate: Validate, effort: float, rate_share: float) -> History:
         for table in self.users, self.items:
             table.sizes.copy_(table.planned)
-        return super()._train(rng, validate, effort, rate_share)
+        history = super()._train(rng, validate, effort, rate_share)
+        self.load_state_dict(self.state_dict())  # so that it answers as it will once it is stored
+        return history
 
     def mean_sizes(self) -> tuple[float, float]:
         return float(self.users.sizes.float().mean()), float(self.items.sizes.float().mean())
 
 
-def fitted(sizes: Array, width: int, sparsity: float) -> Array:
-    """Whole sizes from 1 to the largest, in proportion to `sizes`, that keep `1 - sparsity` of the table."""
-    budget = int((1 - sparsity) * width * len(sizes) + 1e-6)
-    width = largest_size(len(sizes), width)
+class Pruned(Ciess):
+    """A baseline: the largest values of a trained full table. Each one's place takes a byte."""
+
+    kept_values: Tensor
+
+    def __init__(self, full: Ciess, sparsity: float) -> None:
+        super().__init__(full.catalog, full.log, full.config)
+        self.load_state_dict(full.state_dict())
+        magnitudes, a_value = full._own_vectors().detach().abs(), self.config.bits // 8
+        count = int(len(magnitudes) * mean_size(self.config, sparsity) * a_value / (a_value + 1))
+        kept = torch.zeros_like(magnitudes, dtype=torch.bool)
+        kept.view(-1)[magnitudes.flatten().argsort(descending=True)[: max(1, count)]] = True
+        self.register_buffer("kept_values", kept, False)
+
+    def _own_vectors(self) -> Tensor:
+        return super()._own_vectors() * self.kept_values
+
+    def stored_bytes(self) -> int:
+        bits, kept = self.config.bits, self.kept_values
+        return (bits // 8 + 1) * int(kept.sum()) + (1 + _step_bytes(bits)) * len(kept)
+
+    def mean_sizes(self) -> tuple[float, float]:
+        users, items = self.kept_values.sum(1).float().tensor_split([len(self.users.keys)])
+        return max(1, float(users.mean())), max(1, float(items.mean()))
+
+
+def fitted(sizes: Array, config: CiessConfig, sparsity: float) -> Array:
+    """Whole sizes from 1 to the largest, in proportion to `sizes`, that save that share of a float32 table's bytes."""
+    budget = int(mean_size(config, sparsity) * len(sizes) + 1e-6)
+    width = largest_size(len(sizes), config.width)
     low, high = 0.0, width / sizes.min()
     for _ in range(50):
         middle = (low + high) / 2

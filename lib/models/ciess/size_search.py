@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.evaluation.ranking import ndcg_of_hits
-from sidflow.lib.models.ciess.model import Ciess
+from sidflow.lib.models.ciess.model import Ciess, fitted
 from sidflow.lib.models.ciess.td3 import Agent
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.ranker import Ranker
@@ -18,7 +18,7 @@ from sidflow.lib.models.factors.model import frequencies
 from sidflow.lib.progress import progress
 
 NOISE, NEIGHBOURHOOD = 6, 5  # in sizes
-UPDATES = 40  # of each agent, after each training
+UPDATES, IMITATING_UPDATES = 40, 150  # of each agent: after each training, and after the grid
 TRIAL_EFFORT = 0.2
 MOST_USERS, MOST_TRANSITIONS = 2000, 4096
 
@@ -58,7 +58,7 @@ class Validator:
 
 class Trial(NamedTuple):
     sizes: Array
-    reward: float  # the mean over rows
+    reward: float  # the mean over rows. Those of the grid all cost the same, so theirs is their quality.
     explored: bool  # in the first episode, before the actors took over
 
 
@@ -79,6 +79,7 @@ def tried(full: Ciess, sizes: Array, rng: np.random.Generator) -> Ciess:
 
 
 def search_sizes(full: Ciess, validator: Validator, rng: np.random.Generator) -> Iterator[Trial]:
+    """With `grid`, the first episode tries fixed shapes, and every later one starts from the best of those."""
     config, width, counts = full.config, full.config.width, frequencies(full.catalog, full.log)
     sides, reference = np.split(np.arange(len(counts)), [len(full.log.keys)]), validator.by_row(full)
     agents, sampled = [Agent(2 / (width - 1)) for _ in sides], ~np.isnan(reference)
@@ -103,20 +104,25 @@ def search_sizes(full: Ciess, validator: Validator, rng: np.random.Generator) ->
 
         So the first episode trades users against items, whose sizes are even or rise with popularity.
         """
-        share, shape = step // 2 / max(1, (config.iterations - 1) // 2), (counts + 1.0) ** (0.5, 0)[step % 2]
+        share = (step // 2 + 0.5) / ((config.iterations + 1) // 2)
+        shape = (counts + 1.0) ** (0.5, 0)[step % 2]
         shape[sides[0]] = 1
         parts = [
             level * shape[side] / shape[side].mean() for level, side in zip((share, 1 - share), sides, strict=True)
         ]
-        return np.asarray(np.clip(np.round(width / 4 * np.concatenate(parts)), 1, width), int)
+        return fitted(np.concatenate(parts) + 1e-3, config, config.sparsity[0])
 
     deadline = time.monotonic() + 60 * config.minutes
+    start, best = state(np.full(len(counts), width), np.ones(len(counts))), -np.inf
     for step in progress(range(config.episodes * config.iterations), "CIESS search"):
         if step >= config.iterations and time.monotonic() > deadline:  # the first episode is always finished
             return
         if step % config.iterations == 0:
-            states = state(np.full(len(counts), width), np.ones(len(counts)))
-        if exploring := step < config.iterations and config.episodes > 1:
+            states = start
+        if step == config.iterations and config.grid:
+            for agent, side in zip(agents, sides, strict=True):
+                agent.imitate(start[side], start[side, 1], IMITATING_UPDATES)
+        if exploring := step < config.iterations and config.grid:
             sizes = explore(step)
         else:
             sizes = np.concatenate([propose(agent, states[side]) for agent, side in zip(agents, sides, strict=True)])
@@ -129,4 +135,6 @@ def search_sizes(full: Ciess, validator: Validator, rng: np.random.Generator) ->
                 states[rows], action(sizes[rows]), torch.tensor(rewards[rows]).float(), following[rows], UPDATES
             )
         states = following
-        yield Trial(sizes, float(rewards.mean()), exploring)
+        if exploring and quality.mean() > best:  # they all cost the same
+            start, best = following, quality.mean()
+        yield Trial(sizes, float((quality if exploring else rewards).mean()), exploring)

@@ -63,6 +63,13 @@ class Agent:
                     for old, new in zip(target.parameters(), learner.parameters(), strict=True):
                         old.lerp_(new, TARGET_RATE)
 
+    def imitate(self, states: Tensor, actions: Tensor, updates: int) -> None:
+        """Start the actor from these choices."""
+        optimizer = torch.optim.Adam(self.actor.parameters(), 0.003, fused=True)
+        for rows in torch.randint(len(states), (updates, BATCH)):
+            self._step(optimizer, self.actor, functional.mse_loss(self.actor(states[rows])[:, 0], actions[rows]))
+        self.target_actor.load_state_dict(self.actor.state_dict())
+
     def learn(self, states: Tensor, actions: Tensor, rewards: Tensor, following: Tensor, updates: int) -> None:
         self.memory.append(torch.column_stack([states, actions, rewards, following]))
         remembered = torch.cat(list(self.memory))

@@ -41,7 +41,7 @@ class Keyed(nn.Module):
     def every_row(self) -> Tensor:
         return self(torch.arange(len(self.keys), device=self.keys.device)).float()  # type: ignore[no-any-return]
 
-    def _id_parameters(self) -> list[tuple[str, nn.Parameter]]:
+    def _id_parameters(self) -> list[tuple[str, Tensor]]:
         """Those with a row for each key."""
         return list(self.named_parameters(recurse=False))
 
@@ -99,7 +99,7 @@ class SomeRows(Keyed):
         places = self.places[rows]
         return _rows_of(self.weight, places.clamp(min=0), self.sparse) * (places >= 0)[..., None]
 
-    def _id_parameters(self) -> list[tuple[str, nn.Parameter]]:
+    def _id_parameters(self) -> list[tuple[str, Tensor]]:
         return []
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:

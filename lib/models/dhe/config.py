@@ -12,14 +12,17 @@ class DheConfig(FactorConfig):
 
     backbone: Literal["gmf", "mlp"] = Field("gmf", description="What scores a pair.")
     budget: float = Field(
-        0.25, gt=0, description="Parameters, as a share of a full table's, up to a million; or their number, if over 1."
+        0.25, gt=0, description="A share of a full table's bytes; or if over 1, a number of parameters, with no codes."
     )
     hashes: int = Field(1024, ge=2, le=8192, multiple_of=2, description="Length of the encoding.")
     encoding: Literal["uniform", "gaussian"] = Field("uniform", description="Distribution of its values.")
     blocks: int = Field(5, ge=1, le=32, description="Of Linear, BatchNorm and Mish.")
     side_features: bool = Field(True, description="Also read items' text, and users' profiles and what they chose.")
+    codes: bool = Field(True, description="Spend part of the budget on each id's vector in a full table, in 4 bits.")
     distil: int | None = Field(
-        None, ge=0, description="Passes over the ids that imitate a full table: 350, or 40 with side features."
+        None,
+        ge=0,
+        description="Passes over the ids that imitate a full table: 40, or 350 if the hashes are all it has.",
     )
     baselines: bool = Field(
         True, description="Compare with other ways to spend the budget, when training from nothing."

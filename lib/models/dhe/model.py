@@ -15,6 +15,7 @@ from sidflow.lib.models.common.catalog import Catalog
 from sidflow.lib.models.common.layers import Keyed, Table, adam
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.ranker import Validate
+from sidflow.lib.models.common.rounding import STEP_BYTES, packed, restored, rounded, unpacked
 from sidflow.lib.models.dhe.config import DheConfig
 from sidflow.lib.models.dhe.deep_hash import DeepHashEmbedding, parameter_count
 from sidflow.lib.models.dhe.features import user_features
@@ -25,12 +26,18 @@ from sidflow.lib.training.schedule import Schedule
 
 NARROWEST = 16  # hidden units; a small log gets this many even if its budget is less
 CACHE_BYTES = 512 << 20  # of encodings, in training only
-HIDDEN_IDS = 0.2  # share of ids that a step treats as new, where there are side features to go by
+HIDDEN_IDS = 0.2  # share of ids that a step treats as new, where there are side features or codes
 FEATURE_LENGTH = 32  # about that of an encoding
 IDS_A_STEP, IDS_AT_ONCE = 2048, 8192
 TOP_SHARE, SHARPNESS = 0.08, 2
 AFTER_IMITATION = 0.1  # of the steps on pairs
+CODE_BITS = 4
 PHASE_TIME = 0.25  # of the minutes: for the teacher, for each side's imitation, and for the pairs
+
+
+def code_bytes(width: int) -> int:
+    """Of one id."""
+    return (width + 1) // 2 + STEP_BYTES
 
 
 def _features_of(features: LazyRows, rows: Tensor) -> Tensor:
@@ -38,14 +45,32 @@ def _features_of(features: LazyRows, rows: Tensor) -> Tensor:
 
 
 class Hashed(Keyed):
-    """One side's vectors. An id that it has not learned is encoded as zeros, since its hashes would be noise."""
+    """One side's vectors. An id that it has not learned is encoded as zeros, since its hashes would be noise.
 
-    def __init__(self, keys: Array, features: LazyRows, budget: int, config: DheConfig) -> None:
+    With codes, an id's rounded vector is a side feature, and the network's output is added to it. A new id's is zero.
+    """
+
+    codes: Tensor
+    steps: Tensor
+
+    def __init__(self, keys: Array, features: LazyRows, budget: int, config: DheConfig, has_codes: bool) -> None:
         super().__init__(keys)
-        self.features, extra = features, features.width
+        self.features, self.has_codes, extra = features, has_codes, features.width + has_codes * config.width
         budget = max(budget, parameter_count(config.hashes + extra, NARROWEST, config.blocks, config.width))
         self.embedding = DeepHashEmbedding(config.width, budget, config.hashes, config.blocks, config.encoding, extra)
         self._cache: Tensor | None = None
+        if has_codes:
+            self.register_buffer("codes", torch.zeros(len(keys), (config.width + 1) // 2, dtype=torch.uint8))
+            self.register_buffer("steps", torch.zeros(len(keys), dtype=torch.int16))
+            for each in self.embedding.network[-1].parameters():
+                nn.init.zeros_(each)
+
+    def _id_parameters(self) -> list[tuple[str, Tensor]]:
+        return [("codes", self.codes), ("steps", self.steps)] if self.has_codes else []
+
+    def set_codes(self, vectors: Tensor) -> None:
+        codes, steps = rounded(vectors, CODE_BITS)
+        self.codes, self.steps = packed(codes), steps * self.learned
 
     def train(self, mode: bool = True) -> Self:
         if mode and self._cache is None and 2 * len(self.keys) * self.embedding.constants.shape[1] <= CACHE_BYTES:
@@ -62,12 +87,17 @@ class Hashed(Keyed):
         else:
             inputs = self.embedding.encode(self.keys[rows])
         inputs, hidden = inputs if torch.is_autocast_enabled(rows.device.type) else inputs.float(), ~self.learned[rows]
-        if self.training and self.features.width:
+        if self.training and (self.features.width or self.has_codes):
             hidden |= torch.rand(len(rows), device=rows.device) < HIDDEN_IDS
         inputs.index_fill_(0, hidden.nonzero()[:, 0], 0)
         if self.features.width:
             inputs = torch.cat([inputs, FEATURE_LENGTH * _features_of(self.features, rows).to(inputs)], 1)
-        return self.embedding.network(inputs)  # type: ignore[no-any-return]
+        if not self.has_codes:
+            return self.embedding.network(inputs)  # type: ignore[no-any-return]
+        width = self.embedding.embedding_dim
+        known = restored(unpacked(self.codes[rows], width), self.steps[rows] * ~hidden, CODE_BITS)
+        inputs = torch.cat([inputs, FEATURE_LENGTH * functional.normalize(known).to(inputs)], 1)
+        return torch.add(known, self.embedding.network(inputs))
 
 
 class _Described(Table):
@@ -120,14 +150,16 @@ class Dhe(Factors):
     users: Hashed
     items: Hashed
 
-    def __init__(self, catalog: Catalog, log: Log, config: DheConfig, parameters: int) -> None:
+    def __init__(self, catalog: Catalog, log: Log, config: DheConfig, parameters: int, has_codes: bool = False) -> None:
         users, items = LazyRows.nothing(len(log.keys)), LazyRows.nothing(len(catalog))
         if config.side_features and catalog.columns:
             users, items = user_features(catalog, log), catalog.attributes
-        sides = (Hashed(*side, parameters // 2, config) for side in ((log.keys, users), (catalog.keys, items)))
+        sides = (
+            Hashed(*side, parameters // 2, config, has_codes) for side in ((log.keys, users), (catalog.keys, items))
+        )
         super().__init__(catalog, log, config, *sides)
         self.l2 /= 4 if config.l2 is None else 1  # a network overfits less than a table
-        usual = 40 if items.width else 350  # with side features, more passes gain nothing
+        usual = 40 if items.width or has_codes else 350  # with either, more passes gain nothing
         self.passes = usual if config.distil is None else config.distil
         self.teacher: list[Factors] = []  # in a list, so that it is no part of the state
 
@@ -150,6 +182,9 @@ class Dhe(Factors):
         self.backbone.load_state_dict(teacher.backbone.state_dict())
         with torch.no_grad():
             users, items = teacher.all_vectors()
+        if self.users.has_codes:
+            self.users.set_codes(users)
+            self.items.set_codes(items)
         score, rivals = teacher.backbone.requires_grad_(False).matrix, 256 if self.backbone.is_product else 8
         imitations = (
             (_Imitation(self.users, users, items[self.items.learned], score, rivals), self.log.histories.lengths),

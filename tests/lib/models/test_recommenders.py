@@ -5,6 +5,8 @@ import sys
 import numpy as np
 import pytest
 import torch
+from safetensors.numpy import load
+from safetensors.torch import save
 from torch import nn
 
 from planted import QUICK, catalog_of, log_of, topical_histories
@@ -20,13 +22,15 @@ from sidflow.lib.models.baselines.neural import GRU4Rec, SASRec
 from sidflow.lib.models.ciess.config import CiessConfig
 from sidflow.lib.models.ciess.method import CiessMethod
 from sidflow.lib.models.ciess.model import Ciess, fitted
-from sidflow.lib.models.ciess.size_search import walked
+from sidflow.lib.models.ciess.size_search import IMITATING_UPDATES, walked
 from sidflow.lib.models.ciess.td3 import Agent
+from sidflow.lib.models.common.rounding import packed, restored, rounded, unpacked
 from sidflow.lib.models.common.windows import window_batches
+from sidflow.lib.models.dhe.baselines import baselines, learned_bytes, parameters
 from sidflow.lib.models.dhe.config import DheConfig
 from sidflow.lib.models.dhe.hashing import hash_constants, universal_hashes
-from sidflow.lib.models.dhe.method import baselines, parameters
 from sidflow.lib.models.dhe.model import Dhe
+from sidflow.lib.models.erasure import without_users
 from sidflow.lib.settings import validated
 from sidflow.lib.training.loop import seeded
 from sidflow.overrides import assignments
@@ -95,16 +99,32 @@ def test_dhe_places_an_item_that_it_never_saw_by_its_text():
 def test_dhes_baselines_are_as_large_as_it_is():
     catalog = catalog_of(range(6000))
     model = Dhe(catalog, LOG, DheConfig(hashes=64, side_features=False), 50_000)
-    assert [parameters(each) / parameters(model) for _, each in baselines(model, model.config)] == pytest.approx(
-        [1] * 5, abs=0.03
-    )
+    shares = [learned_bytes(each) / learned_bytes(model) for _, each in baselines(model, model.config)]
+    assert shares == pytest.approx([1] * 6, abs=0.03)
+
+
+def test_dhes_codes_and_networks_share_its_budget_and_hold_what_its_teacher_learned():
+    catalog, method = catalog_of(range(6000)), SPECS["dhe"].method({"hashes": 64, "side_features": False, "distil": 1})
+    model = method.build(catalog, LOG.training(), method.default_plan(catalog, LOG))
+    assert 0.23 < learned_bytes(model) / (4 * 32 * (6000 + len(LOG.keys))) <= 0.25
+    assert learned(model) > 0.9 * recall(Cases.held_out(LOG).ranks(model.teacher[0]), 10).mean() > 0.5
+    state, removed = without_users(load(save(model.state_dict())), lambda keys: keys == keys[0])
+    assert removed == 1 and len(state["users.codes"]) == len(state["users.steps"]) == len(LOG.keys) - 1
+
+
+@pytest.mark.parametrize(("bits", "error"), [(4, 0.11), (8, 0.007)])
+def test_rounding_keeps_rows_of_any_length(bits, error):
+    vectors = torch.randn(500, 33, generator=torch.Generator().manual_seed(0)) * torch.logspace(-9, 9, 500)[:, None]
+    codes, steps = rounded(torch.cat([vectors, torch.zeros(1, 33)]), bits)
+    *near, nothing = restored(unpacked(packed(codes), 33) if bits == 4 else codes, steps, bits)
+    assert ((torch.stack(near) - vectors).norm(dim=1) / vectors.norm(dim=1)).mean() < error and not nothing.any()
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_fitted_sizes_use_the_budget_and_never_pass_it(seed):
     rng = np.random.default_rng(seed)
     wanted, sparsity = rng.integers(1, 129, 300), rng.uniform(0.1, 0.99)
-    sizes = fitted(wanted, 128, sparsity)
+    sizes = fitted(wanted, CiessConfig(precision="float32"), sparsity)
     assert 0 <= (1 - sparsity) * 128 * 300 - sizes.sum() < 2 and 1 <= sizes.min() <= sizes.max() <= 128
     assert (np.diff(sizes[np.argsort(wanted)]) >= -1).all()
 
@@ -120,8 +140,8 @@ def test_every_backbone_learns_reads_no_masked_value_and_is_stored_ragged(backbo
     before, state = model.rank(LOG.requests_of(np.arange(9)), 5).scores, model.state_dict()
     assert (
         model.stored_bytes()
-        == sum(state[f"{side}.{name}"].nbytes for side in ("users", "items") for name in ("values", "sizes"))
-        == 4 * sizes.sum() + 360
+        == sum(state[f"{side}.{name}"].nbytes for side in ("users", "items") for name in ("values", "sizes", "steps"))
+        == sizes.sum() + 3 * 360
     )
     model.users.weight.data[:, 10:] = model.items.weight.data[:, 10:] = 99
     np.testing.assert_allclose(model.eval().rank(LOG.requests_of(np.arange(9)), 5).scores, before, atol=1e-5)
@@ -150,11 +170,25 @@ def test_td3_finds_the_best_action_for_each_state():
 
 
 def test_whichever_sizes_win_are_used():
-    method = CiessMethod(CiessConfig(**QUICK["ciess"] | {"episodes": 2, "sparsity": [0.75, 0.5]}))
+    method = CiessMethod(CiessConfig(**QUICK["ciess"] | {"episodes": 2, "sparsity": [0.875, 0.5]}))
     plan, sections = method.search(CATALOG, LOG, seeded(0))
     winner = next(row for row in sections[0].rows if row.ours)
     assert len(sections) == 2 and sections[0].text.startswith(winner.name.capitalize())
-    assert method.build(CATALOG, LOG, plan).stored_bytes() == winner.values["stored bytes"] == 360 * (4 * 4 + 1)
+    assert method.build(CATALOG, LOG, plan).stored_bytes() == winner.values["stored bytes"] == 360 * (8 + 1)
+    sizes = {row.name: row.values["stored bytes"] for row in sections[0].rows}
+    assert sizes["sizes from the actors"] == sizes["magnitude pruning"] == 360 * (8 + 1)
+
+
+def test_ciess_in_float32_is_told_of_the_table_that_does_better_in_8_bits():
+    method = CiessMethod(CiessConfig(**QUICK["ciess"] | {"precision": "float32", "sparsity": [0.9]}))
+    assert "--set ciess.precision=int8" in method.search(CATALOG, LOG, seeded(0)).sections[0].text
+
+
+def test_an_actor_starts_from_the_sizes_that_it_is_shown():
+    torch.manual_seed(0)
+    agent, states = Agent(0.01), 2 * torch.rand(4000, 3) - 1
+    agent.imitate(states, 0.8 * states[:, 1], IMITATING_UPDATES)
+    assert (agent.act(states) - 0.8 * states[:, 1]).abs().mean() < 0.05
 
 
 MODELS = {
