@@ -1,13 +1,16 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
-.PHONY: setup demo test lint java
+SYSTEM_TESTS := tests/flows tests/system
+PYTEST := OMP_NUM_THREADS=2 $(BIN)/pytest --numprocesses=2 --dist=loadfile
+
+.PHONY: setup demo test test-system lint lock java
 
 setup: .venv/installed java
 
-.venv/installed: pyproject.toml
+.venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv --clear .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
 java: .venv/installed
@@ -17,7 +20,16 @@ demo: setup
 	$(BIN)/sidflow demo
 
 test: setup
-	$(BIN)/pytest
+	$(PYTEST) $(addprefix --ignore=,$(SYSTEM_TESTS))
+
+test-system: setup
+	$(PYTEST) $(SYSTEM_TESTS)
+
+# Record the newest versions that pyproject.toml allows. Then run both kinds of test.
+lock:
+	$(PYTHON) -m venv --clear .cache/lock
+	.cache/lock/bin/pip install --quiet --editable '.[dev]'
+	.cache/lock/bin/pip freeze --exclude-editable | sed 's/+.*//' > constraints.txt
 
 # mypy and import-linter cannot follow the mapping of folders to packages, so they get a copy laid out as installed.
 lint: .venv/installed

@@ -1,20 +1,28 @@
 """The IDs in other people's models: `SidDecoder` and `SemanticIdEmbedding`."""
 
+import re
+import time
+from contextlib import chdir
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
-from common import read, row, run_parts, timed, workspace
+from common import BEST_BUY_COLUMNS, read, row, run_parts, sidflow, timed, workspace
 from logs import PAPERS_SPLIT, SEEDS, Means, beauty, cases_of, with_ids
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from sidflow import SemanticIdEmbedding, SidDecoder
+from sidflow.lib.columns import Columns
 from sidflow.lib.devices import training_device
 from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.evaluation.ranking import ndcg, recall
 from sidflow.lib.models.baselines.neural import SASRec
 from sidflow.lib.models.common.config import SequenceConfig
+from sidflow.lib.sids.coherence import measure_coherence
 from sidflow.lib.sids.scheme import Scheme
+from sidflow.lib.study.variants import variants
 from sidflow.lib.training.loop import seeded
 
 MODEL, BEAM, WIDTH = "distilbert/distilgpt2", 20, 64
@@ -143,5 +151,56 @@ def embedding(data):
     means.show()
 
 
+def meaning(data):
+    """What `diagnose` says of the study's kinds of ID on Amazon Beauty, from the validation events."""
+    with workspace("peers-beauty") as folder:
+        catalog, log = with_ids(folder, beauty(data)[0], read(data / "amazon_beauty/items.csv"), *PAPERS_SPLIT)
+    ids, training = catalog.table["item_id"].combine_chunks(), log.training()
+    cases = Cases.held_out(log, len(log))
+    pairs = {Columns.PREVIOUS: cases.requests.histories.last(1).padded()[:, 0], Columns.ITEM: cases.targets}
+    pairs = pa.table({name: ids.take(rows) for name, rows in pairs.items()})
+    times = pa.array((86_400 * training.times).astype("int64"), pa.timestamp("s", "UTC"))
+    events = {
+        "owner": training.users,
+        "item_id": ids.take(training.items),
+        "weight": training.weights,
+        "timestamp": times,
+    }
+    row("IDs", "bits", "seconds")
+    for variant in variants(catalog, pa.table(events), [256] * 3, [0.03, 0.1, 0.3], 0):
+        seconds, found = timed(measure_coherence, ids, variant.tokens, None, pairs)
+        row(variant.name, found.bits, seconds)
+
+
+def language_model(data):
+    """The manual's example on Best Buy, with 20 minutes in place of its number of steps."""
+    clicks, items = (read(data / f"bestbuy/{name}.csv") for name in ("clicks", "items"))
+    example = re.search(
+        r"```python\n(.*?)```", Path(__file__).parents[1].joinpath("docs/own-models.md").read_text(), re.S
+    )[1]
+
+    def twenty_minutes():
+        steps, deadline = 0, time.monotonic() + 20 * 60
+        while time.monotonic() < deadline:
+            yield (steps := steps + 1)
+        row("steps", steps)
+
+    with workspace("adapters-bestbuy") as folder, chdir(folder):
+        is_later = clicks["click_time"] >= "2011-10-25"
+        for name, table in (
+            ("events", clicks[~is_later]),
+            ("later", clicks[is_later]),
+            ("items", items),
+        ):
+            table.to_csv(f"{name}.csv", index=False)
+        sidflow("run", "sids", "--events=events.csv", "--items=items.csv", *BEST_BUY_COLUMNS)
+        sidflow("export", "sft", "--out=sft")
+        torch.manual_seed(0)
+        exec(example.replace("range(steps)", "twenty_minutes()"), {"twenty_minutes": twenty_minutes})
+        row("", "cases", "MRR@5", "Recall@5")
+        for each in sidflow("evaluate", "--events=later.csv", "--against=rankings.parquet", "-k5").answer["scores"]:
+            row(each["name"], each["cases"], each["mrr"], each["recall"])
+
+
 if __name__ == "__main__":
-    run_parts(__doc__, decoder, trie, embedding)
+    run_parts(__doc__, decoder, trie, embedding, meaning, language_model)

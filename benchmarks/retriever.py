@@ -10,6 +10,7 @@ from logs import PAPERS_SPLIT, SEEDS, Means, beauty, cases_of, is_last, with_ids
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
+from sidflow.lib.devices import training_device
 from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.evaluation.ranking import ndcg, recall, target_ranks
 from sidflow.lib.idmap import positions
@@ -77,6 +78,19 @@ def amazon_beauty(data):
             add("SASRec", rival, _trained(rival, log, rng))
             add("popularity", Popularity(catalog, log.training()), 0)
     means.show()
+
+
+def own_rows(data):
+    """What it saves and costs when only the most frequent items have a row, on Amazon Beauty, at equal steps."""
+    with workspace("peers-beauty") as folder:
+        catalog, log = _beauty_ids(folder, data)
+    cases = cases_of(beauty(data)[1], log, catalog)
+    row("rows", "bytes of weights", "Recall@10", "NDCG@10", "seconds")
+    for rows in len(catalog), len(catalog) // 10:
+        rng, method = seeded(0), RetrieverMethod(RetrieverConfig(own_rows=rows, max_steps=1000, minutes=60))
+        model = method.build(catalog, log.training(), {}).to(training_device())
+        seconds, size = _trained(model, log, rng), sum(each.nbytes for each in model.parameters())
+        row(rows, size, *(float(each.mean()) for each in _figures(cases.ranks(model))), seconds)
 
 
 def _nearest_text(cases, vectors, decay):
@@ -162,4 +176,4 @@ def study(data):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, amazon_beauty, withheld_items, registered, study)
+    run_parts(__doc__, amazon_beauty, own_rows, withheld_items, registered, study)

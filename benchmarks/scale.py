@@ -1,5 +1,6 @@
-"""The quantiser beyond one process's memory: on Spark executors, and streaming from disk."""
+"""Beyond one process's memory: on Spark executors, and streaming from disk."""
 
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -7,12 +8,15 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import synthetic
-from common import row, run_parts, sidflow, squared_error, timed
+from common import BEST_BUY_COLUMNS, champion, read, row, run_parts, sidflow, squared_error, timed, workspace
+from logs import SEEDS, Means
+from shipped import ranks_of
 from titles import titles_vectors
 
 from sidflow import ResidualQuantizer
 from sidflow.config import Spark
 from sidflow.lib.arrays import to_lists
+from sidflow.lib.evaluation.ranking import mrr
 from sidflow.readers.vectors import ParquetVectors
 from sidflow.runners import LocalRunner
 from sidflow.spark.runner import SparkRunner
@@ -87,10 +91,35 @@ def spark(data):
         cluster.stop()
 
 
+def two_workers(data):
+    """The retriever on Best Buy, through its flow and the registered model, with time for all its steps."""
+    clicks = read(data / "bestbuy/clicks.csv")
+    is_later = clicks["click_time"] >= "2011-10-25"
+    asked = {"query": clicks["query"][is_later]}, clicks["sku"][is_later]
+    means = Means("MRR@5", "of the network alone", "seconds of training")
+    with workspace("two-workers") as folder, spark_standalone(folder, "4g") as standalone:
+        clicks[~is_later].to_csv(folder / "events.csv", index=False)
+        inputs = f"--events={folder}/events.csv", f"--items={data}/bestbuy/items.csv", *BEST_BUY_COLUMNS
+        for seed in SEEDS:
+            own = *inputs, f"--set=seed={seed}", "--set=retriever.minutes=60"
+            sidflow("run", "sids", "--home", folder / f"{seed}-never", *own)
+            shutil.copytree(folder / f"{seed}-never", folder / f"{seed}-always")
+            for choice in "never", "always":
+                home, spark = (
+                    folder / f"{seed}-{choice}",
+                    (f"spark.master={standalone.url}", f"spark.distribute={choice}"),
+                )
+                answer = sidflow("run", "retriever", "--home", home, *own, *(f"--set={each}" for each in spark)).answer
+                metrics, model = answer["models"]["sidflow-retriever"]["metrics"], champion(home, "retriever")
+                scores = (mrr(ranks_of(model, *asked, counts=counts), 5) for counts in (True, False))
+                means.add(f"{metrics['workers']:.0f} workers", seed, *scores, metrics["seconds"])
+    means.show()
+
+
 def tokenize(_):
     """Default settings at 3 x 4,096 codes. Needs 8 GB of temporary disk."""
     row("vectors", "seconds", "seconds a million", "peak GiB", "worst Gini")
-    for millions in 1, 3, 10:
+    for millions in 1, 10:
         with tempfile.TemporaryDirectory() as folder:
             x = np.lib.format.open_memmap(f"{folder}/x.npy", "w+", np.float32, (millions * 10**6, 128))
             for start in range(0, len(x), 10**6):
@@ -107,4 +136,4 @@ def tokenize(_):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, spark, tokenize)
+    run_parts(__doc__, spark, two_workers, tokenize)

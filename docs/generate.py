@@ -20,8 +20,8 @@ Later sources win:
    `encoder`, `quantizer`, `ids`, `storage`, `exports` and the models' sections. To forget one, use `--reset KEY`,
    or `reset`.
 3. `config.yaml` in the home. Scheduled runs take their settings from here.
-4. `--config FILE`, then `--set key.path=value`, then flags such as `--events`. In the form, every value that differs
-   from its default.
+4. `--config FILE`, then `--set key.path=value`, then flags such as `--events`. In the form, every field that is
+   filled in.
 
 A change to `seed`, `features`, `encoder`, `quantizer` or `ids` calls for a [new generation](operation.md#generations).
 `sidflow tokenize` takes `seed`, `quantizer` and `ids`.

@@ -2,7 +2,7 @@
 
 from sidflow.config import GENERATION_SECTIONS
 from sidflow.erasure.old_profiles import trim_old_profiles
-from sidflow.flows.models import recount_searches, retrain, retrain_each
+from sidflow.flows.models import recount_searches, register_missing, retrain, retrain_each
 from sidflow.flows.sids import Today, publish_ids, refit_if_due
 from sidflow.flows.steps import step
 from sidflow.lib.conditions import parse_condition
@@ -13,8 +13,10 @@ from sidflow.run import Run
 from sidflow.storage import releases
 from sidflow.storage.memory import INPUT_SECTIONS, SECTIONS
 from sidflow.storage.records import Memory
+from sidflow.tasks.expectations import read_suite
 from sidflow.tasks.exports.rankings import write_daily_exports
 from sidflow.tasks.outcome import Outcome
+from sidflow.tracking import aliases
 
 
 def check_settings(run: Run) -> None:
@@ -23,6 +25,9 @@ def check_settings(run: Run) -> None:
     for section in "events", "exports":
         if condition := getattr(run.config, section).where:
             parse_condition(condition, f"{section}.where")
+    for location in run.config.validation.suites.values():
+        read_suite(location)
+    aliases.check_registry(run.workspace)
 
 
 def _remember(run: Run, today: Today) -> None:
@@ -60,6 +65,7 @@ def run_daily(run: Run) -> Outcome:
         if run.flow in ("daily", "weekly"):
             outcome += recount_searches(run)
         outcome += refit_if_due(run, bool(outcome.published))
+        outcome += register_missing(run)
         if run.config.exports.folder and run.flow in ("daily", "weekly"):
             outcome += _export(run)
     if not outcome.held and not outcome.failures:

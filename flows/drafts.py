@@ -10,6 +10,7 @@ from sidflow.flows.steps import step
 from sidflow.lib.models import SPECS
 from sidflow.lib.release.challengers import challenger_findings
 from sidflow.lib.release.findings import Finding, note
+from sidflow.lib.reports.scoring import gain_metrics
 from sidflow.lib.sids.coherence import Coherence
 from sidflow.run import Run
 from sidflow.storage.records import Data, Draft, Generation, Ids, Index, ModelRecord, Release
@@ -58,7 +59,8 @@ def _propose(
 ) -> Proposal:
     """The release that a generation gives on this data: IDs, their checks, and the report."""
     ids = step(assign)(run, generation, join_behaviour(run, vectors, generation.behaviour), parent)
-    findings = [] if parent and ids.folder == parent.ids.folder else step(validate_ids)(run, data, ids)
+    checked = None if parent and ids.folder == parent.ids.folder else step(validate_ids)(run, data, ids)
+    findings = checked.findings if checked else []
     findings += index_notes(index, parent.index if parent else None)
     monitored = step(monitor)(run, ids, generation, coherence_of(ids))
     own = ModelRecord(trained_until=generation.trained_until)
@@ -73,7 +75,7 @@ def _propose(
         index=index,
         ids=ids,
         diagnosis=monitored.diagnosis,
-        reports={"hourglass": monitored.report},
+        reports={"hourglass": monitored.report} | ({"ids": checked.report} if checked else {}),
         models=dict.fromkeys(["tokenizer", "encoder"] if generation.encoder else ["tokenizer"], own),
     )
     draft = draft.but(at_fit=figures_at_fit(draft), baseline=accepted_baseline(draft))
@@ -155,5 +157,8 @@ def refit(run: Run, data: Data, parent: Release | None) -> Proposal:
     if features and parent and parent.generation.encoder:
         from sidflow.tasks.sids.judge import judge_encoder  # it imports torch
 
-        findings += challenger_findings("encoder", step(judge_encoder)(run, draft, features, parent), run.config.gates)
+        judgement = step(judge_encoder)(run, draft, features, parent)
+        findings += challenger_findings("encoder", judgement, run.config.gates)
+        judged = draft.models["encoder"].model_copy(update={"metrics": gain_metrics(judgement)})
+        draft = draft.but(models=draft.models | {"encoder": judged})
     return Proposal(draft, findings)

@@ -22,6 +22,7 @@ from sidflow.tasks.models.search import model_inputs, reusable, search, search_i
 from sidflow.tasks.outcome import Outcome
 from sidflow.tasks.release.publish import following, publish, until_not_overtaken
 from sidflow.tasks.sids.blend import recount
+from sidflow.tracking import registry
 
 logger = logging.getLogger(__name__)
 LEAST_PATIENCE = 60  # seconds that the next model waits for the one before
@@ -57,13 +58,14 @@ def _challenge(
     draft = draft.but(models=draft.models | {name: record}, retrained=[*draft.retrained, name])
     release_memory()
     judged = step(judge_model, f"judge {name}")(run, draft, features, name, champion)
-    report = step(report_model, f"report {name}")(run, name, record, judged)
+    findings = challenger_findings(name, judged.judgement, run.config.gates)
+    report = step(report_model, f"report {name}")(run, name, record, judged, findings)
     draft = draft.but(
         models=draft.models | {name: judged.completed(record, parent.models.get(name), run.config.gates.tolerance)},
         reports=draft.reports | {name: report.file},
         memory=Memory(settings=draft.memory.settings | run.settings_to_remember([name]), logs=draft.memory.logs),
     )
-    return Proposal(draft, [note(report.summary), *challenger_findings(name, judged.judgement, run.config.gates)])
+    return Proposal(draft, [note(report.summary), *findings])
 
 
 def with_tied_models(run: Run, proposal: Proposal, parent: Release | None) -> Proposal:
@@ -146,6 +148,21 @@ def recount_searches(run: Run) -> Outcome:
             return Outcome([step(publish, "publish the counts")(run, draft, [])])
 
     return until_not_overtaken(attempt)
+
+
+def register_missing(run: Run) -> Outcome:
+    """Where the registry is a new one, or the models' prefix is, and no release of this run has seen to that."""
+
+    def attempt() -> Outcome:
+        parent = releases.published(run.workspace)
+        if all(registry.holds(run.workspace, name, record) for name, record in parent.models.items()):
+            return Outcome()
+        memory = Memory(settings=run.settings_to_remember(["storage"]))
+        draft = following(run, parent).but(kind="versions", memory=memory)
+        return Outcome([step(publish, "register the models")(run, draft, [])])
+
+    with run.workspace.lock("release"):
+        return until_not_overtaken(attempt)
 
 
 def _retrain_or_fail_alone(run: Run, name: str, sharing: int) -> Outcome:

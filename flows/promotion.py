@@ -14,12 +14,12 @@ from sidflow.tasks.outcome import Outcome
 from sidflow.tasks.release.gates import accepted_baseline
 from sidflow.tasks.release.publish import following, publish, until_not_overtaken
 from sidflow.tasks.sids.drift import misfit
-from sidflow.tracking import registry
+from sidflow.tracking import aliases
 
 
 def _baseline(draft: Draft, release: Release) -> Baseline:
     """What the user accepts with a release becomes what the gates compare with."""
-    baseline = draft.baseline if release.kind in ("model", "counts", "day") else accepted_baseline(draft)
+    baseline = draft.baseline if release.kind in ("model", "counts", "day", "versions") else accepted_baseline(draft)
     accepts_traffic = any(each.code in (Code.DAY_TRAFFIC, Code.LOG_LOSS) for each in release.findings)
     since = release.data.horizon if accepts_traffic else draft.baseline.traffic_since
     return baseline.model_copy(update={"traffic_since": since})
@@ -101,7 +101,8 @@ def _promote(run: Run, number: int) -> Outcome:
 
 
 def promote(run: Run, number: int) -> Outcome:
+    aliases.check_registry(run.workspace)
     with run.workspace.lock("release"):
         outcome = until_not_overtaken(lambda: _promote(run, number))
-        registry.follow_manifest(run.workspace)
+        aliases.follow_manifest(run.workspace)
         return outcome.ending_at(releases.published(run.workspace))

@@ -15,13 +15,14 @@ from sidflow.storage.memory import INPUT_SECTIONS
 from sidflow.storage.records import Data, Draft, LogIndex, Memory, Release
 from sidflow.tasks.ingest.checks import validate_input
 from sidflow.tasks.ingest.readings import reading_notes
+from sidflow.tasks.ingest.suites import check_suites
 from sidflow.tasks.ingest.tables import ingest
 from sidflow.tasks.outcome import Outcome
 from sidflow.tasks.release.feeds import check_feeds, check_search
 from sidflow.tasks.release.gates import Review, review_days
 from sidflow.tasks.release.publish import following, publish, until_not_overtaken
 from sidflow.tasks.sids.drift import misfit, refit_reasons
-from sidflow.tracking import registry
+from sidflow.tracking import aliases
 
 
 class Today(NamedTuple):
@@ -71,6 +72,12 @@ def _propose_tables(run: Run, data: Data, parent: Release | None) -> Proposal | 
     return Proposal(proposal.draft, proposal.findings + faults + step(check_search)(run, proposal.draft, parent))
 
 
+def _stop_a_first_run(parent: Release | None, findings: list[Finding]) -> None:
+    """With nothing published, a fault of the input stops the run, where it would otherwise hold the release."""
+    if parent is None and (reasons := [finding.text for finding in findings if finding.holds]):
+        raise InputError(" ".join(reasons))
+
+
 def propose_ids(run: Run) -> Today:
     """It changes nothing that another run reads."""
     run.workspace.reload()
@@ -78,17 +85,22 @@ def propose_ids(run: Run) -> Today:
     parent = manifest.release
     run.workspace.use(parent, manifest.logs)
     data, index, notes = step(ingest)(run, manifest.logs)
-    review, findings = Review.of_nothing(data, []), []
+    review, findings, reports = Review.of_nothing(data, []), [], {}
     if parent:
         review = Review.of_nothing(data.suspecting(parent.data.suspect), parent.days)
     if parent is None or review.data.fingerprint != parent.data.fingerprint:
         findings = [*map(note, reading_notes(run.workspace, data, parent)), *step(validate_input)(run, data, parent)]
+        if checked := step(check_suites)(run, data, parent):
+            findings, reports = findings + checked.findings, {"input": checked.report}
+        _stop_a_first_run(parent, findings)
         if parent:
             review = step(review_days)(run, data, parent)
             findings += review.notes
     proposal = _propose_tables(run, review.data, parent)
     if proposal:
-        proposal = Proposal(proposal.draft.but(days=review.days), findings + proposal.findings)
+        _stop_a_first_run(parent, [each for each in proposal.findings if each.code == Code.OWN_SUITE])
+        draft = proposal.draft.but(days=review.days, reports=proposal.draft.reports | reports)
+        proposal = Proposal(draft, findings + proposal.findings)
     return Today(parent, index, review, proposal, notes)
 
 
@@ -141,7 +153,7 @@ def publish_ids(run: Run) -> tuple[Outcome, Today]:
         return Outcome(), today
 
     with run.workspace.lock("release"):
-        registry.follow_manifest(run.workspace)
+        aliases.follow_manifest(run.workspace)
         outcome, today = until_not_overtaken(attempt)
     inputs = run.config.inputs
     return outcome + Outcome(notes=today.notes + passed_over([*inputs.events, *inputs.items, *inputs.users])), today

@@ -3,12 +3,12 @@ FROM python:3.14-slim-trixie
 RUN apt-get update \
     && apt-get install -y --no-install-recommends openjdk-21-jre-headless procps \
     && rm -rf /var/lib/apt/lists/*
-COPY pyproject.toml README.md prefect.yaml /opt/sidflow/
+COPY constraints.txt pyproject.toml README.md prefect.yaml /opt/sidflow/
 COPY flows /opt/sidflow/flows
 COPY infra /opt/sidflow/infra
 COPY lib /opt/sidflow/lib
 COPY tasks /opt/sidflow/tasks
-RUN pip install --no-cache-dir /opt/sidflow psycopg2-binary \
+RUN pip install --no-cache-dir --constraint /opt/sidflow/constraints.txt /opt/sidflow psycopg2-binary \
     && useradd --create-home sidflow \
     && install -d -o sidflow /home/sidflow/workspace
 USER sidflow

@@ -3,7 +3,6 @@ name: sidflow
 
 x-app: &app
   build: {context: .., dockerfile: infra/Dockerfile}
-  image: sidflow:local
   restart: unless-stopped
 
 x-environment: &environment
@@ -51,6 +50,9 @@ services:
     command: prefect server start --host 0.0.0.0
     environment:
       <<: *environment
+      # In memory, a restart would lose a run's lease, and its deployment's one slot would stay taken.
+      PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE: prefect.server.concurrency.lease_storage.filesystem
+      PREFECT_HOME: /home/sidflow/workspace
       PREFECT_SERVER_CORS_ALLOWED_ORIGINS: http://127.0.0.1:4200
       PREFECT_SERVER_DATABASE_CONNECTION_URL: postgresql+asyncpg://sidflow:${POSTGRES_PASSWORD}@postgres/prefect
       PREFECT_UI_API_URL: http://127.0.0.1:4200/api
@@ -59,6 +61,7 @@ services:
       test: [CMD, python, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:4200/api/health')"]
       interval: 3s
       retries: 60
+    volumes: ["prefect:/home/sidflow/workspace"]
     ports: ["127.0.0.1:4200:4200"]
 
   worker:
@@ -69,6 +72,7 @@ services:
       - |
         python -c "import boto3; s3 = boto3.client('s3'); 'sidflow' in [b['Name'] for b in s3.list_buckets()['Buckets']] or s3.create_bucket(Bucket='sidflow')"
         prefect work-pool create sidflow --type process --overwrite
+        python -m sidflow.services.dead_runs
         prefect --no-prompt deploy --all --prefect-file /opt/sidflow/prefect.yaml
         exec prefect worker start --pool sidflow
     environment:
@@ -76,6 +80,7 @@ services:
       MLFLOW_TRACKING_URI: http://mlflow:5000
       PREFECT_API_URL: http://prefect:4200/api
       SIDFLOW_HOME: /home/sidflow/workspace
+      SIDFLOW_MLFLOW_URL: ${SIDFLOW_MLFLOW_URL:-http://127.0.0.1:5000}
       SIDFLOW_WEBHOOK_URL: ${SIDFLOW_WEBHOOK_URL:-}
     configs: [{source: settings, target: /home/sidflow/workspace/config.yaml}]
     volumes: ["workspace:/home/sidflow/workspace"]
@@ -95,4 +100,4 @@ configs:
       storage:
         tables: s3://sidflow/tables
 
-volumes: {postgres: {}, s3: {}, workspace: {}}
+volumes: {postgres: {}, prefect: {}, s3: {}, workspace: {}}

@@ -108,6 +108,9 @@ class Validation(Settings):
 
     max_rejected: Share = Field(0.05, description="The run stops when more than this share of a file is unusable.")
     max_unknown: Share = Field(0.5, description="The most that the catalog may lack of the new events' items.")
+    suites: dict[Literal["events", "items", "users", "sids"], Location] = Field(
+        {}, description="Your own Great Expectations suites, which can hold a release: `items: suite.json`."
+    )
 
 
 class Features(Settings):
@@ -172,7 +175,20 @@ class Storage(Settings):
     share_files: bool = Field(
         True, description="On S3, the models of an indexed catalog read their large files from the tables."
     )
+    model_prefix: str = Field(
+        "sidflow",
+        pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,59}$",
+        description="Of the registered models' names. Each workspace on one MLflow server needs its own.",
+    )
     keep_releases: int = Field(10, ge=2, description="Releases of all but this many runs are pruned.")
+
+
+class Alerts(Settings):
+    """When a run fails although its work went well."""
+
+    stale_logs: Literal["auto", "always", "never"] = Field(
+        "auto", description="Fail when the logs have stopped arriving. `auto` leaves one-off runs alone."
+    )
 
 
 class Daily(Settings):
@@ -217,6 +233,7 @@ class _Pipeline(Settings):
     study: StudyConfig = StudyConfig()
     drift: Drift = Drift()
     gates: Gates = Gates()
+    alerts: Alerts = Alerts()
     spark: Spark = Spark()
     storage: Storage = Storage()
 
@@ -257,6 +274,18 @@ class Config(ModelSections, _Pipeline):
     def model_settings(self, model: str) -> dict[str, Any]:
         """Those that shape a model. When to search is not one."""
         return getattr(self, model).model_dump(mode="json", exclude={"search"})  # type: ignore[no-any-return]
+
+
+def sections_of(flow: str) -> set[str]:
+    """The settings that a flow reads. Any flow may make a new generation, whose retriever has remembered settings."""
+    of_some = {"daily", "exports", "study", *SPECS}
+    if flow in ("daily", "weekly"):
+        own = of_some - {"study"}
+    elif flow == "study":
+        own = {"study", "retriever"}
+    else:
+        own = {flow} & of_some
+    return set(Config.model_fields) - of_some | own
 
 
 GENERATION_SECTIONS = {"seed", "features", "encoder", "quantizer", "ids"}

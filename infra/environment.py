@@ -23,9 +23,20 @@ ENVIRONMENT = {
 }
 
 
+def _keep_loopback_from_proxies() -> None:
+    """Our own servers are there. Some libraries read this variable in capitals, and some in small letters."""
+    listed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""
+    if listed != "*":
+        hosts = dict.fromkeys([*filter(None, listed.split(",")), "127.0.0.1", "localhost"])
+        os.environ["no_proxy"] = os.environ["NO_PROXY"] = ",".join(hosts)
+
+
 def prepare_environment() -> None:
     for name, value in ENVIRONMENT.items():
         os.environ.setdefault(name, value)
+    _keep_loopback_from_proxies()
+    if region := os.environ.get("AWS_REGION"):  # the other AWS libraries read this one, and boto3 does not
+        os.environ.setdefault("AWS_DEFAULT_REGION", region)
     # Tables cross into Spark as Arrow, never as pandas.
     warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
     # The models check their own input, so there is no schema for an example to try.

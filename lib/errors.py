@@ -13,6 +13,11 @@ def is_from_a_service(error: BaseException) -> bool:
     return type(error).__module__.partition(".")[0] in ("boto3", "botocore", "mlflow", "psycopg2", "sqlalchemy")
 
 
+def first_lines(error: BaseException) -> str:
+    """Its message, on one line. A service's may go on for pages."""
+    return " ".join(str(error).splitlines()[:3])[:2000] or type(error).__name__
+
+
 def some(values: Iterable[object], most: int = 5) -> str:
     """The first few values, quoted, for a message."""
     shown = [repr(str(value)[:80]) for value in islice(values, most + 1)]

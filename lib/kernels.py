@@ -20,21 +20,27 @@ from sidflow.lib.progress import progress
 WORK_PER_THREAD = 12_000_000
 _OPTIONS: dict[str, Any] = {
     "nogil": True,
-    "cache": True,
     "fastmath": {"reassoc", "contract", "nsz"},
     "error_model": "numpy",
 }
 _thread, _sharing_out = threading.local(), threading.Lock()
 
 
+def _compiled(function: Callable[..., Any], **options: Any) -> Any:
+    try:
+        return numba.njit(cache=True, **_OPTIONS, **options)(function)
+    except RuntimeError:  # numba has nowhere to write, so each process compiles for itself
+        return numba.njit(**_OPTIONS, **options)(function)
+
+
 def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function, letting its sums be reordered so that they vectorise. NaN keeps its meaning."""
-    return cast(Function, numba.njit(**_OPTIONS)(function))
+    return cast(Function, _compiled(function))
 
 
 def inner_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """One that allocates nothing. It counts no references to its arrays, which can cost more than its own work."""
-    return cast(Function, numba.njit(_nrt=False, **_OPTIONS)(function))
+    return cast(Function, _compiled(function, _nrt=False))
 
 
 def thread_count() -> int:

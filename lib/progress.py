@@ -3,10 +3,13 @@
 import logging
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
+from contextvars import ContextVar
 
 logger = logging.getLogger(__name__)
-SECONDS_A_LINE = 30
+SECONDS_A_LINE, SECONDS_AN_UPDATE = 30, 5
+# Is told now and then what this thread is doing, and the share of that which is done.
+watcher: ContextVar[Callable[[str, float], None] | None] = ContextVar("watcher", default=None)
 
 
 def _logged[Step](steps: Iterable[Step], label: str) -> Iterator[Step]:
@@ -18,7 +21,22 @@ def _logged[Step](steps: Iterable[Step], label: str) -> Iterator[Step]:
         yield step
 
 
-def progress[Step](steps: Iterable[Step], label: str) -> Iterable[Step]:
+def _watched[Step](steps: Iterable[Step], label: str, share_done: Callable[[int], float]) -> Iterator[Step]:
+    tell, told = watcher.get(), time.monotonic()
+    for done, step in enumerate(steps):
+        if tell and time.monotonic() - told > SECONDS_AN_UPDATE:
+            tell(label, share_done(done))
+            told = time.monotonic()
+        yield step
+
+
+def progress[Step](steps: Iterable[Step], label: str, share_done: Callable[[], float] | None = None) -> Iterable[Step]:
+    """`share_done` is for steps whose number is not known."""
     from tqdm import tqdm
 
-    return tqdm(steps, label, leave=False, delay=2) if sys.stderr.isatty() else _logged(steps, label)
+    shown: Iterable[Step] = tqdm(steps, label, leave=False, delay=2) if sys.stderr.isatty() else _logged(steps, label)
+    if share_done:
+        return _watched(shown, label, lambda _: share_done())
+    if isinstance(steps, Sized):
+        return _watched(shown, label, lambda done: done / len(steps))
+    return shown

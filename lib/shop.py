@@ -37,6 +37,7 @@ DEPARTMENTS = {
 COLOURS = ("black", "white", "red", "blue", "green", "grey", "yellow", "silver")
 SYLLABLES = ("vor", "ke", "lun", "ta", "mi", "zen", "dro", "pel", "qui", "sa", "nor", "bex")
 AGES = ("18-24", "25-34", "35-49", "50+")
+CIRCLES, ITEMS_OF_A_TASTE, HITS = 40, 20, 8  # a circle of shoppers shares a taste
 START = datetime(2026, 3, 2, tzinfo=UTC)
 
 
@@ -72,7 +73,34 @@ def _query(words: tuple[str, ...], draws: Array) -> str:
     return typo if draws[3] < 0.15 else query
 
 
-def generate_shop(items: int = 2000, users: int = 1500, searches: int = 20_000, days: int = 28, seed: int = 0) -> Shop:
+class _Habits:
+    """Shoppers come back for items that they have had, and keep to a few of a department. Each week has its hits."""
+
+    def __init__(self, kinds: Array, users: int, rng: np.random.Generator) -> None:
+        self.rng, self.had = rng, list[list[int]]([] for _ in range(users))
+        self.circles = rng.integers(CIRCLES, size=users)
+        departments = [
+            np.flatnonzero(kinds // 6 == kinds[item] // 6) for item in rng.integers(len(kinds), size=CIRCLES)
+        ]
+        self.tastes = [rng.choice(department, ITEMS_OF_A_TASTE) for department in departments]
+        self.hits = rng.integers(len(kinds), size=(53, HITS))
+
+    def choice(self, user: int, second: int, otherwise: int) -> int:
+        draw, item = self.rng.random(), otherwise
+        if draw < 0.15 and self.had[user]:
+            item = int(self.rng.choice(self.had[user]))
+        elif draw < 0.4:
+            item = self.rng.choice(self.tastes[self.circles[user]])
+        elif draw < 0.47:
+            item = self.rng.choice(self.hits[second // (7 * 86_400) % 53])
+        self.had[user].append(item)
+        return item
+
+
+def generate_shop(
+    items: int = 2000, users: int = 1500, searches: int = 20_000, days: int = 28, seed: int = 0, habits: bool = False
+) -> Shop:
+    """With `habits`, shoppers have lasting tastes and repeat themselves, and some items are the rage for a week."""
     rng = np.random.default_rng(seed)
     catalog, kinds, words = _catalog(items, rng)
     ages, genders = rng.integers(len(AGES), size=users), rng.integers(2, size=users)
@@ -89,13 +117,15 @@ def generate_shop(items: int = 2000, users: int = 1500, searches: int = 20_000, 
     seconds = np.sort(rng.integers(days * 86_400, size=searches))
     shoppers = rng.choice(users, searches, p=activity / activity.sum())
     last: dict[int, int] = {}
-    rows = []
+    rows, leanings = [], _Habits(kinds, users, np.random.default_rng([seed, 1]))
     for second, user, draws in zip(seconds.tolist(), shoppers.tolist(), rng.random((searches, 10)), strict=True):
         # Shoppers go on to the next product of a department, or return to the department that their profile favours.
         kind = (2 * ages[user] + genders[user]) * 6 + int(draws[5] * 6) if draws[6] < 0.8 else int(draws[5] * 48)
         kind = last[user] // 6 * 6 + (last[user] + 1) % 6 if user in last and draws[6] < 0.5 else kind
         place = np.searchsorted(cumulative, edges[kind] + draws[7] * (edges[kind + 1] - edges[kind]))
         item = order[min(place, items - 1)]
+        if habits:
+            item = leanings.choice(user, second, item)
         last[user], query = kinds[item], _query(words[item], draws)
         steps = [(order[(place + 1) % items], "impression")] * int(draws[9] < 0.3) + [(item, "click")]
         steps += [(item, "cart")] * int(draws[8] < 0.3) + [(item, "purchase")] * int(draws[8] < 0.2)

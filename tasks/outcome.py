@@ -2,14 +2,17 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 from sidflow.lib.errors import InputError
 from sidflow.lib.models import SPECS, title_of
 from sidflow.lib.release.findings import FEED_FAULTS
+from sidflow.lib.release.staleness import in_words
+from sidflow.storage import store
 from sidflow.storage.records import Release
-from sidflow.storage.workspace import Workspace
-from sidflow.tracking.registry import registered_name
+from sidflow.storage.releases import read_manifest
+from sidflow.storage.workspace import OVERVIEW, Workspace
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,7 @@ class Outcome:
     notes: list[str] = field(default_factory=list)
     failures: dict[str, Exception] = field(default_factory=dict)  # by model, or of the `exports`
     current: Release | None = None  # published when the run ended
+    stale: str | None = None  # why the logs seem to have stopped arriving
     details: dict[str, Any] = field(default_factory=dict)  # more for --json
 
     def __add__(self, other: Outcome) -> Outcome:
@@ -41,11 +45,13 @@ class Outcome:
         return [name for release in self.releases for name in release.retrained]
 
     @property
-    def status(self) -> Literal["published", "unchanged", "held", "failed"]:
+    def status(self) -> Literal["published", "unchanged", "held", "stale", "failed"]:
         if self.failures:
             return "failed"
         if self.held:
             return "held"
+        if self.stale:
+            return "stale"
         return "published" if self.published else "unchanged"
 
     @property
@@ -61,7 +67,7 @@ class UnpublishedError(Exception):
 
     def __init__(self, outcome: Outcome) -> None:
         self.outcome = outcome
-        super().__init__(" ".join([*_failure_lines(outcome), *map(held_line, outcome.held)]))
+        super().__init__(" ".join(problem_lines(outcome)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.outcome,)
@@ -75,10 +81,16 @@ class ModelFailedError(UnpublishedError):
     """A model failed, and the run went on without it."""
 
 
+class StaleLogsError(UnpublishedError):
+    """The logs have stopped arriving. The command exits with 1."""
+
+
 def exit_status(outcome: Outcome) -> int:
     if outcome.failures:
         return 2 if all(isinstance(error, InputError) for error in outcome.failures.values()) else 1
-    return 3 if outcome.held else 0
+    if outcome.held:
+        return 3
+    return 1 if outcome.stale else 0
 
 
 def describe(workspace: Workspace, release: Release) -> dict[str, Any]:
@@ -95,6 +107,7 @@ def describe(workspace: Workspace, release: Release) -> dict[str, Any]:
         "as_of": release.data.as_of and release.data.as_of.isoformat(),
         "items": release.ids.items,
         "events": release.data.events,
+        "newest_event": release.data.newest and release.data.newest.isoformat(),
         "rejected": sum(sum(reading.rejected.values()) for reading in readings),
         "fingerprint": release.data.fingerprint,
         "sizes": release.ids.scheme.sizes,
@@ -102,9 +115,9 @@ def describe(workspace: Workspace, release: Release) -> dict[str, Any]:
         "diagnosis": release.diagnosis.model_dump(),
         "metrics": release.generation.metrics,
         "models": {
-            registered_name(name): {
+            model.registered_name(name): {
                 "version": model.version,
-                "uri": f"models:/{registered_name(name)}/{model.version}",
+                "uri": f"models:/{model.registered_name(name)}/{model.version}",
             }
             | ({"metrics": model.metrics} if model.metrics else {})
             for name, model in release.models.items()
@@ -118,16 +131,23 @@ def describe(workspace: Workspace, release: Release) -> dict[str, Any]:
 def _drift(drift: dict[str, float]) -> str:
     rise = max(value for name, value in drift.items() if name.startswith("crowding"))
     parts = [
-        f"{drift['changed_share']:.1%} of items new or changed",
-        f"{drift['fit_loss']:.1%} of the fit lost",
-        f"Gini {rise:+.2f}",
+        f"{drift['changed_share']:.1%} of the catalog's items are new or changed",
+        f"the codes have lost {drift['fit_loss']:.1%} of the variance that they explained",
+        f"the greatest change in a level's Gini is {rise:+.2f}",
     ]
     if "recent_recall_10" in drift:
-        parts.append(f"Recall@10 of {drift['recent_recall_10']:.2f} on recent queries")
-    return f"Drift since the fit: {', '.join(parts)}."
+        parts.append(f"Recall@10 on recent queries is {drift['recent_recall_10']:.2f}")
+    return f"Drift since the fit: {'; '.join(parts)}."
 
 
-def release_lines(workspace: Workspace, release: Release) -> list[str]:
+def published_line(workspace: Workspace) -> str:
+    manifest = read_manifest(workspace)
+    assert manifest.release
+    moment = manifest.published_at or manifest.release.created
+    return f"Release {manifest.release.number} is published, since {moment:%Y-%m-%d %H:%M} UTC."
+
+
+def release_lines(workspace: Workspace, release: Release, with_changes: bool = True) -> list[str]:
     sizes, levels = " x ".join(map(str, release.ids.scheme.sizes)), release.diagnosis.levels
     lines = [
         f"Generation {release.generation.number}: {release.ids.items:,} items, {sizes} codes.",
@@ -135,20 +155,24 @@ def release_lines(workspace: Workspace, release: Release) -> list[str]:
     ]
     if release.diagnosis.coherence:
         lines.append(release.diagnosis.coherence.verdict)
-    if newest := max((log.last for log in release.data.logs if log.last), default=None):
-        lines.append(f"The log has {release.data.events:,} events, the newest from {newest:%Y-%m-%d %H:%M} UTC.")
+    if newest := release.data.newest:
+        when = f"{newest:%Y-%m-%d %H:%M} UTC, {in_words(datetime.now(UTC) - newest)} ago"
+        lines.append(f"The log has {release.data.events:,} events, the newest from {when}.")
     if release.data.suspect:
         lines.append(f"Kept out of training as suspect: {', '.join(map(str, release.data.suspect))}.")
-    if release.changes:
+    if release.changes and with_changes:
         lines.append("IDs: " + ", ".join(f"{count:,} {kind}" for kind, count in release.changes.items()) + ".")
-    if release.mapping:
+    if release.mapping and with_changes:
         lines.append(f"Old to new IDs: {workspace.at(release.mapping, 'rows')}")
     if release.drift:
         lines.append(_drift(release.drift))
     lines.append(
-        "Models: " + ", ".join(f"{registered_name(n)} version {m.version}" for n, m in release.models.items()) + "."
+        "Models: " + ", ".join(f"{m.registered_name(n)} version {m.version}" for n, m in release.models.items()) + "."
     )
-    return lines + [f"{title_of(name)} report: {workspace.at(file)}" for name, file in release.reports.items()]
+    lines += [f"{title_of(name)} report: {workspace.at(file)}" for name, file in release.reports.items()]
+    if store.exists(workspace.at(OVERVIEW)):
+        lines.append(f"All the releases on one page: {workspace.at(OVERVIEW)}")
+    return lines
 
 
 def held_line(release: Release) -> str:
@@ -167,27 +191,26 @@ def held_line(release: Release) -> str:
     return f"{line} Publish it with `sidflow promote {release.number}`."
 
 
-def _failure_lines(outcome: Outcome) -> list[str]:
+def failure_lines(outcome: Outcome) -> list[str]:
     return [
         f"The {name}{' model' if name in SPECS else ''} failed: {str(error).rstrip('.') or type(error).__name__}."
         for name, error in outcome.failures.items()
     ]
 
 
-def _contents(release: Release) -> str:
-    names = {"ids": "the IDs", "generation": "the IDs", "counts": "the encoder's counts", "day": "the admitted events"}
-    return " and ".join(filter(None, [names.get(release.kind), *map(title_of, release.retrained)]))
+def problem_lines(outcome: Outcome) -> list[str]:
+    return [*failure_lines(outcome), *map(held_line, outcome.held), *filter(None, [outcome.stale])]
 
 
 def outcome_lines(workspace: Workspace, outcome: Outcome) -> list[str]:
     """What needs attention first."""
-    lines = [*_failure_lines(outcome), *map(held_line, outcome.held)]
+    lines = problem_lines(outcome)
     if len(outcome.published) == 1:
         lines.append(f"Published release {outcome.published[0].number}.")
     elif outcome.published:
-        each = ", ".join(f"{release.number} ({_contents(release)})" for release in outcome.published)
+        each = ", ".join(f"{release.number} ({release.contents})" for release in outcome.published)
         lines.append(f"Published releases {each}.")
-    elif not lines:
+    elif not outcome.failures and not outcome.held:
         lines.append(f"Nothing has changed: release {outcome.release.number} stays published.")
     lines += [text for release in outcome.releases for text in release.notes]
     for release in outcome.held:
@@ -195,7 +218,8 @@ def outcome_lines(workspace: Workspace, outcome: Outcome) -> list[str]:
             lines.append(f"{title_of(name)} report of release {release.number}: {workspace.at(release.reports[name])}")
     held_tables = [release for release in outcome.held if release.kind in ("ids", "generation")]
     shown = held_tables[0] if held_tables else outcome.current or outcome.release
-    return [*lines, *outcome.notes, *release_lines(workspace, shown)]
+    lines += [*outcome.notes, published_line(workspace)] if outcome.current else outcome.notes
+    return [*lines, *release_lines(workspace, shown, shown.number in {each.number for each in outcome.releases})]
 
 
 def describe_outcome(workspace: Workspace, outcome: Outcome) -> dict[str, Any]:
@@ -208,16 +232,23 @@ def describe_outcome(workspace: Workspace, outcome: Outcome) -> dict[str, Any]:
         "notes": [*(text for release in outcome.releases for text in release.notes), *outcome.notes],
         "findings": [each.model_dump(mode="json") for release in outcome.releases for each in release.findings],
         "failed": {name: str(error) for name, error in outcome.failures.items()},
+        "stale": outcome.stale,
         **outcome.details,
     }
 
 
-def markdown(lines: list[str], release: Release) -> str:
-    """Every sign that Markdown or HTML could act on becomes a character reference, so users' text stays text."""
+def markdown(lines: list[str], release: Release, links: dict[str, dict[str, str]]) -> str:
+    """Every sign that Markdown or HTML could act on becomes a character reference, so users' text stays text.
+
+    The `links` are in groups, each with a name.
+    """
+    groups = [
+        f"- {name}: " + ", ".join(f"[{text}](<{url}>)" for text, url in own.items()) for name, own in links.items()
+    ]
     headline, *rest = (re.sub(r"[^\w ,]|_", lambda sign: f"&#{ord(sign[0])};", line) for line in lines)
     table = ["| level | codes | used | entropy | Gini | std |", "| --- " * 6 + "|"]
     for number, level in enumerate(release.diagnosis.levels, 1):
         table.append(
             f"| {number} | {level.size} | {level.used} | {level.entropy:.2f} | {level.gini:.3f} | {level.std:.1f} |"
         )
-    return "\n".join([f"**{headline}**", "", *(f"- {line}" for line in rest), "", *table])
+    return "\n".join([f"**{headline}**", "", *groups, *(f"- {line}" for line in rest), "", *table])

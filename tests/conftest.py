@@ -13,7 +13,7 @@ from sidflow.flows.cli import main
 from sidflow.lib.shop import generate_shop
 from sidflow.spark.session import Cluster
 from sidflow.storage.workspace import Workspace
-from sidflow.tracking import registry
+from sidflow.tracking.client import connect
 from support import Site, program
 
 prepare_environment()
@@ -31,7 +31,7 @@ def rng():
 def new_site(tmp_path_factory):
     """Creating MLflow's database takes seconds, so every workspace starts from a copy of one."""
     template = tmp_path_factory.mktemp("template")
-    registry.connect(Workspace(template))
+    connect(Workspace(template))
 
     def make():
         site = Site(tmp_path_factory.mktemp("site"))

@@ -19,7 +19,7 @@ from sidflow.overrides import assignments, merged
 from sidflow.run import Run
 from sidflow.storage import releases, store
 from sidflow.storage.workspace import Workspace
-from sidflow.tracking import registry
+from sidflow.tracking.client import connect
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -63,16 +63,16 @@ class Site:
         return dict(zip(table["item_id"].to_pylist(), table["sid"].to_pylist(), strict=True))
 
     def client(self):
-        return registry.connect(self.workspace())
+        return connect(self.workspace())
 
     def model(self, name):
         import mlflow
 
-        registry.connect(self.workspace())
+        connect(self.workspace())
         return mlflow.pyfunc.load_model(f"models:/sidflow-{name}@champion")
 
     def aliases_agree(self):
-        client = registry.connect(self.workspace())
+        client = connect(self.workspace())
         aliases = {model.name: model.aliases.get("champion") for model in client.search_registered_models()}
         champions = {name: int(version) for name, version in aliases.items() if version}
         return champions == {f"sidflow-{name}": model.version for name, model in self.manifest().release.models.items()}

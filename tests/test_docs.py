@@ -9,6 +9,7 @@ from sidflow.config import Config
 from sidflow.flows.cli import FLOWS, parser
 from sidflow.lib.settings import validated
 from sidflow.overrides import assignments
+from sidflow.tasks.expectations import read_suite
 from support import PAGES, ROOT, python_examples, shell_examples
 
 
@@ -48,3 +49,9 @@ def test_the_quantiser_examples_run():
 def test_links_lead_somewhere(page):
     links = re.findall(r"]\((?!http)([^)#]+)", page.read_text())
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_suite_example_gives_a_suite(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(*python_examples("docs/your-data.md"), {})
+    assert [each.column for each in read_suite(str(tmp_path / "prices.json"))] == ["price"]

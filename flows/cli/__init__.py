@@ -12,8 +12,9 @@ from collections.abc import Iterator, Sequence
 from importlib import import_module
 from typing import Any, NoReturn
 
+from sidflow.environment import prepare_environment
 from sidflow.flows.cli.answer import Answer
-from sidflow.lib.errors import InputError, is_from_a_service
+from sidflow.lib.errors import InputError, first_lines, is_from_a_service
 from sidflow.lib.models import SPECS
 
 FLOWS = ("sids", "daily", "weekly", *SPECS, "study")
@@ -181,6 +182,7 @@ def _answers(arguments: Sequence[str]) -> Iterator[Answer]:
     """A command's answer, then the error that ended it, if any. `up` and `serve` answer, and go on running."""
     try:
         options = parser().parse_args(arguments)
+        prepare_environment()
         handler, logger = logging.StreamHandler(), logging.getLogger("sidflow")
         handler.setFormatter(_Console())
         logger.handlers, logger.propagate = [handler], False
@@ -192,7 +194,7 @@ def _answers(arguments: Sequence[str]) -> Iterator[Answer]:
         if not isinstance(error, InputError | OSError) and not is_from_a_service(error):
             raise
         users = (InputError, PermissionError, IsADirectoryError, NotADirectoryError, FileExistsError)
-        message = " ".join(str(error).splitlines()[:3]) if is_from_a_service(error) else str(error)
+        message = first_lines(error) if is_from_a_service(error) else str(error)
         print(f"sidflow: {printable(message)}", file=sys.stderr)
         yield Answer({"error": message}, [], 2 if isinstance(error, users) else 1)
     except KeyboardInterrupt:

@@ -41,9 +41,8 @@ def _ask(options: Namespace, request: dict[str, Any]) -> Answer:
         f"{rank:3}  {item['score']:7.2f}  {item['item_id']}  {item['title']}"
         for rank, item in enumerate(items, options.offset + 1)
     ]
-    return Answer(
-        {"model": f"sidflow-{name}", "release": release.number, "items": items}, lines or ["Nothing was found."]
-    )
+    data = {"model": release.models[name].registered_name(name), "release": release.number, "items": items}
+    return Answer(data, lines or ["Nothing was found."])
 
 
 def search(options: Namespace) -> Answer:

@@ -1,15 +1,19 @@
 """`demo`: the daily flow on a generated shop."""
 
 import shlex
+import sys
 from argparse import Namespace
+from collections.abc import Iterator
 
 from pyarrow import csv
 
+from sidflow.flows.cli import SERVE_PORT
 from sidflow.flows.cli.answer import Answer
 from sidflow.flows.cli.options import open_workspace, stated_settings
 from sidflow.flows.cli.runs import start_flow
 from sidflow.lib.errors import InputError
 from sidflow.lib.shop import generate_shop
+from sidflow.services.local import HOST, free_port
 from sidflow.storage import releases
 from sidflow.storage.workspace import Workspace
 
@@ -21,14 +25,15 @@ SETTINGS = {
 }
 
 
-def demo(options: Namespace) -> Answer:
+def demo(options: Namespace) -> Iterator[Answer]:
+    """At a terminal, it goes on to serve the shop."""
     workspace = open_workspace(options)
     folder, remembered = workspace.home / "demo", workspace.config.inputs
     files = {name: str(folder / f"{name}.csv") for name in ("events", "items", "users")}
     if releases.read_manifest(workspace).release and remembered.events != [files["events"]]:
         raise InputError(f"{workspace.home} holds your own data. Give the demo another workspace with --home DIR.")
     folder.mkdir(parents=True, exist_ok=True)
-    for name, table in generate_shop()._asdict().items():
+    for name, table in generate_shop(habits=True)._asdict().items():
         csv.write_csv(table, files[name])
     answer = start_flow("daily", Workspace(workspace.home, SETTINGS, stated_settings(options), {"inputs": files}))
     home = f" --home {shlex.quote(options.home)}" if options.home else ""
@@ -41,4 +46,10 @@ def demo(options: Namespace) -> Answer:
         f"  sidflow up{home}    (the Prefect and MLflow UIs)",
         "This workspace remembers the sample and its short training, so give your own data another with --home DIR.",
     ]
-    return answer._replace(lines=answer.lines + next_steps)
+    yield answer._replace(lines=answer.lines + next_steps)
+    if sys.stdin.isatty() and sys.stderr.isatty() and not options.json and answer.status == 0:
+        from sidflow.flows.cli.serve import serve
+
+        address = {"host": HOST, "port": free_port(SERVE_PORT)}
+        for serving in serve(Namespace(**vars(options), **address)):
+            yield serving._replace(lines=["", *serving.lines, "Open that page to try the models. Ctrl-C stops it."])

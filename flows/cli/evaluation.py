@@ -8,7 +8,7 @@ from sidflow.config import absolute
 from sidflow.flows.cli.answer import Answer
 from sidflow.flows.cli.options import open_workspace, stated_columns
 from sidflow.lib.errors import InputError
-from sidflow.lib.models.common.requests import Question
+from sidflow.lib.question import Question
 from sidflow.readers.rankings import read_rankings
 from sidflow.run import Run
 from sidflow.storage import releases

@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import time
+import uuid
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,21 +14,37 @@ from sidflow.config import Config
 from sidflow.flows.cli import SERVE_PORT
 from sidflow.flows.cli.answer import Answer
 from sidflow.flows.cli.options import open_workspace, stated_columns, stated_settings
-from sidflow.flows.steps import WORKER_SETTINGS
+from sidflow.flows.running import WORKER_SETTINGS, alerting
 from sidflow.readers.files import find_files
 from sidflow.services import local as services
+from sidflow.storage import journal
 from sidflow.storage.workspace import Workspace
 from sidflow.tasks.ingest.tables import require_input
 from sidflow.tasks.outcome import UnpublishedError, describe_outcome, exit_status, outcome_lines
-from sidflow.tracking import registry
+from sidflow.tracking import aliases
+from sidflow.tracking.address import tracking_uri
+from sidflow.tracking.links import experiment_link, ui_address
 
 logger = logging.getLogger(__name__)
 
 
-def start_flow(flow: str, workspace: Workspace) -> Answer:
+def _check_early(flow: str, workspace: Workspace) -> None:
+    """What can be refused before Prefect takes its seconds to start. A workspace that is in use keeps a record."""
     inputs = workspace.config.inputs
-    require_input(inputs)
-    find_files([*inputs.items, *inputs.users, *(inputs.events if workspace.given("inputs", "events") else ())])
+    try:
+        tracking_uri(workspace)
+        require_input(inputs)
+        find_files([*inputs.items, *inputs.users, *(inputs.events if workspace.given("inputs", "events") else ())])
+    except Exception:
+        if workspace.manifest_values():
+            with journal.recorded(workspace, flow, uuid.uuid4().hex):
+                raise
+        raise
+
+
+def start_flow(flow: str, workspace: Workspace) -> Answer:
+    with alerting(flow):
+        _check_early(flow, workspace)
     services.point_at_prefect(workspace)
     logger.info("starting the %s flow in %s", flow, workspace.home)
     handlers = logging.getLogger("sidflow").handlers[:]
@@ -37,7 +54,7 @@ def start_flow(flow: str, workspace: Workspace) -> Answer:
 
     # Prefect's server takes seconds to start, on one core. These use another meanwhile.
     import_module("great_expectations")
-    registry.connect(workspace)
+    import_module("mlflow.store.tracking.sqlalchemy_store")
 
     # Prefect's own lines, and its tracebacks, go to the run's log in its UI and not to the terminal.
     setup_logging()
@@ -62,7 +79,9 @@ def run(options: Namespace) -> Answer:
         inputs["columns"] = stated_columns(options)
     flags = {"inputs": inputs or None, "as_of": options.as_of, "reset": options.reset, "afresh": options.afresh}
     settings = {name: value for name, value in flags.items() if value is not None}
-    return start_flow(options.flow, open_workspace(options, settings))
+    with alerting(options.flow):
+        workspace = open_workspace(options, settings)
+    return start_flow(options.flow, workspace)
 
 
 def up(options: Namespace) -> Iterator[Answer]:
@@ -72,13 +91,21 @@ def up(options: Namespace) -> Iterator[Answer]:
     for stop in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         signal.signal(stop, signal.default_int_handler)
     logger.info("starting Prefect and MLflow; their logs are in %s", workspace.home / "logs")
-    registry.follow_manifest(workspace)
+    aliases.check_registry(workspace)
+    aliases.follow_manifest(workspace)
     serve_port = None if options.no_serve else options.serve_port or services.free_port(SERVE_PORT)
     with services.local_services(workspace, options.prefect_port, options.mlflow_port, serve_port) as running:
-        names = {"prefect": "Prefect:", "mlflow": "MLflow:", "serve": "Search:"}
-        yield Answer(
-            running.urls, [*(f"{names[key]:8} {url}" for key, url in running.urls.items()), "Ctrl-C stops them."]
-        )
+        prefect = running.urls["prefect"]
+        places = {
+            "Start a run": f"{prefect}/deployments",
+            "Runs": f"{prefect}/runs",
+            "Curves and reports": experiment_link(workspace),
+            "Models": f"{ui_address(workspace)}/#/models",
+        }
+        if "serve" in running.urls:
+            places["Try a search"] = running.urls["serve"]
+        lines = [f"{name + ':':20}{url}" for name, url in places.items()]
+        yield Answer(running.urls | {"pages": places}, [*lines, "Ctrl-C stops them."])
         with suppress(KeyboardInterrupt):
             while True:
                 running.check()

@@ -1,60 +1,88 @@
 """The commands that look at a workspace's releases, or choose among them."""
 
+import logging
 from argparse import Namespace
 
 from sidflow.config import absolute
 from sidflow.flows.cli.answer import Answer
 from sidflow.flows.cli.options import open_workspace
 from sidflow.lib.errors import InputError
-from sidflow.storage import releases
+from sidflow.storage import journal, releases
 from sidflow.storage.records import Manifest, Release
 from sidflow.storage.workspace import Workspace
-from sidflow.tasks.outcome import describe, describe_outcome, exit_status, outcome_lines, release_lines
-from sidflow.tracking import registry
+from sidflow.tasks.outcome import describe, describe_outcome, exit_status, outcome_lines, published_line, release_lines
+from sidflow.tasks.release.overview import release_row, write_overview
+from sidflow.tracking import aliases
+
+logger = logging.getLogger(__name__)
+_ENDINGS = {
+    "running": "has not ended",
+    "published": "published",
+    "unchanged": "found nothing new",
+    "held": "was held",
+    "stale": "found the logs stale",
+    "failed": "failed",
+    "stopped": "was stopped before its end",
+}
 
 
 def repaired(options: Namespace) -> Workspace:
     """A run may have died between the manifest and the aliases."""
     workspace = open_workspace(options)
-    registry.follow_manifest(workspace)
+    try:
+        aliases.follow_manifest(workspace)
+    except InputError as error:  # these commands read the tables, and can do without the registry
+        logger.warning("%s", error)
     return workspace
+
+
+def _last_run_line(entry: journal.Entry) -> str:
+    began = f"The last run, `{entry.flow}` from {entry.started:%Y-%m-%d %H:%M} UTC,"
+    return f"{began} {_ENDINGS[entry.outcome]}. {entry.message}".strip()
 
 
 def status(options: Namespace) -> Answer:
     workspace = repaired(options)
     manifest = releases.read_manifest(workspace)
+    entry = journal.latest_run(workspace)
+    last_run = {"last_run": entry and entry.model_dump(mode="json")}
+    lines = [_last_run_line(entry)] if entry else []
     if (release := manifest.release) is None:
-        return Answer(
-            {"release": None, "models": {}}, [f"Nothing is published in {workspace.root}. Try `sidflow demo`."]
-        )
+        lines.append(f"Nothing is published in {workspace.root}. Try `sidflow demo`.")
+        return Answer({"release": None, "models": {}} | last_run, lines)
     every = releases.held_releases(workspace, manifest)
     waiting = [releases.waiting_generation(every, release), *releases.waiting_days(every, release)]
     recent = [each for each in every if each.number > release.number or each.run == release.run or each in waiting]
     held = {each.number: each.held for each in recent}
-    lines = [
-        f"Release {release.number} is published, from {release.created:%Y-%m-%d %H:%M} UTC.",
+    lines += [
+        published_line(workspace),
         *release_lines(workspace, release),
     ]
     lines += [f"Release {number} is held. {' '.join(reasons)}" for number, reasons in held.items()]
     if manifest.frozen:
         lines.append("After the rollback, every new release is held until one is promoted.")
-    return Answer(
-        describe(workspace, release) | {"waiting": held, "frozen": manifest.frozen, "pinned": manifest.pinned}, lines
-    )
+    state = {"waiting": held, "frozen": manifest.frozen, "pinned": manifest.pinned}
+    return Answer(describe(workspace, release) | state | last_run, lines)
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows]
 
 
 def list_releases(options: Namespace) -> Answer:
     workspace = repaired(options)
     manifest = releases.read_manifest(workspace)
-    rows = []
-    lines = ["release  state        generation      items  created           flow"]
-    for release in releases.all_releases(workspace):
-        state = releases.state(manifest, release)
-        rows.append({"state": state, "flow": release.flow} | describe(workspace, release))
-        figures = (
-            f"{release.generation.number:10} {release.ids.items:10,}  {release.created:%Y-%m-%d %H:%M}  {release.flow}"
-        )
-        lines.append(f"{release.number:7}  {state:12} {figures}  {' '.join(release.held)}".rstrip())
+    every = releases.all_releases(workspace)
+    table = [release_row(manifest, release) for release in every]
+    rows = [
+        {"state": row["state"], "flow": release.flow, "figures": row["figures"]} | describe(workspace, release)
+        for row, release in zip(table, every, strict=True)
+    ]
+    lines = _aligned([list(table[0]), *(list(row.values()) for row in table)]) if table else ["There is no release."]
+    if any(release.retrained for release in every):
+        lines.append("A model's figures are its NDCG@10 against the best plain baseline's, on the same events.")
+    lines += [f"Release {each.number} is held. {' '.join(each.held)}" for each in every if each.held]
     return Answer({"releases": rows, "pruned": manifest.pruned, "pinned": manifest.pinned}, lines)
 
 
@@ -64,15 +92,18 @@ def promote(options: Namespace) -> Answer:
 
     with Run(repaired(options), "promote") as run:
         outcome = promote(run, options.release)
+    write_overview(run.workspace)
     return Answer(describe_outcome(run.workspace, outcome), outcome_lines(run.workspace, outcome), exit_status(outcome))
 
 
 def rollback(options: Namespace) -> Answer:
     workspace = open_workspace(options)
     releases.published(workspace)
+    aliases.check_registry(workspace)
     release = releases.roll_back(workspace).release
     assert release
-    registry.follow_manifest(workspace)
+    aliases.follow_manifest(workspace)
+    write_overview(workspace)
     headline = f"Release {release.number} is published again. New releases are held until you promote one."
     return Answer(describe(workspace, release), [headline, *release_lines(workspace, release)])
 
@@ -86,7 +117,7 @@ def _set_pin(options: Namespace, pinned: bool) -> Answer:
         manifest.pinned = sorted(set(manifest.pinned) - {generation} | ({generation} if pinned else set()))
 
     generations = releases.change_manifest(workspace, change).pinned
-    registry.follow_manifest(workspace)
+    aliases.follow_manifest(workspace)
     return Answer({"pinned": generations}, [f"Pinned generations: {', '.join(map(str, generations)) or 'none'}."])
 
 
@@ -142,5 +173,5 @@ def export_rankings(options: Namespace) -> Answer:
     with Run(repaired(options)) as run:
         release, out = _chosen(run.workspace, options), absolute(options.out)
         name, rows = export_rankings(run, release, options.kind, out, options.k, options.where, options.model)
-    data = {"out": out, "rows": rows, "release": release.number, "model": registry.registered_name(name)}
+    data = {"out": out, "rows": rows, "release": release.number, "model": release.models[name].registered_name(name)}
     return Answer(data, [f"Wrote {rows:,} rows, by {data['model']} of release {release.number}, to {options.out}."])

@@ -13,6 +13,7 @@ from sidflow.readers import lakes
 from sidflow.readers.formats import FORMATS, partitions, suffix
 from sidflow.readers.text import open_bytes
 from sidflow.storage import store
+from sidflow.storage.s3 import s3_client
 
 _WILDCARD = re.compile(r"[*?\[]")
 _HOW_TO_READ = "To read such a file, name it or match it with a glob; unpack an archive first."
@@ -119,7 +120,7 @@ def superseded(locations: Iterable[str], known: Iterable[str]) -> set[str]:
 def stamp(location: str) -> str:
     """Changes whenever the content does, and costs no read."""
     if store.is_remote(location):
-        return str(store.s3_client().head_object(**store.s3_address(location))["ETag"])
+        return str(s3_client().head_object(**store.s3_address(location))["ETag"])
     status = os.stat(location)
     return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}-{status.st_ino}"
 

@@ -18,7 +18,9 @@ from filelock import FileLock, Timeout
 from sidflow.environment import prepare_environment
 from sidflow.lib.errors import InputError
 from sidflow.storage.workspace import Workspace
-from sidflow.tracking import registry
+from sidflow.tracking.address import tracking_uri, without_login
+from sidflow.tracking.client import connect
+from sidflow.tracking.links import URL_FILE
 
 logger = logging.getLogger(__name__)
 HOST = "127.0.0.1"
@@ -80,14 +82,21 @@ def _process(arguments: list[str], environment: dict[str, str], log: Path) -> It
             stderr=output,
             start_new_session=True,
         )
+    # If this process is killed, the pipe closes, and the group does not stay behind on its port.
+    guard = subprocess.Popen(
+        ["sh", "-c", f"read _; kill -KILL -{process.pid}"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
     try:
         yield process
     finally:
         with suppress(ProcessLookupError, subprocess.TimeoutExpired):
             os.killpg(process.pid, signal.SIGTERM)
             process.wait(STOP_SECONDS)
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+        guard.communicate()
         process.wait()
 
 
@@ -114,17 +123,15 @@ class Services:
         self.urls: dict[str, str] = {}
         self.logs.mkdir(exist_ok=True)
 
-    def _start(self, name: str, command: str, *arguments: str) -> subprocess.Popen[bytes]:
-        return self.stack.enter_context(
-            _process([*command.split(), *arguments], self.environment, self.logs / f"{name}.log")
-        )
-
     def serve(self, name: str, command: str, *arguments: str) -> None:
-        self.running[name] = self._start(name, command, *arguments)
+        process = _process([*command.split(), *arguments], self.environment, self.logs / f"{name}.log")
+        self.running[name] = self.stack.enter_context(process)
 
     def complete(self, command: str, *arguments: str) -> None:
-        if self._start("deploy", command, *arguments).wait():
-            raise OSError(f"`{command}` failed. See {self.logs / 'deploy.log'}.")
+        log = self.logs / "deploy.log"
+        with _process([*command.split(), *arguments], self.environment, log) as process:
+            if process.wait():
+                raise OSError(f"`{command}` failed. See {log}.")
 
     def check(self) -> None:
         for name in [name for name, process in self.running.items() if process.poll() is not None]:
@@ -135,11 +142,10 @@ class Services:
             del self.running[name]
 
     def wait_for(self, url: str) -> None:
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         deadline = time.monotonic() + START_SECONDS
         while time.monotonic() < deadline:
             self.check()
-            with suppress(OSError), direct.open(url, timeout=5):
+            with suppress(OSError), urllib.request.urlopen(url, timeout=5):
                 return
             time.sleep(0.3)
         raise OSError(f"{url} did not answer in {START_SECONDS} seconds. See the logs in {self.logs}.")
@@ -160,7 +166,7 @@ def local_services(
             _require_port(serve_port, "--serve-port")
         prefect = f"http://{HOST}:{prefect_port}"
         mlflow = f"http://{HOST}:{mlflow_port}"
-        tracking = registry.tracking_uri(workspace)
+        tracking = tracking_uri(workspace)
         settings = _own_prefect(workspace) | {
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}",
             "SIDFLOW_HOME": str(workspace.home),
@@ -175,9 +181,10 @@ def local_services(
         services = Services(workspace, stack, os.environ | settings)
         services.serve("prefect", f"prefect server start --host {HOST} --port {prefect_port}")
         if tracking.startswith("http"):
-            mlflow = "the server that MLFLOW_TRACKING_URI names"
+            mlflow = without_login(tracking)
         else:
-            registry.connect(workspace)
+            connect(workspace)
+            (workspace.home / URL_FILE).write_text(mlflow)
             services.serve(
                 "mlflow",
                 f"mlflow server --host {HOST} --port {mlflow_port} --workers 1 --no-serve-artifacts",
@@ -190,6 +197,7 @@ def local_services(
             services.serve("serve", f"sidflow.flows.cli serve --port {serve_port}", *located)
         services.wait_for(f"{prefect}/api/health")
         services.complete(f"prefect work-pool create {POOL} --type process --overwrite")
+        services.complete("sidflow.services.dead_runs")
         services.serve("worker", f"prefect worker start --pool {POOL} --install-policy never")
         services.complete(
             "prefect --no-prompt deploy --all --prefect-file", str(Path(__file__).parents[1] / "prefect.yaml")

@@ -19,8 +19,9 @@ from sidflow.lib.models.blend.combiner import Combiner
 from sidflow.lib.models.blend.files import load_combiners, load_counts
 from sidflow.lib.models.blend.ranker import Blend
 from sidflow.lib.models.common.log import Log
-from sidflow.lib.models.common.requests import Question, Ranked, Requests
+from sidflow.lib.models.common.requests import Ranked, Requests
 from sidflow.lib.models.common.selection import Candidates
+from sidflow.lib.question import Question
 from sidflow.lib.ragged import Ragged
 from sidflow.lib.text import normalize_queries
 from sidflow.serving.catalog import read_catalog

@@ -3,7 +3,10 @@
 Stored copies call `sidflow.models.load_model` of whichever later sidflow is installed, so that call must keep working.
 """
 
+import atexit
 import importlib.util
+import os
+import shutil
 import sys
 import tempfile
 import zipfile
@@ -14,14 +17,20 @@ from mlflow.models import set_model
 from mlflow.pyfunc.model import PythonModel, PythonModelContext
 
 
+def _delete_if_ours(folder: str, process: int) -> None:
+    if os.getpid() == process:  # and not a forked worker
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 class SidflowModel(PythonModel):
     def load_context(self, context: PythonModelContext) -> None:
         installed = importlib.util.find_spec("sidflow")
         if installed is None or installed.origin is None:  # a mere folder of that name has no origin
-            self._package = tempfile.TemporaryDirectory()
+            package = tempfile.mkdtemp()  # it outlives this model: later ones import from it too
+            atexit.register(_delete_if_ours, package, os.getpid())
             with zipfile.ZipFile(context.artifacts["wheel"]) as wheel:
-                wheel.extractall(self._package.name)
-            sys.path.append(self._package.name)
+                wheel.extractall(package)
+            sys.path.append(package)
         from sidflow.models import load_model
 
         self._answer = load_model(context.artifacts)

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from sidflow.lib.models import SPECS, title_of
 from sidflow.lib.release.days import Day, Span
 from sidflow.lib.release.findings import Decision, Finding, decide
 from sidflow.lib.release.tables import Baseline
@@ -15,6 +16,13 @@ from sidflow.lib.sids.diagnosis import Diagnosis
 from sidflow.lib.sids.scheme import Scheme
 
 FORMAT = 3
+_CONTENTS = {
+    "ids": "the IDs",
+    "generation": "the IDs",
+    "counts": "the encoder's counts",
+    "day": "the admitted events",
+    "versions": "the same models, in this registry",
+}
 
 
 def fingerprint(*parts: Any) -> str:
@@ -139,6 +147,11 @@ class Data(BaseModel):
     def events(self) -> int:
         return sum(log.events for log in self.logs)
 
+    @property
+    def newest(self) -> datetime | None:
+        """The time of the newest event."""
+        return max((log.last for log in self.logs if log.last), default=None)
+
 
 class Generation(BaseModel):
     number: int
@@ -152,6 +165,7 @@ class Generation(BaseModel):
     split: str
     trained_until: datetime | None  # the encoder saw no later event
     metrics: dict[str, float]
+    training_run: str | None = None  # the encoder's, in MLflow
 
 
 class LedgerEntry(BaseModel):
@@ -199,13 +213,24 @@ class Search(BaseModel):
 class ModelRecord(BaseModel, frozen=True):
     version: int | None = None  # in the registry
     run: str | None = None  # that logged it: in another registry, the same number is another model
+    prefix: str = "sidflow"  # of its name there
     trained_until: datetime | None = None
     folder: str | None = None  # of a model with a flow of its own, as are the rest
     inputs: str | None = None  # fingerprint of its data and settings
     search: Search | None = None
     metrics: dict[str, float] = {}
+    training_run: str | None = None  # in MLflow
     decline: float = 0  # the share of its score that warm starts have lost between them
     is_worn: bool = False  # that is too much, so its successor starts from nothing
+
+    def registered_name(self, model: str) -> str:
+        return f"{self.prefix}-{model}"
+
+
+class SharedRegistry(BaseModel, frozen=True):
+    address: str
+    needs_login: bool  # which is a secret, and not kept
+    tables: str  # the root that these tables had
 
 
 class Memory(BaseModel, frozen=True):
@@ -218,7 +243,7 @@ class Memory(BaseModel, frozen=True):
 class Draft(BaseModel, frozen=True):
     """What a release would publish."""
 
-    kind: Literal["ids", "generation", "model", "counts", "day"]  # what is new in it; `day` admits suspect days
+    kind: Literal["ids", "generation", "model", "counts", "day", "versions"]  # what is new; `day` admits suspect days
     parent: int | None
     data: Data
     days: list[Day] = []  # the latest that were checked, oldest first
@@ -248,6 +273,16 @@ class Draft(BaseModel, frozen=True):
             models=self.models | models, reports=self.reports | {name: source.reports[name] for name in names}
         )
 
+    @property
+    def contents(self) -> str:
+        """What is new in it, in words."""
+        return " and ".join(filter(None, [_CONTENTS.get(self.kind), *map(title_of, self.retrained)]))
+
+    @property
+    def new_reports(self) -> list[str]:
+        of_tables = [name for name in self.reports if name not in SPECS] if self.kind in ("ids", "generation") else []
+        return [*of_tables, *self.retrained]
+
     def admitting(self, spans: list[Span]) -> Self:
         """With these suspect days taken for real."""
         data = self.data.suspecting([span for span in self.data.suspect if span not in spans])
@@ -268,6 +303,7 @@ class Release(Draft, frozen=True):
     run: str  # releases of one run are rolled back and pruned together
     findings: list[Finding] = []
     mlflow_run: str | None = None
+    registry: SharedRegistry | None = None
 
     @property
     def held(self) -> list[str]:
@@ -297,6 +333,7 @@ class Manifest(BaseModel):
     revision: str = ""
     release: Release | None = None
     history: list[int] = []  # published releases, oldest first, ending with the present one
+    published_at: datetime | None = None  # when it became the published one
     rolled_back: list[int] = []
     frozen: bool = False  # after a rollback, until a promotion
     pinned: list[int] = []  # generations

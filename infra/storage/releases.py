@@ -3,6 +3,7 @@
 import json
 import uuid
 from collections.abc import Callable
+from datetime import UTC, datetime
 
 from sidflow.lib.errors import InputError
 from sidflow.lib.release.retention import before_last_run
@@ -110,6 +111,7 @@ def remember(workspace: Workspace, memory: Memory) -> None:
     if wanted != manifest or manifest.format < FORMAT:
         change_manifest(workspace, lambda manifest: _take_over(manifest, memory))
     workspace.remember_location()
+    workspace.share_policy()
 
 
 def reserve_ids(workspace: Workspace, release: Release) -> bool:
@@ -127,7 +129,7 @@ def commit(workspace: Workspace, release: Release, promoted: bool = False) -> No
     def change(manifest: Manifest) -> None:
         if (manifest.release and manifest.release.number) != release.parent or (manifest.frozen and not promoted):
             raise OvertakenError
-        manifest.release, manifest.frozen = release, False
+        manifest.release, manifest.frozen, manifest.published_at = release, False, datetime.now(UTC)
         manifest.history.append(release.number)
         manifest.rolled_back = [number for number in manifest.rolled_back if number != release.number]
         _take_over(manifest, release.memory)
@@ -149,5 +151,6 @@ def roll_back(workspace: Workspace) -> Manifest:
             raise InputError("There is no earlier run's release to go back to.")
         manifest.rolled_back += manifest.history[len(earlier) :]
         manifest.history, manifest.release, manifest.frozen = earlier, read_release(workspace, earlier[-1]), True
+        manifest.published_at = datetime.now(UTC)
 
     return change_manifest(workspace, change)

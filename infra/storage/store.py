@@ -11,7 +11,6 @@ import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +22,8 @@ from pyarrow import fs
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.columns import Columns
+from sidflow.storage import s3
+from sidflow.storage.s3 import s3_client
 
 ROW_GROUP_BYTES = 32 << 20
 BORROWED = "_borrowed.json"
@@ -32,22 +33,10 @@ def is_remote(location: str) -> bool:
     return location.startswith("s3://")
 
 
-@cache
-def s3_client() -> Any:
-    import boto3
-
-    return boto3.session.Session().client("s3")
-
-
-@cache
-def _s3() -> fs.FileSystem:
-    settings = s3_client().meta
-    custom = None if settings.endpoint_url.endswith(".amazonaws.com") else settings.endpoint_url
-    return fs.S3FileSystem(endpoint_override=custom, region=settings.region_name.replace("aws-global", "us-east-1"))
-
-
 def locate(location: str) -> tuple[fs.FileSystem, str]:
-    return (_s3(), location[5:].rstrip("/")) if is_remote(location) else (fs.LocalFileSystem(), location)
+    if is_remote(location):
+        return s3.file_system(s3_address(location)["Bucket"]), location[5:].rstrip("/")
+    return fs.LocalFileSystem(), location
 
 
 def s3_address(location: str) -> dict[str, str]:

@@ -21,14 +21,14 @@ from pydantic import BaseModel
 
 from sidflow.lib.errors import InputError
 from sidflow.overrides import merged, read_yaml
-from sidflow.storage import memory, store
+from sidflow.storage import memory, policy, store
 from sidflow.storage.leases import Lease, named_folders
 from sidflow.storage.migrations import upgraded_manifest
-from sidflow.storage.records import fingerprint
+from sidflow.storage.records import SharedRegistry, fingerprint
 
 logger = logging.getLogger(__name__)
 
-MANIFEST, DONE = "manifest.json", "done.json"
+MANIFEST, DONE, OVERVIEW = "manifest.json", "done.json", "overview.html"
 
 
 @cache
@@ -50,8 +50,8 @@ class Workspace:
         self.home = Path(os.path.abspath(Path(home).expanduser()))
         if self.home.is_file():
             raise InputError(f"The home, {self.home}, must be a folder.")
-        own = read_yaml(self.home / "config.yaml") if (self.home / "config.yaml").exists() else {}
-        self.stated = merged(own, *overrides)
+        self._own = read_yaml(self.home / "config.yaml") if (self.home / "config.yaml").exists() else {}
+        self.stated = merged(self._own, *overrides)
         self.lease: Lease | None = None  # while a run is open
         self._told: set[str] = set()
         self.reload()
@@ -59,9 +59,14 @@ class Workspace:
     def reload(self) -> None:
         """Take up what is remembered now. The home knows where the tables are, and their manifest knows the rest."""
         location = memory.table_location(self._last_run())
+        if location and not store.is_remote(tables := location["storage"]["tables"]):
+            location["storage"]["tables"] = str(self.home / tables)
         self.root = memory.settings_of_run(location, self.stated).storage.tables or str(self.home)
-        remembered = merged(self.manifest_values().get("settings", {}), location)
+        manifest = self.manifest_values()
+        remembered = merged(manifest.get("settings", {}), policy.shared_policy(self.root, self.home), location)
         self.config = memory.settings_of_run(remembered, self.stated)
+        registry = (manifest.get("release") or {}).get("registry")
+        self.shared_registry = SharedRegistry.model_validate(registry) if registry else None
 
     def _last_run(self) -> dict[str, Any]:
         return json.loads(store.read_bytes(str(self.home / "last-run.json")) or "{}")  # type: ignore[no-any-return]
@@ -81,8 +86,13 @@ class Workspace:
     def remember_location(self) -> None:
         """Call it only once the manifest is of today's format: an older one has its settings in this file."""
         location = memory.table_location(self.config.model_dump())
+        if location and Path(self.root).is_relative_to(self.home):  # so that they move with the home
+            location["storage"]["tables"] = str(Path(self.root).relative_to(self.home))
         if location != self._last_run():
             store.write_bytes(str(self.home / "last-run.json"), json.dumps(location).encode())
+
+    def share_policy(self) -> None:
+        policy.share_policy(self.root, self.home, self._own)
 
     def use(self, *records: BaseModel | str | None) -> None:
         """Keep the folders that these name from being pruned while this run lasts."""

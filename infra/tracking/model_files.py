@@ -6,8 +6,9 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from sidflow.storage import store
+from sidflow.storage.releases import all_releases
 from sidflow.storage.workspace import Workspace
-from sidflow.tracking import registry
+from sidflow.tracking.client import connect
 
 # Changes the files below a folder, and returns the paths within it of those that it changed.
 Change = Callable[[str], Collection[str]]
@@ -16,18 +17,19 @@ _PARTS = ("artifacts/model", "artifacts/catalog")  # the others hold only items
 
 def _logged_models(workspace: Workspace) -> Iterator[Any]:
     """Those too that a killed run logged and never registered."""
-    client = registry.connect(workspace)
-    experiment, token = client.get_experiment_by_name(registry.EXPERIMENT), None
-    while experiment:
-        page = client.search_logged_models([experiment.experiment_id], page_token=token)
+    client, token = connect(workspace), None
+    names = {model.prefix for release in all_releases(workspace) for model in release.models.values()}
+    found = map(client.get_experiment_by_name, {workspace.config.storage.model_prefix, *names})
+    experiments = [each.experiment_id for each in found if each]
+    while experiments:
+        page = client.search_logged_models(experiments, page_token=token)
         yield from page
         if not (token := page.token):
             return
 
 
 def _locations(workspace: Workspace) -> list[str]:
-    """A model below the tables' root is taken from there. The database of a home that was moved or copied still names
-    the original's files, and another machine's models are in no database here."""
+    """A model below the tables' root is taken from there. Another machine's may be in no database here."""
     names = (PurePosixPath(entry).name for entry in store.children(workspace.at("artifacts/models")))
     own = {name: workspace.at("artifacts/models", name, "artifacts") for name in names if name.startswith("m-")}
     logged = {model.model_id: model.artifact_location.removeprefix("file://") for model in _logged_models(workspace)}

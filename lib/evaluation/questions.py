@@ -9,7 +9,7 @@ from sidflow.lib.arrays import Array
 from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.features.sessions import later_in_group
 from sidflow.lib.models.common.log import Log
-from sidflow.lib.models.common.requests import Question
+from sidflow.lib.question import Question
 
 CASES_A_USER = 50
 

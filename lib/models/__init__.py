@@ -7,4 +7,6 @@ SPECS = {spec.name: spec for spec in (retriever.SPEC, dhe.SPEC, ciess.SPEC, auto
 
 def title_of(name: str) -> str:
     """The name of a model or a report, as it is written in a sentence."""
-    return SPECS[name].title if name in SPECS else name.capitalize()
+    if name in SPECS:
+        return SPECS[name].title
+    return {"ids": "ID checks'", "input": "Input checks'"}.get(name, name.capitalize())

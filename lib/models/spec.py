@@ -4,10 +4,10 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sidflow.lib.columns import Columns
+from sidflow.lib.question import Question
 
 if TYPE_CHECKING:
     from sidflow.lib.models.common.method import Method
-    from sidflow.lib.models.common.requests import Question
     from sidflow.lib.settings import Settings
 
 
@@ -23,8 +23,6 @@ class ModelSpec(NamedTuple):
 
     def questions(self) -> list[Question]:
         """Those that a request with these inputs can ask."""
-        from sidflow.lib.models.common.requests import Question
-
         needs = {Question.SEARCH: Columns.QUERY, Question.NEXT_VISIT: Columns.USER, Question.NEXT_ITEM: "history"}
         return [question for question, column in needs.items() if column in self.inputs]
 

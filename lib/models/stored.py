@@ -25,9 +25,9 @@ from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.method import Plan
 from sidflow.lib.models.common.products import ProductRanker
 from sidflow.lib.models.common.ranker import Ranker
-from sidflow.lib.models.common.requests import Question
 from sidflow.lib.models.migrations import FORMAT, upgraded_weights
 from sidflow.lib.models.published import Published
+from sidflow.lib.question import Question
 
 LEARNED, COMPLETED = "histories.parquet", "completed.parquet"
 

@@ -10,7 +10,7 @@ from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.evaluation.paired import FEWEST_CASES, Comparison, compare
 from sidflow.lib.evaluation.ranking import ndcg
 from sidflow.lib.models.blend.combiner import Policy
-from sidflow.lib.models.common.requests import Question
+from sidflow.lib.question import Question
 from sidflow.lib.release.config import Gates
 from sidflow.lib.release.findings import Code, Finding, hold, note
 

@@ -39,6 +39,7 @@ class Score(NamedTuple):
     error: float
     cases: int
     fresh: bool  # all the events are later than its training
+    baseline: float | None = None  # on the same cases: of the plain baseline that was strongest on its validation
 
 
 class TopItem(NamedTuple):
@@ -67,10 +68,14 @@ def latest_days(days: Sequence[Day], new: Day) -> list[Day]:
     return sorted(days, key=lambda day: day.span.day or date.max)[-DAYS_RECORDED:]
 
 
+def _score_text(name: str, score: Score) -> str:
+    return f"{name} {score.value:.3f}" + ("" if score.baseline is None else f" (counting {score.baseline:.3f})")
+
+
 def day_notes(days: Sequence[Day]) -> list[Finding]:
     """The champions' scores on the latest of these days that has any."""
     for day in reversed(days):
-        if scores := [f"{name} {score.value:.3f}" for name, score in day.scores.items() if score.fresh]:
+        if scores := [_score_text(name, score) for name, score in day.scores.items() if score.fresh]:
             return [note(f"On {day.span}, before learning from it, the champions had NDCG@10 of: {', '.join(scores)}.")]
     return []
 

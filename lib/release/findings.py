@@ -23,6 +23,7 @@ class Code(StrEnum):
     SPOILT_FEED = "spoilt_feed"
     ACTIVE_LOSS = "active_loss"
     SEARCH_LOSS = "search_loss"
+    OWN_SUITE = "own_suite"
     # Changes that the user may have meant
     NOT_JUDGED = "not_judged"
     NEW_GENERATION = "new_generation"
@@ -38,7 +39,7 @@ class Code(StrEnum):
 
 BROKEN_PROMISES = {Code.INVALID_IDS, Code.MOVED_IDS, Code.EARLIER_AS_OF}
 MODEL_FAULTS = {Code.WORSE, Code.BELOW_BASELINE, Code.CONCENTRATED, Code.UNTRAINABLE}
-FEED_FAULTS = {Code.CUT_FEED, Code.SPOILT_FEED, Code.ACTIVE_LOSS, Code.SEARCH_LOSS}
+FEED_FAULTS = {Code.CUT_FEED, Code.SPOILT_FEED, Code.ACTIVE_LOSS, Code.SEARCH_LOSS, Code.OWN_SUITE}
 
 
 class Finding(BaseModel, frozen=True):

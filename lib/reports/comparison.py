@@ -54,5 +54,8 @@ def _bars(section: Section, column: str) -> list[_Bar]:
     ]
 
 
-def comparison_report(title: str, verdict: str, sections: list[Section], verdict_last: bool = False) -> str:
-    return render("comparison.html", title=title, verdict=verdict, sections=sections, bars=_bars, last=verdict_last)
+def comparison_report(
+    title: str, verdict: str, sections: list[Section], is_bad: bool = False, details: str = ""
+) -> str:
+    values = {"title": title, "verdict": verdict, "is_bad": is_bad, "details": details, "sections": sections}
+    return render("comparison.html", bars=_bars, **values)

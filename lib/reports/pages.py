@@ -11,3 +11,8 @@ def render(template: str, **values: Any) -> str:
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     environment.filters["show"] = lambda value, form=",": "\N{EN DASH}" if value is None else format(value, form)
     return environment.get_template(template).render(**values)
+
+
+def with_release(page: str, number: int) -> str:
+    """A page that has been given one keeps it."""
+    return page.replace("<!-- release -->", f'<p class="note">Made for release {number}.</p>', 1)

@@ -5,10 +5,11 @@ from pydantic import BaseModel
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.evaluation.cases import Cases
-from sidflow.lib.evaluation.paired import TWO_SIDED_95
+from sidflow.lib.evaluation.paired import TWO_SIDED_95, Comparison
 from sidflow.lib.evaluation.ranking import ndcg, recall
-from sidflow.lib.models.common.requests import Question
+from sidflow.lib.question import Question
 from sidflow.lib.release.challengers import AgainstBaseline, Answers, Judgement, event_score
+from sidflow.lib.release.findings import Finding
 from sidflow.lib.reports.comparison import Figures, Row, Section
 
 _CASES = {Question.SEARCH: "searches", Question.NEXT_VISIT: "next visits", Question.NEXT_ITEM: "next items"}
@@ -55,11 +56,36 @@ def _section(title: str, answers: Answers) -> Section:
     return Section(title=_CASES[answers.question].capitalize(), text=text, rows=rows, bars=["Recall@10", "NDCG@10"])
 
 
+def _shows_gain(result: Comparison) -> bool:
+    return result.gain > TWO_SIDED_95 * result.error
+
+
+def verdict_of(name: str, judgement: Judgement, findings: list[Finding]) -> tuple[str, bool]:
+    """What a model's report opens with, and whether that is bad news."""
+    if reasons := [finding.text for finding in findings if finding.holds]:
+        return f"This model failed its gate, so any champion goes on answering. {' '.join(reasons)}", True
+    if not judgement.against_baselines:
+        return "There were too few events to tell whether this model is any good. Run again with a longer log.", True
+    level = [f"the {each.question}" for each in judgement.against_baselines if not _shows_gain(each.challenger)]
+    if level:
+        text = f"It shows no gain over plain counting for {' or '.join(level)}."
+        return f"{text} Before you rely on it there, check with `sidflow evaluate`, or raise `{name}.minutes`.", True
+    return "It beats plain counting at every question, and passed its gate. Nothing needs doing.", False
+
+
+def gain_metrics(judgement: Judgement) -> dict[str, float]:
+    """Over the champion on the same cases, with its 95% interval."""
+    if not (result := judgement.against_champion):
+        return {}
+    spread = TWO_SIDED_95 * result.error
+    return {"gain": result.gain, "gain_low": result.gain - spread, "gain_high": result.gain + spread}
+
+
 def _clause(answers: Answers, against: AgainstBaseline) -> str:
     result = against.challenger
     text = f"{result.own:.3f} against {result.rival:.3f} for {against.baseline}, on {len(answers.cases):,} "
     text += _CASES[answers.question]
-    remarks = [_lean(answers), "no gain is shown" if result.gain <= TWO_SIDED_95 * result.error else ""]
+    remarks = [_lean(answers), "" if _shows_gain(result) else "no gain is shown"]
     return f"{text} ({'; '.join(filter(None, remarks))})" if any(remarks) else text
 
 
@@ -76,9 +102,7 @@ def scored(title: str, answers: list[Answers], judgement: Judgement) -> Scored:
         prefix = against.question.replace(" ", "_")
         metrics[f"{prefix}_ndcg_10"] = against.challenger.own
         metrics[f"{prefix}_baseline_ndcg_10"] = against.challenger.rival
-    if champion := judgement.against_champion:
-        spread = TWO_SIDED_95 * champion.error
-        metrics |= {"gain": champion.gain, "gain_low": champion.gain - spread, "gain_high": champion.gain + spread}
+    metrics |= gain_metrics(judgement)
     clauses = "; ".join(map(_clause, answers, judgement.against_baselines, strict=True))
     return Scored(
         sentence=f"NDCG@10 is {clauses}.", metrics=metrics, sections=[_section(title, each) for each in answers]

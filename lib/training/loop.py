@@ -12,10 +12,12 @@ from torch import nn
 
 from sidflow.lib.errors import InputError
 from sidflow.lib.progress import progress
+from sidflow.lib.training.curves import Point, report
 from sidflow.lib.training.schedule import Schedule
 from sidflow.lib.training.workers import agreed, shared, worker_count
 
 logger = logging.getLogger(__name__)
+POINTS_A_CURVE = 50
 
 
 def seeded(seed: int) -> np.random.Generator:
@@ -39,6 +41,11 @@ class History:
     workers: int = field(default_factory=worker_count)
     steps: int = 0
     share_of_plan: float = 1  # of the steps, which there was time for
+    points: list[Point] = field(default_factory=list)
+
+    def add(self, point: Point) -> None:
+        self.points.append(point)
+        report(point)
 
 
 def _round(schedule: Schedule, number: int) -> Iterator[None]:
@@ -65,16 +72,25 @@ def train(
     device, learner = next(model.parameters()).device, shared(model)
     rates = [torch.optim.lr_scheduler.LambdaLR(optimizer, schedule.rate) for optimizer in optimizers]
     history, best = History(), dict[str, torch.Tensor]()
+
+    def share_done() -> float:
+        return schedule.done / max(1, schedule.total)
+
     for number in range(1, schedule.rounds + 1):
         if schedule.is_round_over(number):  # the time ran out
             continue
         model.train()
         total, first = torch.zeros((), device=device), schedule.done
-        for _ in progress(_round(schedule, number), f"{label}, round {number} of {schedule.rounds}"):
+        recent: list[torch.Tensor] = []
+        for _ in progress(_round(schedule, number), f"{label}, round {number} of {schedule.rounds}", share_done):
             with mixed_precision(device):
                 loss = learner(next(batches))
             loss.backward()
             total += loss.detach()
+            recent.append(loss.detach())
+            if len(recent) >= schedule.total // POINTS_A_CURVE:
+                history.add(Point(label, "loss", schedule.done + 1, torch.stack(recent).mean().item()))
+                recent.clear()
             for optimizer, rate in zip(optimizers, rates, strict=True):
                 optimizer.step()
                 optimizer.zero_grad()
@@ -88,6 +104,7 @@ def train(
             continue
         with torch.no_grad():
             history.scores += agreed(validate())
+        history.add(Point(label, "validation", schedule.done, history.scores[-1]))
         level = logging.DEBUG if quiet else logging.INFO
         logger.log(level, "%s, round %d: loss %.3f, validation %.4f", label, number, mean, history.scores[-1])
         since_best = history.scores[::-1].index(max(history.scores))

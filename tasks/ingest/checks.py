@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from itertools import chain
-from typing import Any
 
 import pyarrow as pa
 
@@ -15,8 +14,8 @@ from sidflow.readers.snapshots import REPEATED
 from sidflow.run import Run
 from sidflow.runners import ROW_BYTES, Source, by_text
 from sidflow.storage.records import Data, Reading, Release, Snapshot
-from sidflow.tasks.expectations import failures, id_problems
 from sidflow.tasks.features.events import before
+from sidflow.tasks.ingest.suites import new_logs
 
 _CURES = {
     UNKNOWN_TYPE: "Map each name with --set events.types.NAME=click (or impression, cart, purchase, ignore).",
@@ -25,10 +24,6 @@ _CURES = {
     f"no {Columns.ITEM}": "If some rows are not events, name the type column with --column event_type=COLUMN, "
     "or leave them out with --set events.where=CONDITION.",
 }
-
-
-def _at_most(expect: Any, column: str, bound: float) -> Any:
-    return expect.ExpectColumnValuesToBeBetween(column=column, max_value=bound)
 
 
 def rejections(reading: Reading) -> str:
@@ -43,7 +38,7 @@ def check_readings(readings: list[Reading], bound: float, folders: Mapping[str, 
     """Ids present, times readable, types known and catalog ids unique, in all but a small share of each file."""
     rejected = [sum(reading.rejected.values()) for reading in readings]
     shares = [count / max(1, count + reading.rows) for count, reading in zip(rejected, readings, strict=True)]
-    if readings and failures(pa.table({"rejected": shares}), lambda e: {"usable": _at_most(e, "rejected", bound)}):
+    if max(shares, default=0) > bound:
         worst = shares.index(max(shares))
         reading = readings[worst]
         cures = [cure for start, cure in _CURES.items() if any(reason.startswith(start) for reason in reading.rejected)]
@@ -61,41 +56,32 @@ def check_catalog(run: Run, catalog: Snapshot, implied: bool) -> None:
 
 
 def validate_input(run: Run, data: Data, parent: Release | None) -> list[Finding]:
-    """With nothing published, a finding that would hold the release stops the run."""
-    consumed = {log.content for log in parent.data.logs} if parent else set()
-    logs = [log for log in data.logs if log.content not in consumed] or data.logs[-1:]
+    """Whether the catalog has the items of the new events."""
+    logs = new_logs(data, parent)
     catalog = Source.of(run.at(data.catalog.folder, "rows"), columns=[Columns.ITEM])
-    seen = [Source.of(*(run.at(log.folder, "seen") for log in logs))] if logs else []
+    seen = [Source.of(*(run.at(folder, "seen") for folder in logs))] if logs else []
     as_of, runner = data.as_of, run.runner(data.catalog.rows)
 
-    def count(_: int, items: pa.Table, *tables: pa.Table) -> tuple[list[str], int, int, list[str]]:
-        problems = id_problems(items, Columns.ITEM)
-        for table in tables:
-            table = before(table, "first", as_of)
-            lacking = table.filter(positions(table[Columns.ITEM], items[Columns.ITEM]) < 0)
-            return (
-                problems,
-                table["events"].to_numpy().sum(),
-                lacking["events"].to_numpy().sum(),
-                lacking[Columns.ITEM][:3].to_pylist(),
-            )
-        return problems, 0, 0, []
+    def count(_: int, items: pa.Table, *tables: pa.Table) -> tuple[int, int, list[str]]:
+        if not tables:
+            return 0, 0, []
+        table = before(tables[0], "first", as_of)
+        lacking = table.filter(positions(table[Columns.ITEM], items[Columns.ITEM]) < 0)
+        return (
+            table["events"].to_numpy().sum(),
+            lacking["events"].to_numpy().sum(),
+            lacking[Columns.ITEM][:3].to_pylist(),
+        )
 
     buckets = run.buckets(runner, data.catalog.rows * ROW_BYTES)
-    problems, events, unknown, examples = zip(
+    events, unknown, examples = zip(
         *runner.grouped(count, by_text(Columns.ITEM), [catalog, *seen], buckets, "validate"), strict=True
     )
     share, bound = float(sum(unknown) / max(1, sum(events))), run.config.validation.max_unknown
     finding = (
         f"{sum(unknown):,} events ({share:.1%}) name items that the catalog lacks, such as {some(chain(*examples), 3)}"
     )
-    reasons = [f"In the catalog, {problem}." for problem in chain(*problems)]
-    if failures(pa.table({"unknown": [share]}), lambda expect: {"known": _at_most(expect, "unknown", bound)}):
-        reasons.append(
-            f"{finding}; `validation.max_unknown` allows {bound:.0%}. Do both files hold the same kind of id?"
-        )
-    if reasons and parent is None:
-        raise InputError(" ".join(reasons))
-    if share and not reasons:
-        return [note(f"{finding}. They are kept until the items appear.")]
-    return [hold(Code.INPUT, reason) for reason in reasons]
+    if share <= bound:
+        return [note(f"{finding}. They are kept until the items appear.")] if share else []
+    reason = f"{finding}; `validation.max_unknown` allows {bound:.0%}. Do both files hold the same kind of id?"
+    return [hold(Code.INPUT, reason)]

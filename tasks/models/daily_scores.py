@@ -15,7 +15,7 @@ from sidflow.lib.columns import Columns
 from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.evaluation.paired import standard_error
 from sidflow.lib.evaluation.questions import sampled
-from sidflow.lib.evaluation.ranking import ndcg
+from sidflow.lib.evaluation.ranking import ndcg, target_ranks
 from sidflow.lib.features.sessions import microseconds
 from sidflow.lib.models import SPECS
 from sidflow.lib.models.common.log import Log
@@ -31,8 +31,17 @@ if TYPE_CHECKING:
     from sidflow.lib.models.stored import Stored
 
 CASES = 1000  # of each day
-# From a sample, and which of its events to ask about: the ranks of some of those, and their users.
-Rank = Callable[[pa.Table, Array], tuple[Array, Array]]
+
+
+class Ranks(NamedTuple):
+    """Of some of a sample's events."""
+
+    own: Array
+    users: Array
+    by_counting: Array | None = None
+
+
+Rank = Callable[[pa.Table, Array], Ranks]  # from a sample, and which of its events to ask about
 
 
 class DailyScores(NamedTuple):
@@ -40,16 +49,16 @@ class DailyScores(NamedTuple):
     problems: list[Finding]
 
 
-def _rank_searches(run: Run, release: Release, sample: pa.Table, wanted: Array) -> tuple[Array, Array]:
+def _rank_searches(run: Run, release: Release, sample: pa.Table, wanted: Array) -> Ranks:
     assert release.generation.encoder
     rows = np.flatnonzero(wanted & np.asarray(sample[Columns.QUERY].is_valid()))
     cases = sample.take(np.random.default_rng(0).permutation(rows)[:CASES])
     ranks = search_ranks(run, release.generation.encoder, release.vectors, cases, release.index)
     known = ~np.isnan(ranks)
-    return ranks[known], cases[Columns.OWNER].to_numpy()[known]
+    return Ranks(ranks[known], cases[Columns.OWNER].to_numpy()[known])
 
 
-def _rank_events(stored: Stored, model: Published, sample: pa.Table, wanted: Array) -> tuple[Array, Array]:
+def _rank_events(stored: Stored, model: Published, sample: pa.Table, wanted: Array) -> Ranks:
     """Each event as a request would have it: after its user's stored history, and for a model that takes a history,
     after the earlier events of the sample too."""
     inputs, owners = SPECS[stored.description.name].inputs, sample[Columns.OWNER].to_numpy()
@@ -74,7 +83,9 @@ def _rank_events(stored: Stored, model: Published, sample: pa.Table, wanted: Arr
     if not model.offers_seen(cases.requests).all():
         cases = cases.without_repeats()
     cases = cases.first(CASES)
-    return cases.for_users_of(model.log, log).ranks(model), cases.requests.users
+    asked = cases.for_users_of(model.log, log)
+    plain = target_ranks(model.blend.by_counting(asked.requests, 10), asked.targets) if model.blend else None
+    return Ranks(asked.ranks(model), cases.requests.users, plain)
 
 
 @contextmanager
@@ -91,11 +102,12 @@ def _score(rank: Rank, sample: pa.Table, trained_until: datetime | None) -> Scor
     later = np.ones(len(sample), bool)
     if trained_until:
         later = np.asarray(sample[Columns.TIME].is_null()) | (microseconds(sample) > 1e6 * trained_until.timestamp())
-    ranks, users = rank(sample, later if later.any() else ~later)
+    ranks, users, by_counting = rank(sample, later if later.any() else ~later)
     if len(ranks) < FEWEST_EVENTS:
         return None
     values = ndcg(ranks, 10)
-    return Score(float(values.mean()), standard_error(values, users), len(ranks), bool(later.any()))
+    baseline = None if by_counting is None else float(ndcg(by_counting, 10).mean())
+    return Score(float(values.mean()), standard_error(values, users), len(ranks), bool(later.any()), baseline)
 
 
 def score_champions(run: Run, release: Release, samples: list[pa.Table]) -> DailyScores:

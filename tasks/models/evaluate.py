@@ -24,7 +24,7 @@ from sidflow.lib.models import SPECS, title_of
 from sidflow.lib.models.blend.ranker import rank_by_baselines
 from sidflow.lib.models.blend.rehearsal import rehearse
 from sidflow.lib.models.common.log import Log
-from sidflow.lib.models.common.requests import Question
+from sidflow.lib.question import Question
 from sidflow.lib.ragged import Ragged
 from sidflow.lib.text import normalize_queries
 from sidflow.readers.rankings import Rankings

@@ -24,8 +24,8 @@ from sidflow.lib.models.baselines.popularity import best_sellers
 from sidflow.lib.models.blend.combiner import Policy
 from sidflow.lib.models.blend.ranker import rank_by_baselines
 from sidflow.lib.models.common.log import Log
-from sidflow.lib.models.common.requests import Question
 from sidflow.lib.models.published import Published
+from sidflow.lib.question import Question
 from sidflow.lib.release.challengers import DEPTH, Answers, Judgement, judge, loses_to_baseline, wear
 from sidflow.lib.reports.comparison import Section
 from sidflow.lib.reports.scoring import Scored, scored

@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 from sidflow.lib.models import title_of
+from sidflow.lib.release.findings import Finding
 from sidflow.lib.reports.comparison import comparison_report
+from sidflow.lib.reports.scoring import verdict_of
 from sidflow.run import Run
 from sidflow.storage import store
 from sidflow.storage.records import ModelRecord
@@ -18,7 +20,7 @@ class Report(NamedTuple):
     summary: str
 
 
-def report_model(run: Run, name: str, record: ModelRecord, judged: Judged) -> Report:
+def report_model(run: Run, name: str, record: ModelRecord, judged: Judged, findings: list[Finding]) -> Report:
     title, file = title_of(name), f"{record.folder}/report.html"
     verdict = f"{judged.scored.sentence} {judged.remark}".strip()
     if (share := record.metrics.get("share_of_plan", 1)) < MOST_OF_THE_PLAN:
@@ -29,5 +31,6 @@ def report_model(run: Run, name: str, record: ModelRecord, judged: Judged) -> Re
         *read_sections(run, record.search.folder if record.search else None),
         *judged.sections,
     ]
-    store.write_bytes(run.at(file), comparison_report(f"{title} report", verdict, sections).encode())
+    opening, is_bad = verdict_of(name, judged.judgement, findings)
+    store.write_bytes(run.at(file), comparison_report(f"{title} report", opening, sections, is_bad, verdict).encode())
     return Report(file, f"{title}: {verdict}")

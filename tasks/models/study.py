@@ -11,6 +11,7 @@ from sidflow.lib.features.roles import Role
 from sidflow.lib.models.retriever.config import RetrieverConfig
 from sidflow.lib.quantize.config import default_sizes
 from sidflow.lib.reports.comparison import Section, comparison_report
+from sidflow.lib.reports.pages import with_release
 from sidflow.run import Run
 from sidflow.storage import store
 from sidflow.storage.records import Draft, Release, fingerprint
@@ -71,10 +72,10 @@ def study(run: Run, release: Draft, features: Features) -> Study:
 def record_study(run: Run, release: Release, result: Study) -> str:
     """Write the report where pruning leaves it, and log it. Returns its location."""
     report = run.at("studies", f"release-{release.number}-{fingerprint(result)[:8]}.html")
-    store.write_bytes(
-        report, comparison_report("Which IDs to publish", result.verdict, result.sections, verdict_last=True).encode()
-    )
-    with registry.tracked_run(run.workspace, "study", {"release": str(release.number), "verdict": result.verdict}):
+    page = comparison_report("Which IDs to publish", result.verdict, result.sections)
+    store.write_bytes(report, with_release(page, release.number).encode())
+    tags = {"kind": "study", "release": str(release.number), "verdict": result.verdict}
+    with registry.tracked_run(run.workspace, "study", f"release {release.number}: study", tags):
         figures = {
             f"ndcg_10 {row.name.replace(',', '')}": row.values["NDCG@10"] or 0 for row in result.sections[0].rows
         }

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import NamedTuple
 
 import numpy as np
@@ -21,11 +21,12 @@ from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.method import Plan
 from sidflow.lib.models.common.products import ProductRanker
 from sidflow.lib.models.common.ranker import Ranker
-from sidflow.lib.models.common.requests import Question
 from sidflow.lib.models.published import asked_from
 from sidflow.lib.models.stored import Description, Stored, save
+from sidflow.lib.question import Question
 from sidflow.lib.ram import release_memory
 from sidflow.lib.reports.comparison import Section
+from sidflow.lib.training.curves import listening
 from sidflow.lib.training.loop import History, seeded
 from sidflow.run import Run
 from sidflow.storage import store
@@ -36,6 +37,7 @@ from sidflow.tasks.features.split import Features
 from sidflow.tasks.models.parts import load_catalog, model_parts
 from sidflow.tasks.models.search import model_inputs, read_plan, read_sections, write_sections
 from sidflow.tasks.models.trainer import Trainer
+from sidflow.tracking.training import TrainingRun, training_run
 
 logger = logging.getLogger(__name__)
 MOST_NEW = 1 / 3  # of the events, for a warm start
@@ -58,13 +60,14 @@ def _index_if_large(model: Ranker, config: IndexConfig, rng: np.random.Generator
         model.build_index(config.recall, rng, scores_only)
 
 
-def _from_nothing(run: Run, trainer: Trainer, log: Log, everyone: Log, plan: Plan) -> _Fitted:
+def _from_nothing(run: Run, trainer: Trainer, log: Log, everyone: Log, plan: Plan, tracked: TrainingRun) -> _Fitted:
     """Stop early on the validation events, fit the blend and compare there, and then learn from those too.
 
     `log` is the part of `everyone` that the network learns from.
     """
     rng = seeded(run.config.seed)
-    model, history = trainer.from_nothing(log, plan, rng)
+    with listening(tracked.add):
+        model, history = trainer.from_nothing(log, plan, rng)
     comparisons = trainer.method.compare(model, Cases.held_out(log), rng)
     release_memory()
     _index_if_large(model.eval(), run.config.index, rng, scores_only=True)
@@ -74,7 +77,8 @@ def _from_nothing(run: Run, trainer: Trainer, log: Log, everyone: Log, plan: Pla
     combiners = fit_combiners(everyone, model.catalog.texts, network, questions, rng, bool(model.index), first_stages)
     release_memory()
     if log.held_out.any():  # the newest are the most useful
-        model = trainer.caught_up(model.eval(), log, plan, rng)
+        with listening(tracked.add):
+            model = trainer.caught_up(model.eval(), log, plan, rng)
     return _Fitted(model, combiners, comparisons, history)
 
 
@@ -104,7 +108,7 @@ def train_model(
     last = champion.folder if champion and champion.search == search and not champion.is_worn else None
     seen = read_seen(run, last)
 
-    def train(folder: str, start: Stored | None) -> Trained:
+    def train(folder: str, start: Stored | None, stack: ExitStack) -> Trained:
         began = time.monotonic()
         catalog = load_catalog(model_parts(run, draft, name))
         events, whole, profile_columns = read_histories(run, data, features, catalog.table[Columns.ITEM])
@@ -131,15 +135,18 @@ def train_model(
             is_same = (champion.metrics.get("events"), start.description.users) == (len(log), description.users)
             if is_same and not is_new.any():
                 return Trained(record=champion)
+        tracked = stack.enter_context(training_run(run.workspace, name, {"starts_from": origin}))
+        if start and is_warm:
             plan, sources, combiners = start.plan, [*sources, seen], start.combiners()
             description.growth = growth
-            model = _from_champion(start, catalog, log, is_new, run.config.seed)
+            with listening(tracked.add):
+                model = _from_champion(start, catalog, log, is_new, run.config.seed)
             metrics: dict[str, float] = {}
             baselines = read_sections(run, last)  # they are costly, so what was found from nothing is repeated
         else:
             plan = read_plan(run, search) or method.default_plan(catalog, log)
             trainer = Trainer(run, draft, features, name, catalog, folder, sharing)
-            model, combiners, baselines, history = _from_nothing(run, trainer, log, whole.learnable(), plan)
+            model, combiners, baselines, history = _from_nothing(run, trainer, log, whole.learnable(), plan, tracked)
             metrics = {"steps": history.steps, "share_of_plan": history.share_of_plan, "workers": history.workers}
         write_sections(run, folder, baselines, dated=not is_warm)
         release_memory()
@@ -150,12 +157,14 @@ def train_model(
         metrics |= {"seconds": time.monotonic() - began, "warm_start": is_warm, "events": len(log)}
         if model.index:
             metrics |= {f"index_recall_{space}": tuning.recall for space, tuning in model.index.tunings.items()}
-        return Trained(
-            record=ModelRecord(folder=folder, inputs=inputs, trained_until=until, search=search, metrics=metrics)
+        record = ModelRecord(
+            folder=folder, inputs=inputs, trained_until=until, search=search, metrics=metrics, training_run=tracked.id
         )
+        return Trained(record=record)
 
     def build(folder: str) -> Trained:
-        with store.fetched(run.at(last, "model")) if last else nullcontext() as path:
-            return train(folder, Stored(path) if path else None)
+        with ExitStack() as stack:
+            start = Stored(stack.enter_context(store.fetched(run.at(last, "model")))) if last else None
+            return train(folder, start, stack)
 
     return run.workspace.step(name, (inputs, features.folder, last, search), Trained, build)

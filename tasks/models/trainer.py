@@ -18,6 +18,7 @@ from sidflow.lib.models.common.ranker import Ranker
 from sidflow.lib.models.common.stream import Older
 from sidflow.lib.quantize.group import ProcessGroup
 from sidflow.lib.ram import reuse_freed_memory
+from sidflow.lib.training.curves import report
 from sidflow.lib.training.loop import History, seeded
 from sidflow.run import Run
 from sidflow.runners import LocalRunner
@@ -90,6 +91,8 @@ class Trainer:
             return history
 
         history = self._runner.together(work, self.sharing)
+        for point in history.points:
+            report(point)
         model.load_state_dict(load(store.read_bytes(file) or b""))
         store.delete(file)
         model.to(training_device()).eval()

@@ -10,7 +10,7 @@ from sidflow.storage.folders import cached_folders, delete_unneeded, present_fol
 from sidflow.storage.leases import FOLDER, named_folders
 from sidflow.storage.records import Manifest, Release
 from sidflow.storage.workspace import Workspace
-from sidflow.tracking import registry
+from sidflow.tracking import aliases, registry
 
 # A folder that no record names may let a failed run resume.
 GRACE_SECONDS = 3 * 86_400
@@ -34,7 +34,7 @@ def _delete_releases(workspace: Workspace, dropped: list[Release], kept: list[Re
         manifest.pruned = sorted({*manifest.pruned, *(release.number for release in dropped)})
 
     releases.change_manifest(workspace, record)
-    registry.follow_manifest(workspace)
+    aliases.follow_manifest(workspace)
     dealt_with = {(name, model.run) for release in kept for name, model in release.models.items()}
     for release in dropped:
         for name, model in release.models.items():

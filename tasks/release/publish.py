@@ -7,13 +7,18 @@ from datetime import UTC, datetime
 from sidflow.lib.errors import InputError
 from sidflow.lib.release.findings import Finding, decide
 from sidflow.lib.release.tables import timing_findings
+from sidflow.lib.reports.pages import with_release
 from sidflow.run import Run
 from sidflow.storage import releases, store
 from sidflow.storage.leases import named_folders
 from sidflow.storage.records import Draft, Memory, ModelRecord, Release
 from sidflow.tasks.models.parts import registered_parts
+from sidflow.tasks.release.overview import figures_over_time
 from sidflow.tasks.release.prune import prune
-from sidflow.tracking import registry
+from sidflow.tracking import aliases, registry
+from sidflow.tracking.address import shared_registry
+from sidflow.tracking.client import connect
+from sidflow.tracking.releases import describe_versions, log_release
 
 logger = logging.getLogger(__name__)
 ATTEMPTS = 4
@@ -35,11 +40,9 @@ def release_metrics(draft: Draft) -> dict[str, float]:
     groups: dict[str, Mapping[str, float]] = {"drift": draft.drift, "ids": draft.changes}
     groups["index_recall"] = draft.index.recalls if draft.index else {}
     groups |= {name: draft.models[name].metrics for name in draft.retrained}
-    scored = [day for day in draft.days if day.scores]
-    if scored and draft.kind not in ("model", "counts"):
-        groups["day"] = {f"{name}_ndcg_10": score.value for name, score in scored[-1].scores.items()}
     prefixed = {f"{group}_{name}": value for group, figures in groups.items() for name, value in figures.items()}
-    return {name: float(value) for name, value in (diagnosis | prefixed | draft.generation.metrics).items()}
+    of_the_fit = draft.generation.metrics if draft.kind == "generation" else {}
+    return {name: float(value) for name, value in (diagnosis | prefixed | of_the_fit).items()}
 
 
 def _shared(run: Run, draft: Draft, parts: Mapping[str, str]) -> dict[str, str]:
@@ -54,7 +57,7 @@ def _shared(run: Run, draft: Draft, parts: Mapping[str, str]) -> dict[str, str]:
 
 def _register(run: Run, draft: Draft, model: str, tags: dict[str, str], mlflow_run: str) -> ModelRecord:
     record, generation = draft.models[model], draft.generation
-    if record.version and registry.holds(model, record):
+    if registry.holds(run.workspace, model, record):
         return record
     parts = registered_parts(run, draft, model)
     needs: tuple[str, ...] = ("torch",) if record.folder else ()
@@ -64,22 +67,37 @@ def _register(run: Run, draft: Draft, model: str, tags: dict[str, str], mlflow_r
     settings = {"generation": generation.number, "attributes": attributes}
     if record.trained_until:
         tags = tags | {"trained_until": record.trained_until.isoformat()}
-    version = registry.register(model, parts, settings, tags, needs, _shared(run, draft, parts))
-    return record.model_copy(update={"version": version, "run": mlflow_run})
+    record = record.model_copy(update={"run": mlflow_run, "prefix": run.config.storage.model_prefix})
+    name, shared = record.registered_name(model), _shared(run, draft, parts)
+    return record.model_copy(update={"version": registry.register(model, name, parts, settings, tags, needs, shared)})
+
+
+def _report_files(run: Run, release: Release) -> dict[str, str]:
+    """By their names in MLflow. A report is made before its release has a number, and is given that here."""
+    for name in release.new_reports:
+        location = run.at(release.reports[name])
+        page = (store.read_bytes(location) or b"").decode()
+        store.write_bytes(location, with_release(page, release.number).encode())
+    return {f"{name}.html": run.at(file) for name, file in release.reports.items()}
 
 
 def _record(run: Run, draft: Draft, findings: list[Finding]) -> Release:
     tags = {"data_fingerprint": draft.data.fingerprint, "generation": str(draft.generation.number)}
-    with registry.tracked_run(run.workspace, run.flow, tags) as mlflow_run:
-        reports = {f"{name}.html": run.at(file) for name, file in draft.reports.items()}
-        registry.log_results(release_metrics(draft), reports)
+    with registry.tracked_run(
+        run.workspace, run.flow, "an unfinished release", tags | {"kind": "release"}
+    ) as mlflow_run:
         draft = draft.but(models={name: _register(run, draft, name, tags, mlflow_run) for name in draft.models})
         stamps = {"created": datetime.now(UTC), "flow": run.flow, "run": run.id, "mlflow_run": mlflow_run}
-        release = releases.save(run.workspace, Release(**dict(draft), **stamps, number=0, findings=findings))
+        release = Release(**dict(draft), **stamps, number=0, findings=findings, registry=shared_registry(run.workspace))
+        release = releases.save(run.workspace, release)
         for name, model in release.models.items():
             if model.run == mlflow_run:
                 registry.note_release(name, model, release.number)
-        registry.tag_run({"release": str(release.number), "held": " ".join(release.held)})
+        registry.log_results({}, _report_files(run, release))
+        log_release(run.workspace, release, release_metrics(release), figures_over_time(release))
+        if release.held:
+            new = {name: model for name, model in release.models.items() if model.run == mlflow_run}
+            describe_versions(connect(run.workspace), release.but(models=new))
     return release
 
 
@@ -98,7 +116,7 @@ def publish(run: Run, draft: Draft, findings: list[Finding], promoted: bool = Fa
     if decide(findings).publish:
         release = _record(run, draft, findings)
         releases.commit(workspace, release, promoted)
-        registry.follow_manifest(workspace)
+        aliases.follow_manifest(workspace)
         logger.info("Published release %d", release.number)
     else:
         for earlier in releases.held_releases(workspace, manifest):
@@ -106,7 +124,7 @@ def publish(run: Run, draft: Draft, findings: list[Finding], promoted: bool = Fa
                 return earlier
         release = _record(run, draft, findings)
         new = {name: model for name, model in release.models.items() if model.run == release.mlflow_run}
-        registry.mark_challengers(workspace, new)
+        aliases.mark_challengers(workspace, new)
         logger.info("Release %d is held", release.number)
     prune(workspace)
     return release

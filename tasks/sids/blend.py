@@ -11,7 +11,8 @@ from sidflow.lib.encoder.search import encoder_network
 from sidflow.lib.features.roles import Role
 from sidflow.lib.models.blend.files import load_combiners, save_blend
 from sidflow.lib.models.blend.ranker import Blend, rank_by_baselines
-from sidflow.lib.models.common.requests import Question, Requests
+from sidflow.lib.models.common.requests import Requests
+from sidflow.lib.question import Question
 from sidflow.lib.release.challengers import DEPTH, Answers
 from sidflow.lib.reports.scoring import scored
 from sidflow.run import Run

@@ -17,12 +17,15 @@ from sidflow.lib.errors import InputError, some
 from sidflow.lib.features.roles import Role
 from sidflow.lib.idmap import positions
 from sidflow.lib.quantize.group import ProcessGroup
+from sidflow.lib.training.curves import Point, listening
 from sidflow.run import Run
+from sidflow.runners import LocalRunner
 from sidflow.storage import store
 from sidflow.storage.records import Data, Release
 from sidflow.tasks.features.pairs import TABLES
 from sidflow.tasks.features.seen import Seen, read_seen, record_seen
 from sidflow.tasks.features.split import Features
+from sidflow.tracking.training import training_run
 
 OTHER_ITEMS = 200_000  # beyond those in pairs, as negatives and for word counts
 
@@ -31,6 +34,7 @@ class TrainedEncoder(BaseModel):
     folder: str
     trained_until: datetime | None
     metrics: dict[str, float]
+    training_run: str
 
 
 @lru_cache(maxsize=2)
@@ -72,7 +76,7 @@ def train_encoder(run: Run, data: Data, features: Features, pairs: str, parent: 
     def build(folder: str) -> TrainedEncoder:
         target = run.at(folder, "model")
 
-        def fit(rank: int, group: ProcessGroup) -> dict[str, float]:
+        def fit(rank: int, group: ProcessGroup) -> tuple[dict[str, float], list[Point]]:
             from sidflow.lib.encoder.fit import fit_encoder
 
             searches, neighbours = (store.read_table(f"{tables}/{name}") for name in TABLES)
@@ -99,12 +103,17 @@ def train_encoder(run: Run, data: Data, features: Features, pairs: str, parent: 
                 with store.staged(target) as draft:
                     encoder.save(draft)
             best = {"encoder_validation_ndcg_100": max(history.scores)} if history.scores else {}
-            return best | {"encoder_seconds": time.monotonic() - began, "encoder_rounds": len(history.losses)}
+            cost = {"encoder_seconds": time.monotonic() - began, "encoder_rounds": len(history.losses)}
+            return best | cost, history.points
 
         # The DSSM's sparse gradients cost more to exchange than to compute, so `auto` leaves it in one process.
         alone = config.model == "dssm" and run.config.spark.distribute == "auto"
-        metrics = run.runner(0 if alone else data.catalog.rows).together(fit)
+        runner, origin = run.runner(0 if alone else data.catalog.rows), "the last encoder" if start else "nothing"
+        with training_run(run.workspace, "encoder", {"starts_from": origin}) as tracked, listening(tracked.add):
+            metrics, points = runner.together(fit)
+            for point in () if isinstance(runner, LocalRunner) else points:
+                tracked.add(point)
         until = record_seen(run, folder, data, features, start_seen).until
-        return TrainedEncoder(folder=folder, trained_until=until, metrics=metrics)
+        return TrainedEncoder(folder=folder, trained_until=until, metrics=metrics, training_run=tracked.id)
 
     return run.workspace.step("encoder", (features.folder, config, seed, start), TrainedEncoder, build)

@@ -47,6 +47,7 @@ def record_generation(
                 split=features.split if features else "none",
                 trained_until=encoder.trained_until if encoder else None,
                 metrics=metrics,
+                training_run=encoder.training_run if encoder else None,
             ),
         )
 

@@ -15,7 +15,8 @@ from sidflow.lib.evaluation.questions import sampled
 from sidflow.lib.idmap import positions
 from sidflow.lib.models.baselines.plain import Baseline
 from sidflow.lib.models.blend.ranker import rank_by_baselines
-from sidflow.lib.models.common.requests import Question, Requests
+from sidflow.lib.models.common.requests import Requests
+from sidflow.lib.question import Question
 from sidflow.lib.release.challengers import DEPTH, Answers, Judgement
 from sidflow.run import Run
 from sidflow.storage import store

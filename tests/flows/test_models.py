@@ -16,7 +16,7 @@ from sidflow.flows import models as models_flow
 from sidflow.flows.study import run_study
 from sidflow.lib.errors import InputError
 from sidflow.storage import store
-from sidflow.tracking import registry
+from sidflow.tracking.client import connect
 from support import ROOT, python_examples
 
 pytestmark = pytest.mark.usefixtures("spark")
@@ -96,7 +96,7 @@ def test_the_retriever_serves_as_a_spark_udf_with_null_and_empty_lists(shop, spa
     import mlflow
     from pyspark.sql import functions as f
 
-    registry.connect(shop.workspace())
+    connect(shop.workspace())
     frame = spark.createDataFrame(
         [("tent", None), (None, []), (None, ["P000001"])], "query string, history array<string>"
     )
@@ -250,7 +250,7 @@ def test_a_worse_challenger_is_held_while_the_days_ids_are_published(shop, cli, 
     published = shop.manifest().release
     assert held.status == "held" and "retriever against the champion: worse" in held.release.held[0]
     assert (published.data.as_of.day, published.models["retriever"].folder) == (25, champion.folder)
-    challenger = registry.connect(shop.workspace()).get_model_version_by_alias("sidflow-retriever", "challenger")
+    challenger = connect(shop.workspace()).get_model_version_by_alias("sidflow-retriever", "challenger")
     assert int(challenger.version) == held.release.models["retriever"].version
 
     shop.run_flow("sids", "as_of=2026-03-25T12:00")

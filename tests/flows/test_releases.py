@@ -2,9 +2,7 @@
 
 import json
 import shutil
-import threading
 from datetime import datetime, timedelta
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import mlflow
 import numpy as np
@@ -13,12 +11,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from servers import webhook
+from sidflow.alerts import alert
 from sidflow.flows import drafts
 from sidflow.lib.errors import InputError
 from sidflow.storage import releases, store
-from sidflow.tasks.outcome import markdown
-from sidflow.tasks.release.notify import notify
-from sidflow.tracking import registry
+from sidflow.tasks.outcome import markdown, outcome_lines
+from sidflow.tracking.client import connect
 from support import ROOT, vector_table
 
 
@@ -167,7 +166,7 @@ def test_ids_that_fail_validation_are_never_published(site, cli, monkeypatch):
         return ids
 
     monkeypatch.setattr(drafts, "assign", faulty)
-    assert "sid is repeated" in " ".join(site.run_vectors(range(101)).release.held)
+    assert "unique of sid" in " ".join(site.run_vectors(range(101)).release.held)
     assert "cannot be promoted" in cli("promote", 2, "--home", site.home, status=2)["error"]
 
 
@@ -236,7 +235,7 @@ def test_pruning_spares_the_last_two_the_pinned_and_the_ledger(site, cli):
     for size in 100, 99, 98:
         site.run_vectors(range(size))
     assert [release.number for release in releases.all_releases(site.workspace())] == [1, 4, 5]
-    versions = registry.connect(site.workspace()).search_model_versions()
+    versions = connect(site.workspace()).search_model_versions()
     assert sorted(int(version.version) for version in versions) == [1, 4, 5]
     assert len(list(site.home.glob("data/*-ids-*"))) == len(list(site.home.glob("artifacts/models/*/*/MLmodel"))) == 3
     assert (
@@ -277,21 +276,40 @@ def test_a_run_that_is_overtaken_builds_on_the_other_and_undoes_nothing(site, ne
 
 
 def test_the_webhook_hears_the_reason_and_markdown_keeps_text_as_text(site, monkeypatch):
-    heard = []
-
-    class Hook(BaseHTTPRequestHandler):
-        def do_POST(self):
-            heard.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(204)
-            self.end_headers()
-
     release = site.run_vectors(range(20)).release
-    with HTTPServer(("127.0.0.1", 0), Hook) as server:
-        threading.Thread(target=server.handle_request).start()
-        monkeypatch.setenv("SIDFLOW_WEBHOOK_URL", f"http://127.0.0.1:{server.server_port}/hook")
-        notify(release, "held")
-    assert heard == [{"text": "held", "release": 1, "reasons": []}]
-    assert not set("<>[]!`") & set(markdown(["<b>![x](y)`"], release))
+    with webhook() as hook:
+        monkeypatch.setenv("SIDFLOW_WEBHOOK_URL", hook.url)
+        alert("held", "<b>", 1, ["why"])
+    assert hook.heard == [{"event": "held", "text": "&lt;b>", "release": 1, "reasons": ["why"]}]
+    assert not set("<>[]!`") & set(markdown(["<b>![x](y)`"], release, {}))
+
+
+def test_mlflow_and_the_overview_follow_each_releases_state(site, cli, page):
+    for count in 100, 101, 60:
+        site.run_vectors(range(count))
+    client = site.client()
+
+    def states():
+        runs = client.search_runs([client.get_experiment_by_name("sidflow").experiment_id], "tags.kind = 'release'")
+        return {run.info.run_name: run.data.tags["state"] for run in runs}
+
+    assert list(states()) == [f"release {number}: the IDs" for number in (3, 2, 1)]
+    assert list(states().values()) == ["held", "published", "superseded"]
+    cli("rollback", "--home", site.home)
+    assert list(states().values()) == ["held", "rolled back", "published"]
+    for number in 1, 2, 3:
+        version = client.get_model_version("sidflow-tokenizer", number)
+        assert f"release {number}" in version.description and version.tags["release"] == str(number)
+    page.goto((site.home / "overview.html").as_uri())
+    assert "Release 3 is held" in page.inner_text(".verdict.bad")
+    assert page.get_by_label("Items", exact=True).locator("circle.held").text_content() == "release 3, Items: 60"
+    assert "1 IDs added" in cli("releases", "--home", site.home)["releases"][1]["figures"]
+
+
+def test_a_run_that_changes_nothing_repeats_no_changes(site):
+    site.run_vectors(range(100))
+    first, second = (" ".join(outcome_lines(site.workspace(), site.run_vectors(range(101)))) for _ in "ab")
+    assert "1 added" in first and "1 added" not in second and "is published, since 20" in second
 
 
 def test_a_workspace_of_format_1_opens_whole_and_goes_on(site, cli):

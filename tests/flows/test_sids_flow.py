@@ -9,7 +9,7 @@ from sidflow.spark.runner import SparkRunner
 from sidflow.spark.session import Cluster
 from sidflow.storage import store
 from sidflow.tasks.sids.assign import assign
-from sidflow.tracking import registry
+from sidflow.tracking.client import connect
 from support import vector_table
 
 pytestmark = pytest.mark.usefixtures("spark")
@@ -34,7 +34,7 @@ def test_the_encoder_finds_items_and_answers_row_for_row(shop, shop_files):
 
 
 def test_mlflow_has_the_settings_the_metrics_the_fingerprint_and_the_report(shop):
-    client = registry.connect(shop.workspace())
+    client = connect(shop.workspace())
     run = client.get_run(shop.first.mlflow_run)
     assert run.data.params["quantizer.balance"] == "True"
     assert run.data.metrics["level_2_gini"] == shop.first.diagnosis.levels[1].gini
@@ -47,7 +47,7 @@ def test_models_serve_as_spark_udfs_with_null_and_empty_lists(shop, spark):
     import mlflow
     from pyspark.sql import functions as f
 
-    registry.connect(shop.workspace())
+    connect(shop.workspace())
     rows = [("tent", None, "P000001"), ("tent", [], "new"), (None, ["P000001"], None)]
     frame = spark.createDataFrame(rows, "query string, candidates array<string>, item_id string").coalesce(1)
     search, tokenize = (

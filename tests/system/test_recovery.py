@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,8 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+from planted import MODELS, SETTINGS
+from servers import background
 from sidflow.storage.releases import all_releases
 from support import ROOT, vector_table
 
@@ -25,6 +28,38 @@ def test_after_a_sigkill_of_forget_the_next_command_finishes_the_erasure(site):
     done = subprocess.run([sys.executable, script, site.folder], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("not begun") == 1 and done.stdout.count("finished") >= 5
+
+
+def test_after_a_sigkill_in_the_features_or_in_any_training_the_next_run_completes(site, shop_files):
+    def killed_in(point, flow, *settings):
+        script = [
+            sys.executable,
+            Path(__file__).with_name("crashing_trainings.py"),
+            site.folder,
+            point,
+            flow,
+            *settings,
+        ]
+        environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
+        with background(script, site.folder / "killed.log", env=environment) as process:
+            assert process.wait(600) == -signal.SIGKILL, (site.folder / "killed.log").read_text()[-3000:]
+
+    inputs = [f"inputs.{name}={path}" for name, path in shop_files.items()]
+    killed_in("features", "sids", *inputs, "spark.distribute=always", "spark.master=local[1]")
+    killed_in("encoder", "sids", *inputs)
+    assert site.manifest().release is None
+    site.run(*SETTINGS, *inputs)
+    sids = site.sids()
+    for name in MODELS:
+        before = site.manifest().release
+        killed_in(name, name)
+        assert site.manifest().release == before and site.aliases_agree()
+        assert site.run_flow(name, *SETTINGS, "gates.tolerance=1").retrained == [name]
+        assert site.aliases_agree() and site.model(name).predict({"user_id": ["U000001"]})["item_ids"][0]
+    assert site.sids() == sids
+    experiment = site.client().get_experiment_by_name("sidflow").experiment_id
+    trainings = site.client().search_runs([experiment], "tags.kind = 'training'")
+    assert sorted(run.info.status for run in trainings) == ["FINISHED"] * 5 + ["KILLED"] * 5
 
 
 @pytest.fixture

@@ -19,8 +19,10 @@ from mlflow.store.artifact.s3_artifact_repo import _cached_get_s3_client
 from planted import SETTINGS
 from servers import background, free_port, listening, wait_until
 from sidflow.storage import releases, store
+from sidflow.storage.s3 import forget_settings, s3_client
 from sidflow.tasks.release import publish
-from sidflow.tracking import registry
+from sidflow.tracking import aliases
+from sidflow.tracking.client import connect
 from support import command, program
 from traces import traces, unpack
 
@@ -55,7 +57,7 @@ class Link:
 
 def _has_made_bucket():
     with suppress(BotoCoreError, ClientError):
-        return store.s3_client().create_bucket(Bucket="shop")
+        return s3_client().create_bucket(Bucket="shop")
     return None
 
 
@@ -85,12 +87,11 @@ def s3(tmp_path, monkeypatch):
         settings = {"AWS_ENDPOINT_URL": link.url, "AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": SECRET}
         for name, value in (settings | {"AWS_DEFAULT_REGION": "us-east-1", "AWS_MAX_ATTEMPTS": "2"}).items():
             monkeypatch.setenv(name, value)
-        store.s3_client.cache_clear()
+        forget_settings()
         wait_until(_has_made_bucket)  # the server listens before its parts have found each other
         yield link
         link.listener.close()
-    store.s3_client.cache_clear()
-    store._s3.cache_clear()
+    forget_settings()
     _cached_get_s3_client.cache_clear()  # MLflow's would go on calling this server's port
 
 
@@ -137,7 +138,7 @@ def test_everything_runs_on_s3_and_an_outage_while_publishing_leaves_one_whole_r
     assert len(site.model("automlp").predict({"history": [["P000007"]]})["item_ids"][0]) == 10
     assert first["sids"].startswith("s3://shop/tables/") and not (site.home / "data").exists()
     assert site.model("tokenizer").predict(pd.DataFrame({"item_id": ["P000007"]}))["sid"][0] == site.sids()["P000007"]
-    run = registry.connect(site.workspace()).get_run(first["mlflow_run"])
+    run = connect(site.workspace()).get_run(first["mlflow_run"])
     assert run.info.artifact_uri.startswith("s3://shop/")
     texts = [
         file
@@ -157,7 +158,7 @@ def test_everything_runs_on_s3_and_an_outage_while_publishing_leaves_one_whole_r
     assert store.swap("s3://shop/x", b"1", b"3") and not store.swap("s3://shop/x", b"1", b"4")
 
     catalog = shop_files["items"].read_bytes()
-    for number, (module, name) in enumerate([(releases, "save"), (releases, "change_manifest"), (registry, "_point")]):
+    for number, (module, name) in enumerate([(releases, "save"), (releases, "change_manifest"), (aliases, "_point")]):
         before, function = site.sids(), getattr(module, name)
         catalog += f'"new{number}","a new kettle","Acme","Kitchen"\n'.encode()
         store.write_bytes("s3://shop/in/items/day [1].csv", catalog)

@@ -17,6 +17,7 @@ import pytest
 from playwright.sync_api import expect
 
 from servers import background, free_port, listening, wait_until
+from sidflow.overrides import flatten
 from support import ROOT, SIDFLOW, Site, command, python_examples, vector_table
 
 
@@ -32,6 +33,19 @@ def test_the_demo_publishes_and_a_new_process_gets_the_same_ids(demo):
     assert command("status", "--home", demo.home)["models"] == demo.answer["models"]
     sids = demo.sids()
     assert demo.model("tokenizer").predict({"item_id": list(sids)})["sid"].tolist() == list(sids.values())
+
+
+def test_every_training_has_its_curves_and_every_report_fits_a_phone(demo, page):
+    client = demo.client()
+    for name, model in demo.manifest().release.models.items():
+        if model.training_run:
+            assert len(client.get_metric_history(model.training_run, "loss")) >= 10, name
+            assert len(client.get_metric_history(model.training_run, "validation")) >= 1, name
+    page.set_viewport_size({"width": 390, "height": 800})
+    for report in *demo.answer["reports"].values(), demo.home / "overview.html":
+        page.goto(Path(report).as_uri())
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390, report
+        assert page.locator(".verdict").first.bounding_box()["y"] < 200, report
 
 
 def test_the_example_in_the_docs_loads_both_champions(demo):
@@ -82,8 +96,12 @@ def test_a_champion_loads_from_its_own_wheel_where_sidflow_is_not_installed(demo
 import sys
 import sysconfig
 sys.path.append({sysconfig.get_path("purelib")!r})  # the libraries, without the hook that installs sidflow
+import gc
 import mlflow
 mlflow.set_tracking_uri("sqlite:///{demo.home}/mlflow.db")
+mlflow.pyfunc.load_model("models:/sidflow-tokenizer@champion")
+gc.collect()  # the code must outlast the model that brought it
+assert mlflow.pyfunc.load_model("models:/sidflow-encoder@champion").predict({{"query": ["tent"]}})["item_ids"][0]
 print(mlflow.pyfunc.load_model("models:/sidflow-tokenizer@champion").predict({{"item_id": ["P000001"]}})["sid"][0])
 assert not sys.modules["sidflow"].__file__.startswith({str(ROOT)!r})
 assert not {{"prefect", "torch"}} & set(sys.modules)
@@ -155,12 +173,25 @@ def start_from_the_form(page, prefect, logs):
     query = {"flow_runs": {"id": {"any_": [run["id"]]}}}
     steps = {each["name"].rpartition("-")[0]: each for each in prefect_api(prefect, "task_runs", query)}
     assert steps["assign"]["id"] in json.dumps(steps["monitor"]["task_inputs"])  # the graph shows what feeds what
-    assert (run["state_name"], run["parameters"]["config"]["drift"]["max_changed"]) == ("Completed", 0.9)
+    assert (run["state_name"], run["state"]["message"]) == ("Completed", "Published release 6.")
+    assert flatten(run["parameters"]["config"]) == {"drift.max_changed": 0.9}
     page.goto(f"{prefect}/runs/flow-run/{run['id']}")
     page.get_by_role("tab", name="Artifacts").click()
     page.get_by_text("sidflow-summary").first.click()
     expect(page.locator("main")).to_contain_text("Published release 6.", timeout=30_000)
     expect(page.locator("main")).to_contain_text("No hourglass")
+    page.goto(page.get_by_role("link", name="hourglass report").first.get_attribute("href"))
+    expect(page.frame_locator("iframe").locator("body")).to_contain_text("Made for release 6", timeout=60_000)
+
+
+def follow_the_demos_summary_to_a_loss_curve(page, prefect):
+    (run,) = (each for each in flow_runs(prefect) if "5 (AutoMLP)" in (each["state"]["message"] or ""))
+    page.goto(f"{prefect}/runs/flow-run/{run['id']}")
+    page.get_by_role("tab", name="Artifacts").click()
+    page.get_by_text("sidflow-summary").first.click()
+    page.goto(page.get_by_role("link", name="retriever curves").first.get_attribute("href"))
+    expect(page.locator("body")).to_contain_text("release 2: retriever training", timeout=60_000)
+    expect(page.locator(".js-line").first).to_be_attached(timeout=60_000)
 
 
 def commands_use_the_running_server(demo, prefect):
@@ -190,6 +221,7 @@ def test_a_flow_started_from_the_form_finishes_and_its_version_is_in_mlflow(demo
             }
             assert addresses == {"127.0.0.1"}
             start_from_the_form(page, urls["prefect"], demo.home / "logs")
+            follow_the_demos_summary_to_a_loss_curve(page, urls["prefect"])
             page.goto(urls["serve"])
             expect(page.get_by_role("heading", level=1)).to_contain_text("release")
             page.goto(f"{urls['mlflow']}/#/models/sidflow-tokenizer")

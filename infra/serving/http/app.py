@@ -58,7 +58,8 @@ class Routes:
             item["score"] = found["scores"][place]
             if asked.attributes:
                 item["attributes"] = found["attributes"][place]
-        return JSONResponse({"release": loaded.release.number, "model": f"sidflow-{name}", "items": items})
+        registered = loaded.release.models[name].registered_name(name)
+        return JSONResponse({"release": loaded.release.number, "model": registered, "items": items})
 
     def item(self, asked: Annotated[schemas.OneItem, Query()]) -> schemas.Published:
         """An item's semantic ID."""

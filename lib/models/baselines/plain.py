@@ -11,7 +11,7 @@ from sidflow.lib.counts.clicks import CLICKS
 from sidflow.lib.counts.neighbours import FOLLOWS
 from sidflow.lib.counts.trends import TRENDING
 from sidflow.lib.counts.words import BM25
-from sidflow.lib.models.common.requests import Question
+from sidflow.lib.question import Question
 
 TIER = 40  # apart, in log scores
 _ALL_TIME, _WEEKS = {TRENDING[-1]: 1.0}, {"trending 7": 1.0}

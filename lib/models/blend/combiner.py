@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.models.baselines.plain import Baseline, best_settings, settings
-from sidflow.lib.models.common.requests import Question
+from sidflow.lib.question import Question
 
 LOWEST = -30  # of a network's log-probabilities
 COUNTS = "counts"  # the column of the first stage's scores

@@ -16,7 +16,7 @@ from sidflow.lib.mapped import mapped_tensors
 from sidflow.lib.models.blend.combiner import Combiner, Policy
 from sidflow.lib.models.blend.ranker import Combiners
 from sidflow.lib.models.common.log import Log
-from sidflow.lib.models.common.requests import Question
+from sidflow.lib.question import Question
 
 POLICIES, COMBINERS, COUNTS = "blend.json", "combiners.safetensors", "counts.safetensors"
 

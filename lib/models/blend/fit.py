@@ -15,8 +15,8 @@ from sidflow.lib.models.blend.rehearsal import DEPTH, Rehearsal, rehearse
 from sidflow.lib.models.blend.shortlists import Network
 from sidflow.lib.models.blend.stages import fit_stage, thinned
 from sidflow.lib.models.common.log import Log
-from sidflow.lib.models.common.requests import Question
 from sidflow.lib.models.common.selection import best_of
+from sidflow.lib.question import Question
 
 CHECKING = 0.15  # of the users, whose cases stop the training and choose the lean
 LEANS = 0, 0.03, 0.1, 0.3, 1

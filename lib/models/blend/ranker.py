@@ -14,8 +14,9 @@ from sidflow.lib.kernels import on_each_core
 from sidflow.lib.models.baselines.plain import TIER, Baseline
 from sidflow.lib.models.blend.combiner import Combiner
 from sidflow.lib.models.blend.shortlists import Network, barred_items, chunks, shortlisted
-from sidflow.lib.models.common.requests import Question, Ranked, Requests
+from sidflow.lib.models.common.requests import Ranked, Requests
 from sidflow.lib.models.common.selection import best_of
+from sidflow.lib.question import Question
 
 WEAKEST_MATCH = 1e-3
 OUTVOTING_CLICKS = 3  # recent ones, beyond twice those of the named item
@@ -101,6 +102,15 @@ class Blend:
         for combiner, rows, _ in self._parts(requests):
             offers[rows] = combiner.policy.offers_seen
         return offers
+
+    def by_counting(self, requests: Requests, k: int) -> Array:
+        """(requests, k) items, by the baseline that validation found strongest for each one's question."""
+        items = np.full((len(requests), k), -1)
+        for question, rows in requests.rows_by_question().items():
+            policy = self.combiner_of(question).policy
+            found = rank_by_baselines(self.counts, policy.baselines[:1], requests.take(rows), k, policy.offers_seen)
+            items[rows] = next(iter(found.values()), -1)
+        return items
 
     def rank(
         self,

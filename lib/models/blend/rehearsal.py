@@ -20,8 +20,8 @@ from sidflow.lib.kernels import on_each_core
 from sidflow.lib.models.baselines import plain
 from sidflow.lib.models.blend.shortlists import Network, chunks, shortlisted
 from sidflow.lib.models.common.log import Log
-from sidflow.lib.models.common.requests import Question
 from sidflow.lib.models.common.selection import best_of
+from sidflow.lib.question import Question
 
 DEPTH = 10
 ENOUGH_CASES = 12_000  # whose shortlists hold a wanted item

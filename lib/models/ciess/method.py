@@ -119,9 +119,7 @@ def _advice(winner: str, best: Result, others: dict[str, Result]) -> str:
     if winner == EQUAL:
         text += "The search gained nothing, so you can skip it with `--set ciess.search=never`. "
     if ROUNDED in others and others[ROUNDED].quality > best.quality:
-        text += (
-            "A table of 8-bit values did better in as many bytes. Take it with `--set ciess.precision=int8`. "
-        )
+        text += "A table of 8-bit values did better in as many bytes. Take it with `--set ciess.precision=int8`. "
     return text
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from enum import StrEnum
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -10,15 +9,10 @@ import pyarrow as pa
 
 from sidflow.lib.arrays import Array
 from sidflow.lib.index.allowed import Allowed
+from sidflow.lib.question import Question
 from sidflow.lib.ragged import Ragged
 
 NEVER = float("-inf")  # the score of an item that may not be offered
-
-
-class Question(StrEnum):
-    SEARCH = "search"
-    NEXT_VISIT = "next visit"
-    NEXT_ITEM = "next item"
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from sidflow.lib.evaluation.questions import after_cut, in_visits
 from sidflow.lib.models.blend.combiner import Combiner
 from sidflow.lib.models.blend.fit import fit_combiners
 from sidflow.lib.models.blend.ranker import Blend, rank_by_baselines
-from sidflow.lib.models.common.requests import Opinion, Question, Requests
+from sidflow.lib.models.common.requests import Opinion, Requests
+from sidflow.lib.question import Question
 from sidflow.lib.training.loop import seeded
 
 ITEMS, USERS, CUT = 300, 400, 90

@@ -11,7 +11,8 @@ import pytest
 
 from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.evaluation.paired import Comparison, compare
-from sidflow.lib.models.common.requests import Question, Requests
+from sidflow.lib.models.common.requests import Requests
+from sidflow.lib.question import Question
 from sidflow.lib.release import damage, days, feeds
 from sidflow.lib.release.challengers import (
     AgainstBaseline,

@@ -1,21 +1,27 @@
-"""Tell the user's webhook that a release is held."""
+"""Tell the user's webhook of whatever needs a person."""
 
 import json
 import logging
 import os
 import urllib.request
+from collections.abc import Sequence
 from http.client import HTTPException
-
-from sidflow.storage.records import Release
+from typing import Literal
 
 logger = logging.getLogger(__name__)
 
 
-def notify(release: Release, text: str) -> None:
+def alert(
+    event: Literal["held", "failed", "crashed", "stale"],
+    text: str,
+    release: int | None = None,
+    reasons: Sequence[str] = (),
+) -> None:
     """The URL is often a secret, so it comes from the environment and never reaches a setting or a log."""
     if not (url := os.environ.get("SIDFLOW_WEBHOOK_URL")):
         return
-    body = {"text": text.replace("&", "&amp;").replace("<", "&lt;"), "release": release.number, "reasons": release.held}
+    escaped = text.replace("&", "&amp;").replace("<", "&lt;")
+    body = {"event": event, "text": escaped, "release": release, "reasons": list(reasons) or [text]}
     try:
         request = urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
         urllib.request.urlopen(request, timeout=10).close()
