@@ -1,6 +1,7 @@
 """DHE, CIESS and AutoMLP, with default settings, beside their baselines. SEEDS=0,1,2 chooses the seeds."""
 
 import time
+from itertools import islice
 from unittest.mock import patch
 
 import numpy as np
@@ -12,7 +13,6 @@ from logs import SEEDS, Means, beauty, cases_of, catalog_of, is_last, log_of
 from sidflow.lib.devices import training_device
 from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.evaluation.ranking import mrr, ndcg, recall
-from sidflow.lib.models.automlp import model as automlp_model
 from sidflow.lib.models.automlp.config import AutoMlpConfig
 from sidflow.lib.models.automlp.method import TRIAL_EFFORT
 from sidflow.lib.models.automlp.model import AutoMlp, search_length
@@ -56,7 +56,10 @@ class _Gowalla:
 def dhe_gowalla(data):
     gowalla = _Gowalla(data)
     for seed in SEEDS:
-        gowalla.add("its teacher", seed, gowalla.dhe("DHE", seed).teacher[0], 0)
+        model = gowalla.dhe("DHE", seed)
+        gowalla.add("its teacher", seed, model.teacher[0], 0)
+        for name, table in islice(baselines(model, model.config), 2):
+            gowalla.add(name, seed, table, timed(table.to(training_device()).fit, seeded(seed))[0])
     gowalla.means.show()
 
 
@@ -79,9 +82,12 @@ def dhe_baselines(data):
 
 
 def dhe_published(data):
-    """No teacher and no codes; Adam at 0.001 on binary cross-entropy, for 100 epochs."""
-    with patch.object(dhe_model, "_optimizers", lambda model, _: adam(model, 0.001)):
-        _Gowalla(data).dhe("DHE as published", 0, distil=0, loss="bce", l2=0, epochs=100, minutes=60)
+    """No teacher and no codes; Adam at 0.001 on binary cross-entropy, for three times the default's minutes."""
+    with (
+        patch.object(dhe_model, "_optimizers", lambda model, _: adam(model, 0.001)),
+        patch.object(Factors, "batch_size", 1024),
+    ):
+        _Gowalla(data).dhe("DHE as published", 0, distil=0, loss="bce", l2=0, epochs=100, minutes=6)
 
 
 def dhe_unseen_items(data):
@@ -107,8 +113,9 @@ def dhe_unseen_items(data):
 class _Ratings:
     """Sizes are chosen on a quarter of the pairs, which then join the training half, as in the paper's code."""
 
-    def __init__(self, data, seed, config, means):
+    def __init__(self, data, seed, config, means, users):
         events, self.rng = read(data / "ml1m/events.csv"), seeded(seed)
+        events = events[events["user_id"].isin(events["user_id"].unique()[:users])].reset_index(drop=True)
         self.seed, self.config, self.means = seed, config, means
         self.catalog = catalog_of(events[["item_id"]].drop_duplicates())
         places = pd.Series(self.rng.random(len(events))).groupby(events["user_id"]).rank(pct=True).to_numpy()
@@ -127,20 +134,19 @@ class _Ratings:
         return model
 
 
-def _ciess(data, config, seeds, with_baselines=True):
+def _ciess(data, config, seeds, sparsities=(0.8, 0.9, 0.95), users=None):
     means = Means("stored bytes", "Recall@20", "NDCG@20", "seconds so far")
     for seed in seeds:
-        ratings = _Ratings(data, seed, config, means)
+        ratings = _Ratings(data, seed, config, means, users)
         selection = Selection(ratings.catalog, ratings.log, config, ratings.rng)
         shortlist, full = selection.shortlist(), ratings.test("full table", ratings.untrained())
-        for sparsity in 0.8, 0.9, 0.95:
+        for sparsity in sparsities:
+            selection.config = config.model_copy(update={"baselines": config.baselines and sparsity == 0.9})
             results = selection.searched(shortlist, sparsity) | selection.baselines(sparsity)
-            winner = max(results, key=lambda name, results=results: results[name].quality)
-            print(f"The winner at {sparsity:.0%}: {winner}")
-            ratings.test(f"the winner, {sparsity:.0%}", ratings.untrained(results[winner].sizes))
+            print(f"The winner on validation: {max(results, key=lambda name, own=results: own[name].quality)}")
             for name, result in results.items():
                 ratings.test(f"{name}, {sparsity:.0%}", ratings.untrained(result.sizes))
-            if with_baselines:
+            if config.baselines:
                 ratings.test(f"{PRUNED}, {sparsity:.0%}", Pruned(full, sparsity), PRUNED_EFFORT)
     means.show()
 
@@ -154,17 +160,21 @@ def ciess_float32(data):
 
 
 def ciess_published(data):
-    """BPR from random vectors on the whole graph, and the actors alone. It has 4 of the paper's 30 episodes."""
+    """On 1,000 users, at 90%: the default, then BPR from random vectors on the whole graph, with the actors alone.
+
+    Those have 3 of the paper's 30 episodes.
+    """
+    _ciess(data, CiessConfig(minutes=60, baselines=False), [0], [0.9], 1000)
     spread = Factors._spread
     paper = {
         "_start_from": lambda *_: None,
         "_spread": lambda model, own, hidden=None: spread(model, own),
         "batch_size": 10_000,
-        "schedule": lambda model, effort: Schedule.of(effort * 25 * len(model.log) / 10_000, 4),
+        "schedule": lambda model, effort: Schedule.of(effort * 40 * len(model.log) / 10_000, 4),
     }
     settings = {"precision": "float32", "loss": "bpr", "l2": 1e-4, "grid": False, "baselines": False}
     with patch.multiple(Factors, **paper):
-        _ciess(data, CiessConfig(**settings, iterations=10, minutes=60), [0], with_baselines=False)
+        _ciess(data, CiessConfig(**settings, episodes=3, iterations=10, minutes=60), [0], [0.9], 1000)
 
 
 def _movies(data):
@@ -214,12 +224,11 @@ def automlp(data):
 
 
 def automlp_published(data):
-    """With a short-term length of 4 and no search, for 8 epochs of 1,024 prefixes a step."""
+    """With a short-term length of 4 and no search, for three times the default's minutes."""
     form = {"causal": False, "loss": "bce", "layers": 8, "width": 64, "mixer_width": 256}
     (catalog, log, cases), rng = _movies(data), seeded(0)
-    model = AutoMlp(catalog, log.training(), AutoMlpConfig(**form, learning_rate=0.001, epochs=8, minutes=60), [4])
-    with patch.object(automlp_model, "PREFIXES", 1024):
-        model.to(training_device()).fit(rng, Cases.held_out(log).validator(model))
+    model = AutoMlp(catalog, log.training(), AutoMlpConfig(**form, learning_rate=0.001, minutes=6), [4])
+    row("steps", model.to(training_device()).fit(rng).steps)
     candidates = _popular_negatives(cases, np.bincount(log.items, minlength=len(catalog)), rng)
     sampled, full = cases.ranks(model, candidates=candidates), cases.ranks(model)
     figures = mrr(sampled, 10), ndcg(sampled, 10), recall(sampled, 10), ndcg(full, 10), recall(full, 10)

@@ -38,6 +38,7 @@ COLOURS = ("black", "white", "red", "blue", "green", "grey", "yellow", "silver")
 SYLLABLES = ("vor", "ke", "lun", "ta", "mi", "zen", "dro", "pel", "qui", "sa", "nor", "bex")
 AGES = ("18-24", "25-34", "35-49", "50+")
 CIRCLES, ITEMS_OF_A_TASTE, HITS = 40, 20, 8  # a circle of shoppers shares a taste
+SAME_VISIT = 0.5  # share of searches that go on with the visit before them
 START = datetime(2026, 3, 2, tzinfo=UTC)
 
 
@@ -100,7 +101,7 @@ class _Habits:
 def generate_shop(
     items: int = 2000, users: int = 1500, searches: int = 20_000, days: int = 28, seed: int = 0, habits: bool = False
 ) -> Shop:
-    """With `habits`, shoppers have lasting tastes and repeat themselves, and some items are the rage for a week."""
+    """With `habits`, shoppers have lasting tastes, repeats and longer visits, and each week has its hits."""
     rng = np.random.default_rng(seed)
     catalog, kinds, words = _catalog(items, rng)
     ages, genders = rng.integers(len(AGES), size=users), rng.integers(2, size=users)
@@ -116,6 +117,8 @@ def generate_shop(
     cumulative, activity = popularity[order].cumsum(), rng.lognormal(0, 1, users)
     seconds = np.sort(rng.integers(days * 86_400, size=searches))
     shoppers = rng.choice(users, searches, p=activity / activity.sum())
+    for search in np.flatnonzero(np.random.default_rng([seed, 2]).random(searches) < SAME_VISIT) if habits else ():
+        shoppers[search] = shoppers[search - 1]
     last: dict[int, int] = {}
     rows, leanings = [], _Habits(kinds, users, np.random.default_rng([seed, 1]))
     for second, user, draws in zip(seconds.tolist(), shoppers.tolist(), rng.random((searches, 10)), strict=True):

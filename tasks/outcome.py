@@ -132,8 +132,8 @@ def _drift(drift: dict[str, float]) -> str:
     rise = max(value for name, value in drift.items() if name.startswith("crowding"))
     parts = [
         f"{drift['changed_share']:.1%} of the catalog's items are new or changed",
-        f"the codes have lost {drift['fit_loss']:.1%} of the variance that they explained",
-        f"the greatest change in a level's Gini is {rise:+.2f}",
+        f"the codes have lost {drift['fit_loss']:z.1%} of the variance that they explained",
+        f"the greatest change in a level's Gini is {rise:+z.2f}",
     ]
     if "recent_recall_10" in drift:
         parts.append(f"Recall@10 on recent queries is {drift['recent_recall_10']:.2f}")

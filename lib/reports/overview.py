@@ -17,6 +17,7 @@ class Chart(NamedTuple):
     title: str
     readings: list[Reading]
     form: str = ".3f"
+    least_top: float = 0.001  # of its scale
 
 
 class Part(NamedTuple):
@@ -33,7 +34,7 @@ class _Dot(NamedTuple):
 
 
 def _top(chart: Chart) -> float:
-    return max(value for reading in chart.readings for value in reading.values.values()) or 1
+    return max(chart.least_top, *(value for reading in chart.readings for value in reading.values.values()))
 
 
 def _lines(chart: Chart) -> dict[str, list[_Dot]]:

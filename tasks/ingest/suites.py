@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from sidflow.lib.column_types import typed
 from sidflow.lib.columns import Columns
+from sidflow.lib.models.common.profiles import as_columns
 from sidflow.lib.release.findings import Code, Finding, hold, note
 from sidflow.readers.events import FIELDS
 from sidflow.run import Run
@@ -31,7 +32,7 @@ def _sample(tables: list[str], columns: list[str] | None, most: int | None) -> p
     empty = store.schema(tables[0]).empty_table()
     read = [piece.read(columns) for piece in pieces[:: min(stride, max(1, len(pieces) // 4))]]
     table = pa.concat_tables(read) if read else empty.select(columns or empty.column_names)
-    return table[:: 1 + len(table) // most] if most else table
+    return as_columns(table[:: 1 + len(table) // most] if most else table)
 
 
 def _with_types(table: pa.Table) -> pa.Table:
@@ -100,7 +101,7 @@ def _results(run: Run, data: Data, parent: Release | None) -> Iterator[Result]:
         if suite := _snapshot_suite(run, table, old):
             yield validate(f"the {name}", table, suite)
         if name in own:
-            whole = _with_types(store.read_table(run.at(snapshot.folder, "rows")))
+            whole = _with_types(_sample([run.at(snapshot.folder, "rows")], None, None))
             yield validate(f"your suite of {name}", whole, read_suite(own[name]))
 
 

@@ -76,7 +76,7 @@ def _verdicts(manifest: Manifest, every: list[Release]) -> list[tuple[str, bool]
         text = f"On {current.days[-1].span}, counting scored higher than {', '.join(behind)}."
         verdicts.append((f"{text} One day may be chance; `sidflow evaluate` gives intervals.", True))
     published = f"Release {current.number} is published, with {current.ids.items:,} items."
-    return [*verdicts, (published if verdicts else f"{published} Nothing needs doing.", False)]
+    return [*verdicts, (published if verdicts else f"{published} No release waits for you.", False)]
 
 
 def _parts(manifest: Manifest, every: list[Release]) -> list[Part]:
@@ -98,7 +98,8 @@ def _parts(manifest: Manifest, every: list[Release]) -> list[Part]:
         return by_day(title_of(model), lambda day: _day_scores(day, model))
 
     def of_tables(title: str, value: Callable[[Release], float], form: str) -> Chart:
-        return by_release(title, lambda each: {title: value(each)} if each.kind in ("ids", "generation") else {}, form)
+        chart = by_release(title, lambda each: {title: value(each)} if each.kind in ("ids", "generation") else {}, form)
+        return chart._replace(least_top=0.1)
 
     return [
         Part(

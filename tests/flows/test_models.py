@@ -319,7 +319,7 @@ def test_the_study_compares_every_remedy_and_its_report_reads_in_a_browser(shop,
     assert order["first token given"]["Recall@10"] > order["plain"]["Recall@10"]
     assert "On long-tailed vectors the hourglass was reproduced" in result["sections"][4]["text"]
     page.set_content(store.read_bytes(result["report"]).decode())
-    assert page.locator("p").last.inner_text() == result["verdict"] and page.locator("svg").count() > 6
+    assert page.locator(".verdict").first.inner_text() == result["verdict"] and page.locator("svg").count() > 6
 
 
 def test_daily_passes_over_models_that_the_log_cannot_train_and_their_own_flows_say_why(site):

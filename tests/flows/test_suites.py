@@ -49,6 +49,13 @@ def test_a_warning_holds_nothing_and_a_check_that_cannot_run_does(site):
     assert "could not be checked" in " ".join(run(site, lacking, prices=[6] * 40).release.held)
 
 
+def test_a_suite_of_users_has_their_own_columns(site):
+    (site.folder / "users.csv").write_text("user_id,age\nu1,30\nu2,300\nu3,\n")
+    own = suite(site, "users", expect.ExpectColumnValuesToBeBetween(column="age", max_value=120))
+    with pytest.raises(InputError, match="fails for 1 of 3 rows"):
+        run(site, own, users=site.folder / "users.csv")
+
+
 @pytest.mark.parametrize("content", ["", "[]", '{"expectations": []}', '{"expectations": [{"type": "nonsense"}]}'])
 def test_a_file_that_is_no_suite_is_refused_at_once(site, content):
     (site.folder / "suite.json").write_text(content)

@@ -25,6 +25,7 @@ def hook():
             "SIDFLOW_WEBHOOK_URL": listener.url,
             "http_proxy": f"http://127.0.0.1:{free_port()}",
         }
+        listener.environment["PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS"] = "2"
         yield listener
 
 
@@ -67,7 +68,7 @@ def ended(prefect, run):
     def state():
         return (found := api(prefect, f"flow_runs/{run}"))["end_time"] and found["state"]
 
-    return wait_until(state, 300, pause=1)
+    return wait_until(state, 200, pause=1)
 
 
 def test_a_failed_command_alerts_and_shows_in_status_and_a_run_on_old_files_does_not(site, hook):

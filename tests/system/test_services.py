@@ -24,7 +24,9 @@ from support import ROOT, SIDFLOW, Site, command, python_examples, vector_table
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     site = Site(tmp_path_factory.mktemp("demo"))
-    site.answer = command("demo", "--home", site.home)
+    site.mlflow_port = free_port()  # where `up` will have it, for the summary's links
+    links = {"SIDFLOW_MLFLOW_URL": f"http://127.0.0.1:{site.mlflow_port}"}
+    site.answer = command("demo", "--home", site.home, env=os.environ | links)
     return site
 
 
@@ -207,7 +209,7 @@ def commands_use_the_running_server(demo, prefect):
 
 
 def test_a_flow_started_from_the_form_finishes_and_its_version_is_in_mlflow(demo, page):
-    ports = free_port(), free_port()
+    ports = free_port(), demo.mlflow_port
     with (demo.home / "demo/items.csv").open("a") as catalog:
         catalog.write('"new","Acme steel kettle","Acme","Kitchen > kettle"\n')
     arguments = [SIDFLOW, "up", "--home", demo.home, "--prefect-port", ports[0], "--mlflow-port", ports[1], "--json"]

@@ -21,7 +21,7 @@ from sidflow.lib.models.factors.model import frequencies
 from sidflow.lib.reports.comparison import Row, Section
 
 HELD_OUT = 0.2  # of the pairs. Rewards are for each user, so most users need some.
-SHORTLIST, FEWEST_USERS = 3, 10
+SHORTLIST, FEWEST_USERS = 2, 10
 MOST_PAIRS = 1_000_000  # that a search trains on, some forty times
 SAMPLE_SHARE = 0.25  # of those, where the log has more: a sample has many more rows for its pairs
 MOST_ROWS = 100_000  # of such a sample: each step of each trial passes over them all

@@ -50,3 +50,14 @@ def profile_vectors(profiles: pa.Array, known: pa.Array | None = None) -> Array:
     ends = rows[columns >= 0], columns[columns >= 0]
     holds = sparse.csr_array((np.ones(len(ends[0]), np.float32), ends), shape=(len(profiles), len(known)))
     return np.asarray(holds @ random_vectors(digests(known), WIDTH))
+
+
+def as_columns(table: pa.Table) -> pa.Table:
+    """A table of users, with a column for each attribute of their profiles. Any other table stays as it is."""
+    if table.schema.types[1:] != [PROFILES]:
+        return table
+    profiles = table["profile"].combine_chunks()
+    names = pc.unique(_parts(profiles)[1]).to_pylist()
+    return pa.table(
+        {table.column_names[0]: table[0]} | {name: pc.map_lookup(profiles, name, "first") for name in names}
+    )

@@ -22,7 +22,7 @@ class DheConfig(FactorConfig):
     distil: int | None = Field(
         None,
         ge=0,
-        description="Passes over the ids that imitate a full table: 40, or 350 if the hashes are all it has.",
+        description="Passes that imitate a full table: 40 with side features, 10 with only codes, else 350.",
     )
     baselines: bool = Field(
         True, description="Compare with other ways to spend the budget, when training from nothing."

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from itertools import count
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -32,7 +32,18 @@ IDS_A_STEP, IDS_AT_ONCE = 2048, 8192
 TOP_SHARE, SHARPNESS = 0.08, 2
 AFTER_IMITATION = 0.1  # of the steps on pairs
 CODE_BITS = 4
-PHASE_TIME = 0.25  # of the minutes: for the teacher, for each side's imitation, and for the pairs
+
+
+class TimeShares(NamedTuple):
+    """Of the minutes."""
+
+    teacher: float
+    imitation: float  # each side's
+    pairs: float
+
+
+# With codes, the teacher decides most of the quality.
+WITH_CODES, WITHOUT_CODES = TimeShares(0.65, 0.1, 0.15), TimeShares(0.25, 0.25, 0.25)
 
 
 def code_bytes(width: int) -> int:
@@ -159,7 +170,10 @@ class Dhe(Factors):
         )
         super().__init__(catalog, log, config, *sides)
         self.l2 /= 4 if config.l2 is None else 1  # a network overfits less than a table
-        usual = 40 if items.width or has_codes else 350  # with either, more passes gain nothing
+        self.time_shares = WITH_CODES if has_codes else WITHOUT_CODES
+        usual = 10 if has_codes else 350
+        if items.width:  # with side features, more passes gain nothing
+            usual = 40
         self.passes = usual if config.distil is None else config.distil
         self.teacher: list[Factors] = []  # in a list, so that it is no part of the state
 
@@ -169,7 +183,7 @@ class Dhe(Factors):
     @property
     def table_config(self) -> DheConfig:
         """Of the teacher, and of the tables that it is compared with."""
-        return self.config.model_copy(update={"minutes": PHASE_TIME * self.config.minutes})
+        return self.config.model_copy(update={"minutes": self.time_shares.teacher * self.config.minutes})
 
     def full_table(self) -> Factors:
         """Untrained, with the same side features."""
@@ -199,7 +213,7 @@ class Dhe(Factors):
             size, chances = min(IDS_A_STEP, 2 + len(counts) // 2), np.sqrt(counts).cumsum()
             batches = (self.tensor(np.searchsorted(chances, (1 - rng.random(size)) * chances[-1])) for _ in count())
             steps = min(self.passes * len(counts) / size, 2 * (self.config.max_steps or np.inf))
-            schedule = Schedule.of(steps, 1, PHASE_TIME * 60 * self.config.minutes)
+            schedule = Schedule.of(steps, 1, self.time_shares.imitation * 60 * self.config.minutes)
             train(imitation, _optimizers(imitation, 0.02), batches, schedule, "DHE's imitation")
 
     def fit(self, rng: np.random.Generator, validate: Validate = None, effort: float = 1) -> History:
@@ -211,6 +225,6 @@ class Dhe(Factors):
             self._imitate(self.teacher[0], rng)
         time_share = effort
         if first and self.passes:
-            effort, time_share = AFTER_IMITATION * effort, PHASE_TIME * effort
+            effort, time_share = AFTER_IMITATION * effort, self.time_shares.pairs * effort
         optimizers = _optimizers(self, 0.003 * min(1, 2 * effort))
         return train(self, optimizers, self.batches(rng), self.schedule(effort, time_share), self.label, validate)

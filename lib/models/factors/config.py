@@ -19,5 +19,5 @@ class FactorConfig(Settings):
     )
     learning_rate: float = Field(0.03, gt=0, description="Of a table, at its peak.")
     l2: float | None = Field(
-        None, ge=0, description="On each pair's squared lengths: 0.1 for a softmax of products, else 0.002."
+        None, ge=0, description="On each pair's squared lengths: 0.1 to 0.25 for a softmax of products, else 0.002."
     )

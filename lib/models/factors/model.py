@@ -53,7 +53,16 @@ class Factors(ProductRanker):
         self.backbone = BACKBONES[config.backbone](config.width, log, len(catalog))
         products = config.loss == "softmax" and self.backbone.is_product
         self.whole = products and _exact_softmax_is_cheaper(len(log.keys), len(catalog), len(log))
-        self.l2 = (0.1 if products else 0.002) if config.l2 is None else config.l2
+        self.l2 = self._usual_penalty(products) if config.l2 is None else config.l2
+
+    def _usual_penalty(self, is_softmax_of_products: bool) -> float:
+        """A row with few events needs more, unless a graph or the exact softmax holds it to its neighbours."""
+        if not is_softmax_of_products:
+            return 0.002
+        if self.whole or isinstance(self.backbone, LightGCN):
+            return 0.1
+        events_a_row = 2 * len(self.log) / max(1, len(self.log.keys) + int(np.count_nonzero(self.counts)))
+        return float(np.interp(events_a_row, [25, 100], [0.25, 0.1]))
 
     @classmethod
     def of_tables(cls, catalog: Catalog, log: Log, config: FactorConfig) -> Self:
