@@ -82,9 +82,10 @@ def _process(arguments: list[str], environment: dict[str, str], log: Path) -> It
             stderr=output,
             start_new_session=True,
         )
-    # If this process is killed, the pipe closes, and the group does not stay behind on its port.
+    # If this process is killed, the pipe closes with no line, and the guard stops the group as below.
+    group = f"-{process.pid}"
     guard = subprocess.Popen(
-        ["sh", "-c", f"read _; kill -KILL -{process.pid}"],
+        ["sh", "-c", f"read _ || (kill -TERM {group}; sleep {STOP_SECONDS}); kill -KILL {group}"],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
@@ -96,7 +97,7 @@ def _process(arguments: list[str], environment: dict[str, str], log: Path) -> It
         with suppress(ProcessLookupError, subprocess.TimeoutExpired):
             os.killpg(process.pid, signal.SIGTERM)
             process.wait(STOP_SECONDS)
-        guard.communicate()
+        guard.communicate(b"\n")
         process.wait()
 
 

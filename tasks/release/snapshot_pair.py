@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sidflow.lib.columns import Columns
 from sidflow.lib.evaluation.paired import FEWEST_CASES
 from sidflow.lib.idmap import positions
+from sidflow.lib.models.common.profiles import as_columns
 from sidflow.lib.release.feeds import Ending
 from sidflow.run import Run
 from sidflow.runners import Source
@@ -36,12 +36,7 @@ class SnapshotPair:
         source = Source.of(table)
         rows = source.joined([part.filter(positions(part[self.key], ids) >= 0) for part in source.tables()])
         rows = rows.take(positions(ids, rows[self.key]))
-        if self.key != Columns.USER:
-            return rows
-        profiles = [dict(profile or ()) for profile in rows["profile"].to_pylist()]
-        names = dict.fromkeys(name for profile in profiles for name in profile)
-        columns = {name: pa.array([profile.get(name) for profile in profiles], pa.string()) for name in names}
-        return pa.table({self.key: ids} | columns)
+        return as_columns(rows)
 
     def sample(self, most: int) -> tuple[pa.Table, pa.Table]:
         """The old and the new rows of the same ids."""

@@ -18,8 +18,8 @@ def suite(site, table, *expectations):
     return f"validation.suites.{table}={path}"
 
 
-def run(site, *settings, prices=(5,) * 40, column="price", **inputs):
-    pd.DataFrame({"item_id": vector_table(range(40))["item_id"], column: prices}).to_csv(
+def run(site, *settings, prices=(5,) * 40, **inputs):
+    pd.DataFrame({"item_id": vector_table(range(40))["item_id"], "price": prices}).to_csv(
         site.folder / "items.csv", index=False
     )
     return site.run_vectors(range(40), *settings, items=site.folder / "items.csv", **inputs)
@@ -72,16 +72,16 @@ def test_our_suites_remark_on_a_lost_column_and_no_result_holds_a_value(site, pa
 
     (logs := site.folder / "logs").mkdir()
     write("1.csv", query="kettle")
-    run(site, events=logs, column="<img src=x>")
+    run(site, events=logs)
     write("2.csv", timestamp=pd.Timestamp.now() + pd.Timedelta(days=9))
-    nobody = {"column": "user_id", "value_set": ["nobody"], "severity": "warning"}
+    nobody = {"column": "user_id", "value_set": ["<img src=x>"], "severity": "warning"}
     own = suite(
         site,
         "events",
         expect.ExpectColumnValuesToBeInSet(**nobody),
         expect.ExpectColumnDistinctValuesToBeInSet(**nobody),
     )
-    release = run(site, own, column="<img src=x>", prices=[6] * 40).release
+    release = run(site, own, prices=[6] * 40).release
     notes = " ".join(release.notes)
     assert "not_be_null of query" in notes and "No event is in the future" in notes and "of user_id" in notes
     report = site.home / release.reports["input"]

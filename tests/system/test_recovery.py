@@ -52,7 +52,7 @@ def test_after_a_sigkill_in_the_features_or_in_any_training_the_next_run_complet
     sids = site.sids()
     for name in MODELS:
         before = site.manifest().release
-        killed_in(name, name)
+        killed_in(name, name, "ciess.search=never")  # or it would die in the search
         assert site.manifest().release == before and site.aliases_agree()
         assert site.run_flow(name, *SETTINGS, "gates.tolerance=1").retrained == [name]
         assert site.aliases_agree() and site.model(name).predict({"user_id": ["U000001"]})["item_ids"][0]

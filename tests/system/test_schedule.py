@@ -90,7 +90,7 @@ def test_a_failed_command_alerts_and_shows_in_status_and_a_run_on_old_files_does
     assert "failed" in text.splitlines()[0] and "30 days ago" in text
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "a reboot"])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "SIGKILL"])
 def test_the_schedule_goes_on_after_a_stop_during_a_run_and_fails_on_stale_logs(site, hook, stop):
     write_day(site, 30)
     site.run_vectors(range(50), events=site.folder / "logs")
