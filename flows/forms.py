@@ -63,8 +63,19 @@ def form_schema(flow: str) -> dict[str, Any]:
     return {"type": "object", "title": "Settings", "properties": titled}
 
 
+def _filled(values: dict[str, Any]) -> dict[str, Any]:
+    """A form sends a field that was cleared, and the section around it."""
+    filled = {}
+    for name, value in values.items():
+        if isinstance(value, dict) and value:
+            value = _filled(value) or None
+        if value not in (None, ""):
+            filled[name] = value
+    return filled
+
+
 def stated(config: Config | dict[str, Any] | None) -> dict[str, Any]:
-    """Only what has been given. A form may send a field that was cleared, or a section that was opened, as empty."""
+    """Only what has been given."""
     if isinstance(config, Config):
         return config.model_dump(mode="json", exclude_unset=True)
-    return {name: value for name, value in (config or {}).items() if value not in (None, {})}
+    return _filled(config or {})

@@ -18,7 +18,7 @@ from support import Site, program
 
 prepare_environment()
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-for name in "MLFLOW_TRACKING_URI", "PREFECT_API_URL", "SIDFLOW_HOME", "SIDFLOW_WEBHOOK_URL":
+for name in "MLFLOW_TRACKING_URI", "PREFECT_API_URL", "SIDFLOW_HOME", "SIDFLOW_MLFLOW_URL", "SIDFLOW_WEBHOOK_URL":
     os.environ.pop(name, None)
 
 

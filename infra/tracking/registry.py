@@ -28,10 +28,7 @@ def experiment_id(client: Any, workspace: Workspace) -> str:
             return str(experiment.experiment_id)
         # A server knows where its own artifacts go.
         location = None if is_server(workspace) and not own.artifacts else _artifact_root(workspace)
-        # Without this tag, the UI opens on traces of language models.
-        return str(
-            client.create_experiment(own.model_prefix, location, {"mlflow.experimentKind": "custom_model_development"})
-        )
+        return str(client.create_experiment(own.model_prefix, location))
 
 
 def log_settings(client: Any, run: str, workspace: Workspace, sections: set[str]) -> None:

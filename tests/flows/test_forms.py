@@ -5,6 +5,7 @@ import pytest
 from sidflow.config import Config
 from sidflow.flows import entrypoints
 from sidflow.flows.cli import FLOWS
+from sidflow.flows.forms import stated
 
 
 def form(flow):
@@ -23,3 +24,13 @@ def test_no_form_or_stored_parameter_has_a_value_that_nobody_gave(flow):
     assert '"default":' not in json.dumps(form(flow))
     stored = getattr(entrypoints, flow).serialize_parameters({"home": "", "config": Config(refit="auto")})
     assert stored == {"home": "", "config": {"refit": "auto"}}
+
+
+def test_a_cleared_field_is_not_given_but_nought_and_an_empty_list_are():
+    sent = {
+        "inputs": {"vectors": ""},
+        "drift": {"max_changed": None, "promote": False},
+        "seed": 0,
+        "daily": {"models": []},
+    }
+    assert stated(sent) == {"drift": {"promote": False}, "seed": 0, "daily": {"models": []}}
