@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 DAY = timedelta(days=1)
 PATIENCE = 1.5  # times the longest usual gap
-DAYS_OF_RHYTHM, DELIVERIES_OF_RHYTHM = 60, 5
+RECENT = 70 * DAY  # before the newest event. An older gap, such as one after a stray early event, is no rhythm.
+LATEST_DELIVERIES = 5
 REGULAR = 3  # deliveries, on days of their own, from which a workspace is taken to be in daily use
 LONGEST_DELAY = 7 * DAY  # a delivery that came later than this was an old file, read once
 
@@ -20,8 +21,9 @@ class Delivery(NamedTuple):
     newest: datetime  # of its events; or where they have no times, `published`
 
 
-def _longest_gap(moments: Iterable[datetime], latest: int) -> timedelta:
-    return max((later - earlier for earlier, later in pairwise(sorted(set(moments))[-latest:])), default=DAY)
+def _longest_gap(moments: Iterable[datetime], latest: int | None = None) -> timedelta:
+    ordered = sorted(set(moments), reverse=True)[:latest]
+    return max((later - earlier for later, earlier in pairwise(ordered) if ordered[0] - earlier <= RECENT), default=DAY)
 
 
 def _timely(deliveries: Sequence[Delivery]) -> list[Delivery]:
@@ -40,9 +42,9 @@ def allowed_age(deliveries: Sequence[Delivery], file_ends: Iterable[datetime], d
     timely = _timely(deliveries)
     gap = max(
         DAY,
-        _longest_gap(days, DAYS_OF_RHYTHM),
-        _longest_gap(file_ends, DELIVERIES_OF_RHYTHM),
-        _longest_gap((each.newest for each in timely), DELIVERIES_OF_RHYTHM),
+        _longest_gap(days),
+        _longest_gap(file_ends, LATEST_DELIVERIES),
+        _longest_gap((each.newest for each in timely), LATEST_DELIVERIES),
     )
     delays = [each.published - each.newest for each in timely]
     return PATIENCE * gap + (median_low(delays) if delays else timedelta())

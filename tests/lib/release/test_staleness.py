@@ -29,4 +29,4 @@ def test_no_usual_wait_is_stale_and_two_missed_deliveries_are(rhythm):
 def test_old_files_are_no_sign_of_use_and_excuse_no_silence():
     deliveries = [Delivery(START + (900 + day) * DAY, START + day * DAY) for day in range(5)]
     assert not is_in_regular_use(deliveries)
-    assert allowed_age(deliveries, [START], [START]) < 2 * DAY
+    assert allowed_age(deliveries, [START - 365 * DAY, START], [START - 900 * DAY, START]) < 2 * DAY
