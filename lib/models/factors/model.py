@@ -56,10 +56,10 @@ class Factors(ProductRanker):
         self.l2 = self._usual_penalty(products) if config.l2 is None else config.l2
 
     def _usual_penalty(self, is_softmax_of_products: bool) -> float:
-        """A row with few events needs more, unless a graph or the exact softmax holds it to its neighbours."""
+        """A row with few events needs more, unless it is narrow, or a graph or the exact softmax holds it in check."""
         if not is_softmax_of_products:
             return 0.002
-        if self.whole or isinstance(self.backbone, LightGCN):
+        if self.whole or isinstance(self.backbone, LightGCN) or self.config.width < 16:
             return 0.1
         events_a_row = 2 * len(self.log) / max(1, len(self.log.keys) + int(np.count_nonzero(self.counts)))
         return float(np.interp(events_a_row, [25, 100], [0.25, 0.1]))

@@ -64,7 +64,7 @@ def test_a_search_on_a_sample_gives_every_row_a_size_within_the_budget(monkeypat
     counts = dict(zip(catalog.keys.view(np.int64), np.bincount(log.training().items, minlength=150), strict=True))
     assert plan["item_counts"].tolist() == [counts[key] for key in plan["item_keys"]]
     model = method.build(catalog, log, plan)
-    assert int(model.users.sizes.sum() + model.items.sizes.sum()) == 8 * (240 + 150)
+    assert model.stored_bytes() == round((240 + 150) * (0.15 * 4 * 16 + 1))
 
 
 def test_a_sample_of_a_sparse_log_is_cut_to_its_rows(monkeypatch, rng):
