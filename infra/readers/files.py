@@ -71,7 +71,8 @@ def _find(location: str) -> _Found:
     delta = {table: lakes.current_files(table) for table in lakes.delta_tables(parquet + folders)}
     for table, current in delta.items():
         if lost := sorted(file for file in current - set(files) if file.startswith(tuple(folders))):
-            raise InputError(f"The Delta table {table} lacks files of its current version: {some(lost)}.")
+            names = some(file.removeprefix(f"{table}/") for file in lost)
+            raise InputError(f"The Delta table {table} lacks files of its current version: {names}.")
         files = [file for file in files if file in current or not file.startswith(f"{table}/")]
     return _Found(files, others, delta)
 
