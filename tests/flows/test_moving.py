@@ -11,6 +11,8 @@ from alembic.script import ScriptDirectory
 from mlflow.store.db import utils as mlflow_database
 
 from sidflow.lib.errors import InputError
+from sidflow.storage.releases import change_manifest
+from sidflow.tracking import address
 from sidflow.tracking.client import connect
 
 
@@ -141,7 +143,7 @@ def test_the_database_of_a_later_mlflow_is_refused_and_left_as_it_is(site):
 
 
 @pytest.mark.parametrize(
-    ("name", "address"),
+    ("name", "uri"),
     [
         ("MLFLOW_TRACKING_URI", "databricks"),
         ("MLFLOW_TRACKING_URI", "databricks://profile"),
@@ -149,7 +151,28 @@ def test_the_database_of_a_later_mlflow_is_refused_and_left_as_it_is(site):
         ("MLFLOW_REGISTRY_URI", "databricks-uc"),
     ],
 )
-def test_a_registry_that_cannot_be_used_is_refused_before_any_work(site, shop_files, cli, monkeypatch, name, address):
-    monkeypatch.setenv(name, address)
+def test_a_registry_that_cannot_be_used_is_refused_before_any_work(site, shop_files, cli, monkeypatch, name, uri):
+    monkeypatch.setenv(name, uri)
     assert name in cli("run", "sids", "--home", site.home, "--events", shop_files["events"], status=2)["error"]
     assert not (site.home / "data").exists()
+
+
+@pytest.mark.parametrize("login", ["", "me:secret@"])
+def test_a_worker_finds_the_shared_registry_but_no_secret_and_a_copy_finds_neither(site, new_site, monkeypatch, login):
+    """Nothing is sent to that address."""
+    site.run_vectors(range(50))
+    with monkeypatch.context() as patch:
+        patch.setenv("MLFLOW_TRACKING_URI", f"https://{login}mlflow.invalid")
+        known = address.shared_registry(site.workspace())
+    change_manifest(
+        site.workspace(), lambda manifest: setattr(manifest, "release", manifest.release.but(registry=known))
+    )
+    assert "secret" not in (site.home / "manifest.json").read_text()
+    if login:
+        with pytest.raises(InputError, match=r"registered at https://mlflow\.invalid"):
+            address.tracking_uri(site.workspace())
+    else:
+        assert address.tracking_uri(site.workspace()) == "https://mlflow.invalid"
+    copy = new_site()
+    shutil.copytree(site.home, copy.home, dirs_exist_ok=True)
+    assert address.tracking_uri(copy.workspace()) == f"sqlite:///{copy.home}/mlflow.db"

@@ -118,3 +118,17 @@ def test_the_schedule_goes_on_after_a_stop_during_a_run_and_fails_on_stale_logs(
         state = ended(second.prefect, scheduled["id"])
     assert state["type"] == "FAILED" and "the newest event is 30 days old" in state["message"]
     assert [each["event"] for each in hook.heard] == ["crashed", "stale"]
+
+
+def test_a_run_that_is_killed_under_a_live_worker_alerts(site, hook):
+    """As for want of memory."""
+    site.run_vectors(range(50))
+    with site.workspace().lock("release"), up(site, hook, (free_port(), free_port())) as running:
+        deployment = api(running.prefect, "deployments/name/sids/sids")["id"]
+        run = api(running.prefect, f"deployments/{deployment}/create_flow_run", {})["id"]
+        wait_until((site.home / "latest-run.json").exists, 300)
+        psutil.Process(int(api(running.prefect, f"flow_runs/{run}")["infrastructure_pid"])).kill()
+        assert ended(running.prefect, run)["type"] == "CRASHED"
+        assert wait_until(lambda: hook.heard)[0]["event"] == "crashed"
+        running.send_signal(signal.SIGINT)
+        running.wait(90)
