@@ -53,7 +53,7 @@ def _ndcg(found, wanted):
 
 
 def sasrec(folder, options):
-    """Trains until validation stops gaining, or for `most_epochs`. Only training is timed."""
+    """Trains until validation stops gaining, or for `most_seconds`. Only training is timed."""
     from pytorch_lightning import Trainer
     from rectools.dataset import Dataset
     from rectools.models import SASRecModel
@@ -64,7 +64,7 @@ def sasrec(folder, options):
     training, everything = Dataset.construct(events[~is_last]), Dataset.construct(events)
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     options = json.loads(options)
-    device, stride, most = (options.pop(name) for name in ("device", "epochs_a_score", "most_epochs"))
+    device, stride, most = (options.pop(name) for name in ("device", "epochs_a_score", "most_seconds"))
     model = SASRecModel(
         get_trainer_func=lambda: Trainer(accelerator=device, **quiet), recommend_torch_device=device, **options
     )
@@ -74,7 +74,7 @@ def sasrec(folder, options):
         return _ndcg(found, wanted)
 
     seconds, scores = 0, []
-    while len(scores) - 1 - np.argmax(scores or [0]) < PATIENCE and stride * len(scores) < most:
+    while len(scores) - 1 - np.argmax(scores or [0]) < PATIENCE and seconds < most:
         began = time.perf_counter()
         model.fit_partial(training, min_epochs=stride, max_epochs=stride)
         seconds += time.perf_counter() - began

@@ -18,11 +18,12 @@ from sidflow import KMeans
 from sidflow.lib.evaluation.ranking import ndcg
 
 MINUTES = [float(each) for each in os.environ.get("MINUTES", "0.5,1,2,4").split(",")]
+PEER_MINUTES = float(os.environ.get("PEER_MINUTES", "inf"))
 SASREC = {"n_blocks": 2, "n_heads": 1, "loss": "softmax", "lr": 0.002, "train_min_user_interactions": 2}
 SASREC_TRIES = {
     "beauty": [
-        {"n_factors": width, "dropout_rate": dropout, "session_max_len": 20, "batch_size": 256}
-        for width, dropout in ((64, 0.3), (64, 0.5), (256, 0.5))
+        {"n_factors": width, "dropout_rate": dropout, "session_max_len": 12, "batch_size": 128}
+        for width, dropout in ((64, 0.3), (128, 0.4), (256, 0.5))
     ],
     "ml1m": [
         {"n_factors": width, "dropout_rate": dropout, "session_max_len": 200}
@@ -83,7 +84,7 @@ def sasrec_epochs(data):
     """What RecTools' SASRec reaches after each tenth epoch. On a CUDA device, since two cores would take a day."""
 
     def train(name, folder, options):
-        length = {"device": "cuda", "epochs_a_score": 10, "most_epochs": 300}
+        length = {"device": "cuda", "epochs_a_score": 10, "most_seconds": 300}
         for each in _peer("sasrec", folder, SASREC | options | length):
             row(name, options, each["epochs"], each["validation"], each["test"])
 
@@ -99,7 +100,7 @@ def sasrec_epochs(data):
 
 
 def _next_item(data, name):
-    """NDCG@10 with seen items dropped, and what an epoch of each SASRec costs on the same cores."""
+    """NDCG@10 with seen items dropped. SASRec has its narrowest settings, which are the quickest."""
     with workspace(f"peers-{name}") as folder:
         test = _write_split(data, name, folder)
         row("", "seconds", "NDCG@10", "of the network alone")
@@ -107,12 +108,10 @@ def _next_item(data, name):
             asked = {"user_id": test["user_id"]}, test["item_id"]
             ranks = (ranks_of(model, *asked, exclude_seen=True, counts=counts) for counts in (True, False))
             row(label, seconds, *(float(ndcg(each, 10).mean()) for each in ranks))
-        row("RecTools' SASRec", "seconds an epoch")
-        for options in {each["n_factors"]: each for each in SASREC_TRIES[name]}.values():
-            (epoch,) = _peer(
-                "sasrec", folder, SASREC | options | {"device": "cpu", "epochs_a_score": 1, "most_epochs": 1}
-            )
-            row(options, epoch["seconds"])
+        row("RecTools' SASRec, epochs", "seconds", "NDCG@10", "on validation")
+        length = {"device": "cpu", "epochs_a_score": 4, "most_seconds": 60 * PEER_MINUTES}
+        for each in _peer("sasrec", folder, SASREC | SASREC_TRIES[name][0] | length):
+            row(each["epochs"], each["seconds"], each["test"], each["validation"])
 
 
 def sasrec_beauty(data):
