@@ -115,6 +115,8 @@ def _commands(shop, home, models):
         "status": ["status"],
         "releases": ["releases"],
         "export sids": ["export", "sids", "--out", shop.folder / "sids.parquet"],
+        "export sft": ["export", "sft", "--out", shop.folder / "sft"],
+        "similar": ["similar", "P000007"],
         "search": ["search", "steel kettle"],
         **{f"recommend, {model}": ["recommend", "7", "--model", model] for model in models},
     }
@@ -140,12 +142,20 @@ def small_flows(_):
                         _release(f"{flow}, day {later}, {interface}", home, run, flow)
 
 
+def small_study(_):
+    """Each from a new workspace, whose IDs are made first."""
+    with _shop(SMALL) as shop:
+        shop.write()
+        for interface in CHOSEN:
+            with INTERFACES[interface](shop, shop.folder / f"study-{interface.split()[0]}") as run:
+                run("sids")
+                _show(f"study, {interface}", run("study"))
+
+
 def small_commands(_):
     """After `small_flows`."""
     with _shop(SMALL) as shop:
         home = shop.folder / "command"
-        _show("study", sidflow("run", "study", "--home", home))
-        _show("export sft", sidflow("export", "sft", "--home", home, "--out", shop.folder / "sft"))
         _show("export similar", sidflow("export", "similar", "--home", home, "--out", shop.folder / "similar.parquet"))
         _commands(shop, home, SPECS)
         _registered(shop, home, SPECS)
@@ -236,7 +246,7 @@ def demo(_):
 if __name__ == "__main__":
     run_parts(
         __doc__,
-        *(standalone, demo, small_flows, small_commands, small_server),
+        *(standalone, demo, small_flows, small_study, small_commands, small_server),
         *(large_daily, large_commands, large_days, longer_log, huge_ids, huge_retriever, huge_recommenders),
         huge_commands,
     )

@@ -87,7 +87,7 @@ def own_rows(data):
     cases = cases_of(beauty(data)[1], log, catalog)
     row("rows", "bytes of weights", "Recall@10", "NDCG@10", "seconds")
     for rows in len(catalog), len(catalog) // 10:
-        rng, method = seeded(0), RetrieverMethod(RetrieverConfig(own_rows=rows, max_steps=1000, minutes=60))
+        rng, method = seeded(0), RetrieverMethod(RetrieverConfig(own_rows=rows, max_steps=600, minutes=60))
         model = method.build(catalog, log.training(), {}).to(training_device())
         seconds, size = _trained(model, log, rng), sum(each.nbytes for each in model.parameters())
         row(rows, size, *(float(each.mean()) for each in _figures(cases.ranks(model))), seconds)

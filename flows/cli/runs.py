@@ -1,5 +1,6 @@
 """The commands that start flows and services."""
 
+import gc
 import logging
 import os
 import signal
@@ -55,6 +56,7 @@ def start_flow(flow: str, workspace: Workspace) -> Answer:
     # Prefect's server takes seconds to start, on one core. These use another meanwhile.
     import_module("great_expectations")
     import_module("mlflow.store.tracking.sqlalchemy_store")
+    gc.freeze()  # a run collects garbage between its steps, and would go through these libraries' objects each time
 
     # Prefect's own lines, and its tracebacks, go to the run's log in its UI and not to the terminal.
     setup_logging()

@@ -24,9 +24,7 @@ from support import ROOT, SIDFLOW, Site, command, python_examples, vector_table
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     site = Site(tmp_path_factory.mktemp("demo"))
-    site.mlflow_port = free_port()  # where `up` will have it, for the summary's links
-    links = {"SIDFLOW_MLFLOW_URL": f"http://127.0.0.1:{site.mlflow_port}"}
-    site.answer = command("demo", "--home", site.home, env=os.environ | links)
+    site.answer = command("demo", "--home", site.home)
     return site
 
 
@@ -159,12 +157,15 @@ def flow_runs(prefect):
     return prefect_api(prefect, "flow_runs", {})
 
 
-def start_from_the_form(page, prefect, logs):
+def open_form(page, prefect, flow):
     page.goto(f"{prefect}/deployments")
     expect(page.get_by_role("row").filter(has_text="daily")).to_contain_text("03:00", timeout=30_000)
-    page.get_by_role("row").filter(has_text="sids").get_by_role("button", name="Open menu").click()
+    page.get_by_role("row").filter(has_text=flow).get_by_role("button", name="Open menu").click()
     page.get_by_role("menuitem", name="Custom Run").click()
-    page.get_by_label("Max Changed").fill("0.9")
+
+
+def submit(page, prefect, logs):
+    """Returns the run, once it has ended."""
     with page.expect_response("**/create_flow_run") as answer:
         page.get_by_role("button", name="Submit").click()
     created = answer.value.json()["id"]
@@ -172,27 +173,40 @@ def start_from_the_form(page, prefect, logs):
     while not (run := next(each for each in flow_runs(prefect) if each["id"] == created))["end_time"]:
         assert time.monotonic() < deadline, (run["state"], (logs / "worker.log").read_text()[-4000:])
         time.sleep(1)  # each question takes time from the server and the run
+    return run
+
+
+def open_summary(page, prefect, run):
+    page.goto(f"{prefect}/runs/flow-run/{run['id']}")
+    page.get_by_role("tab", name="Artifacts").click()
+    page.get_by_text("sidflow-summary").first.click()
+
+
+def start_from_the_form(page, prefect, logs):
+    open_form(page, prefect, "sids")
+    page.get_by_label("Max Changed").fill("0.9")
+    run = submit(page, prefect, logs)
     query = {"flow_runs": {"id": {"any_": [run["id"]]}}}
     steps = {each["name"].rpartition("-")[0]: each for each in prefect_api(prefect, "task_runs", query)}
     assert steps["assign"]["id"] in json.dumps(steps["monitor"]["task_inputs"])  # the graph shows what feeds what
     assert (run["state_name"], run["state"]["message"]) == ("Completed", "Published release 6.")
     assert flatten(run["parameters"]["config"]) == {"drift.max_changed": 0.9}
-    page.goto(f"{prefect}/runs/flow-run/{run['id']}")
-    page.get_by_role("tab", name="Artifacts").click()
-    page.get_by_text("sidflow-summary").first.click()
+    open_summary(page, prefect, run)
     expect(page.locator("main")).to_contain_text("Published release 6.", timeout=30_000)
     expect(page.locator("main")).to_contain_text("No hourglass")
-    page.goto(page.get_by_role("link", name="hourglass report").first.get_attribute("href"))
-    expect(page.frame_locator("iframe").locator("body")).to_contain_text("Made for release 6", timeout=60_000)
 
 
-def follow_the_demos_summary_to_a_loss_curve(page, prefect):
-    (run,) = (each for each in flow_runs(prefect) if "5 (AutoMLP)" in (each["state"]["message"] or ""))
-    page.goto(f"{prefect}/runs/flow-run/{run['id']}")
-    page.get_by_role("tab", name="Artifacts").click()
-    page.get_by_text("sidflow-summary").first.click()
-    page.goto(page.get_by_role("link", name="retriever curves").first.get_attribute("href"))
-    expect(page.locator("body")).to_contain_text("release 2: retriever training", timeout=60_000)
+def follow_a_form_to_its_report_and_its_loss_curve(page, prefect, logs):
+    open_form(page, prefect, "automlp")
+    page.get_by_label("Train from nothing").click()
+    open_summary(page, prefect, submit(page, prefect, logs))
+    report, curves = (
+        page.get_by_role("link", name=f"automlp {name}").first.get_attribute("href") for name in ("report", "curves")
+    )
+    page.goto(report)
+    expect(page.frame_locator("iframe").locator("body")).to_contain_text("Made for release 7", timeout=60_000)
+    page.goto(curves)
+    expect(page.locator("body")).to_contain_text("release 7: automlp training", timeout=60_000)
     expect(page.locator(".js-line").first).to_be_attached(timeout=60_000)
 
 
@@ -209,7 +223,7 @@ def commands_use_the_running_server(demo, prefect):
 
 
 def test_a_flow_started_from_the_form_finishes_and_its_version_is_in_mlflow(demo, page):
-    ports = free_port(), demo.mlflow_port
+    ports = free_port(), free_port()
     with (demo.home / "demo/items.csv").open("a") as catalog:
         catalog.write('"new","Acme steel kettle","Acme","Kitchen > kettle"\n')
     arguments = [SIDFLOW, "up", "--home", demo.home, "--prefect-port", ports[0], "--mlflow-port", ports[1], "--json"]
@@ -223,7 +237,7 @@ def test_a_flow_started_from_the_form_finishes_and_its_version_is_in_mlflow(demo
             }
             assert addresses == {"127.0.0.1"}
             start_from_the_form(page, urls["prefect"], demo.home / "logs")
-            follow_the_demos_summary_to_a_loss_curve(page, urls["prefect"])
+            follow_a_form_to_its_report_and_its_loss_curve(page, urls["prefect"], demo.home / "logs")
             page.goto(urls["serve"])
             expect(page.get_by_role("heading", level=1)).to_contain_text("release")
             page.goto(f"{urls['mlflow']}/#/models/sidflow-tokenizer")

@@ -19,6 +19,7 @@ from sidflow.lib.reports.scoring import quality
 
 TRIAL_EFFORT = 0.2
 FEWEST_HELD_OUT = 20
+MOST_EVENTS = 1_000_000  # in a longer log, each trial takes its whole time, so only the strongest rival has one
 
 
 class AutoMlpMethod(Method[AutoMlpConfig]):
@@ -66,14 +67,13 @@ class AutoMlpMethod(Method[AutoMlpConfig]):
             text += " The shares stayed nearly even, so the length matters little here."
         sections = [Section(title="The short-term length", text=text, rows=rows, bars=["share in the mix"])]
         if config.baselines:
-            others = {
-                "long-term module alone": AutoMlp(catalog, training, config, []),
-                "SASRec": SASRec(catalog, training, config),
-                "GRU4Rec": GRU4Rec(catalog, training, config),
-                "popularity": Popularity(catalog, training),
-            }
+            others: dict[str, Ranker] = {"SASRec": SASRec(catalog, training, config)}
+            if len(log) <= MOST_EVENTS:
+                others["GRU4Rec"] = GRU4Rec(catalog, training, config)
+                others["long-term module alone"] = AutoMlp(catalog, training, config, [])
+            others["popularity"] = Popularity(catalog, training)
             text = f"Each had {TRIAL_EFFORT:.0%} of the usual steps, and {len(cases.targets):,} held-out events."
-            text += " SASRec and GRU4Rec read ids only."
+            text += " Only AutoMLP's modules read the items' text."
             rows = [chosen, *(trial(*each) for each in others.items())]
             sections.append(
                 Section(
