@@ -4,12 +4,20 @@ import os
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import synthetic
 from common import read, row, run_parts, sidflow, squared_error, timed, workspace
+from logs import catalog_of, is_last, log_of
 from shops import LARGE, GeneratedShop
 from titles import MODEL
 
 from sidflow import RQVAE, ResidualQuantizer
+from sidflow.lib.devices import choose_device, training_device
+from sidflow.lib.encoder.config import EncoderConfig
+from sidflow.lib.encoder.examples import Examples
+from sidflow.lib.encoder.fit import fit_encoder
+from sidflow.lib.models import SPECS
+from sidflow.lib.training.loop import seeded
 
 DEVICES = os.environ.get("DEVICES", "cuda,cpu").split(",")
 
@@ -42,6 +50,47 @@ def quantizer(_):
                 squared_error(rows, model.decode(codes)),
                 largest,
             )
+
+
+def _fit_encoder(events, catalog):
+    """On items that follow each other. Each user's last pair validates."""
+    steps = events.assign(previous_id=events.groupby("user_id")["item_id"].shift()).dropna()
+    learned, cases = steps[~is_last(steps)], steps[is_last(steps)].head(5000)
+    neighbours = pa.table(
+        {"item_id": list(learned["previous_id"]), "other_id": list(learned["item_id"]), "weight": np.ones(len(learned))}
+    )
+    pairs = neighbours.rename_columns(["query", "item_id", "weight"]).slice(0, 0)
+    cases = pa.table({name: list(cases[name]) for name in ("previous_id", "item_id")})
+    cases = cases.append_column("query", pa.nulls(len(cases), pa.string()))
+    examples = Examples.of(catalog.table, catalog.columns, pairs, neighbours)
+    return fit_encoder(examples, catalog.columns, cases, EncoderConfig())
+
+
+def _fit_network(name, catalog, log):
+    method, rng = SPECS[name].method({}), seeded(0)
+    log = method.usable(log)
+    model = method.build(catalog, log.training(), method.default_plan(catalog, log)).to(training_device())
+    return model.fit(rng, model.validator(log))
+
+
+def networks(data):
+    """Each network's training alone, with its defaults, on Amazon Beauty. Each user's last event validates."""
+    events, catalog = read(data / "amazon_beauty/events.csv"), catalog_of(read(data / "amazon_beauty/items.csv"))
+    log = log_of(events, catalog, is_last(events))
+    row("network", "device", "s", "steps", "best validation")
+    for device in DEVICES:
+        choose_device(device)
+        seconds, (encoder, history) = timed(_fit_encoder, events, catalog)
+        row("encoder", device, seconds, history.steps, max(history.scores))
+        catalog.vectors = encoder.items(catalog.table)
+        codes = ResidualQuantizer((32, 32, 32)).fit(catalog.vectors).encode(catalog.vectors)
+        ties = pd.DataFrame(codes).groupby([0, 1, 2]).cumcount()
+        catalog.tokens = pa.array(
+            [[f"<a_{a}>", f"<b_{b}>", f"<c_{c}>", f"<d_{d}>"] for (a, b, c), d in zip(codes, ties, strict=True)]
+        )
+        for name in SPECS:
+            seconds, history = timed(_fit_network, name, catalog, log)
+            row(name, device, seconds, history.steps, max(history.scores))
 
 
 def _daily(folder, device, inputs, later, *settings):
@@ -96,4 +145,4 @@ def transformer(data):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, quantizer, beauty, large_shop, transformer)
+    run_parts(__doc__, quantizer, networks, beauty, large_shop, transformer)

@@ -10,7 +10,6 @@ import signal
 import subprocess
 import sys
 import time
-import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -23,7 +22,7 @@ from shops import HUGE, LARGE, SEED, SMALL, GeneratedShop, shop_name
 from sidflow.lib.models import SPECS
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from servers import background, free_port
+from servers import background, ended, free_port, prefect_api
 
 IN_PYTHON = """
 import json, sys
@@ -69,19 +68,13 @@ def _deployment(shop, home):
     """From submitting a run to its end. The memory includes the servers and the worker."""
     arguments = [SIDFLOW, "up", "--home", home, "--prefect-port", free_port(), "--mlflow-port", free_port(), "--json"]
 
-    def api(path, body=None):
-        request = urllib.request.Request(f"{prefect}/api/{path}", body, {"Content-Type": "application/json"})
-        return json.load(urllib.request.urlopen(request))
-
     def run(flow):
-        began, deployment = time.perf_counter(), api(f"deployments/name/{flow}/{flow}")["id"]
+        began, deployment = time.perf_counter(), prefect_api(prefect, f"deployments/name/{flow}/{flow}")["id"]
         inputs = {name: [path] for name, path in shop.inputs.items()}
-        body = json.dumps({"parameters": {"config": {"inputs": inputs}}}).encode()
+        body = {"parameters": {"config": {"inputs": inputs}}}
         with Memory(up.pid) as memory:
-            state = api(f"deployments/{deployment}/create_flow_run", body)
-            while not state["end_time"]:
-                time.sleep(0.5)
-                state = api(f"flow_runs/{state['id']}")
+            created = prefect_api(prefect, f"deployments/{deployment}/create_flow_run", body)
+            state = ended(prefect, created["id"], seconds=4 * 3600)
         assert state["state_name"] == "Completed", state["state"]
         return Cost(time.perf_counter() - began, None, memory.peak, "")
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+import urllib.request
 from contextlib import ExitStack, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -31,6 +32,22 @@ def free_port():
 def listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def prefect_api(prefect, path, body=None):
+    data = None if body is None else json.dumps(body).encode()
+    request = urllib.request.Request(f"{prefect}/api/{path}", data, {"Content-Type": "application/json"})
+    return json.load(urllib.request.urlopen(request))
+
+
+def ended(prefect, run, seconds=300):
+    """The flow run, once it has ended. Each question takes time from the server and the run, so they are few."""
+
+    def if_ended():
+        found = prefect_api(prefect, f"flow_runs/{run}")
+        return found if found["end_time"] else None
+
+    return wait_until(if_ended, seconds, pause=1)
 
 
 def wait_until(condition, seconds=120, pause=0.05):

@@ -180,7 +180,7 @@ def local_services(
         }
         (workspace.home / "prefect" / "url").write_text(f"{prefect}/api")
         services = Services(workspace, stack, os.environ | settings)
-        services.serve("prefect", f"prefect server start --host {HOST} --port {prefect_port}")
+        services.serve("prefect", f"sidflow.services.up_server {HOST} {prefect_port}")
         if tracking.startswith("http"):
             mlflow = without_login(tracking)
         else:

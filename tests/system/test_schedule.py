@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import subprocess
-import urllib.request
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
@@ -13,7 +12,7 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 
-from servers import background, free_port, listening, wait_until, webhook
+from servers import background, ended, free_port, listening, prefect_api, wait_until, webhook
 from support import SIDFLOW, command, vector_table
 
 
@@ -33,15 +32,6 @@ def write_day(site, days_ago, column="item_id"):
     (site.folder / "logs").mkdir(exist_ok=True)
     moment = datetime.now(UTC) - timedelta(days=days_ago)
     pd.DataFrame({column: ["i1", "i2"], "timestamp": moment}).to_csv(site.folder / f"logs/{days_ago}.csv", index=False)
-
-
-def api(prefect, path, body=None):
-    data = None if body is None else json.dumps(body).encode()
-    return json.load(
-        urllib.request.urlopen(
-            urllib.request.Request(f"{prefect}/api/{path}", data, {"Content-Type": "application/json"})
-        )
-    )
 
 
 @contextmanager
@@ -64,11 +54,12 @@ def up(site, hook, ports):
         yield process
 
 
-def ended(prefect, run):
-    def state():
-        return (found := api(prefect, f"flow_runs/{run}"))["end_time"] and found["state"]
-
-    return wait_until(state, 200, pause=1)
+def start_sids(site, prefect):
+    """Returns the deployment and the run, once that is under way."""
+    deployment = prefect_api(prefect, "deployments/name/sids/sids")["id"]
+    run = prefect_api(prefect, f"deployments/{deployment}/create_flow_run", {})["id"]
+    wait_until((site.home / "latest-run.json").exists, 300)
+    return deployment, run
 
 
 def test_a_failed_command_alerts_and_shows_in_status_and_a_run_on_old_files_does_not(site, hook):
@@ -96,9 +87,7 @@ def test_the_schedule_goes_on_after_a_stop_during_a_run_and_fails_on_stale_logs(
     site.run_vectors(range(50), events=site.folder / "logs")
     ports = free_port(), free_port()
     with site.workspace().lock("release"), up(site, hook, ports) as first:  # the lock keeps the run from ending
-        deployment = api(first.prefect, "deployments/name/sids/sids")["id"]
-        run = api(first.prefect, f"deployments/{deployment}/create_flow_run", {})["id"]
-        wait_until((site.home / "latest-run.json").exists, 300)
+        deployment, run = start_sids(site, first.prefect)
         children = psutil.Process(first.pid).children(recursive=True)
         first.send_signal(stop)
         first.wait(90)
@@ -106,16 +95,16 @@ def test_the_schedule_goes_on_after_a_stop_during_a_run_and_fails_on_stale_logs(
     assert not any(map(listening, ports))
     assert command("status", "--home", site.home)["last_run"]["outcome"] == "stopped"
     with up(site, hook, ports) as second:
-        assert ended(second.prefect, run)["type"] == "CRASHED"
+        assert ended(second.prefect, run)["state_type"] == "CRASHED"
         soon = (datetime.now(UTC) + timedelta(seconds=20)).isoformat()
-        api(
+        prefect_api(
             second.prefect,
             f"deployments/{deployment}/schedules",
             [{"schedule": {"interval": 3600, "anchor_date": soon}}],
         )
         own = {"deployments": {"id": {"any_": [deployment]}}, "sort": "EXPECTED_START_TIME_ASC"}
-        scheduled = wait_until(lambda: api(second.prefect, "flow_runs/filter", own)[1:], pause=1)[0]
-        state = ended(second.prefect, scheduled["id"])
+        scheduled = wait_until(lambda: prefect_api(second.prefect, "flow_runs/filter", own)[1:], pause=1)[0]
+        state = ended(second.prefect, scheduled["id"])["state"]
     assert state["type"] == "FAILED" and "the newest event is 30 days old" in state["message"]
     assert [each["event"] for each in hook.heard] == ["crashed", "stale"]
 
@@ -124,11 +113,9 @@ def test_a_run_that_is_killed_under_a_live_worker_alerts(site, hook):
     """As for want of memory."""
     site.run_vectors(range(50))
     with site.workspace().lock("release"), up(site, hook, (free_port(), free_port())) as running:
-        deployment = api(running.prefect, "deployments/name/sids/sids")["id"]
-        run = api(running.prefect, f"deployments/{deployment}/create_flow_run", {})["id"]
-        wait_until((site.home / "latest-run.json").exists, 300)
-        psutil.Process(int(api(running.prefect, f"flow_runs/{run}")["infrastructure_pid"])).kill()
-        assert ended(running.prefect, run)["type"] == "CRASHED"
+        _, run = start_sids(site, running.prefect)
+        psutil.Process(int(prefect_api(running.prefect, f"flow_runs/{run}")["infrastructure_pid"])).kill()
+        assert ended(running.prefect, run)["state_type"] == "CRASHED"
         assert wait_until(lambda: hook.heard)[0]["event"] == "crashed"
         running.send_signal(signal.SIGINT)
         running.wait(90)

@@ -3,12 +3,13 @@
 import json
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 import sysconfig
-import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import psutil
@@ -16,7 +17,7 @@ import pyarrow.parquet as pq
 import pytest
 from playwright.sync_api import expect
 
-from servers import background, free_port, listening, wait_until
+from servers import background, ended, free_port, listening, prefect_api, wait_until
 from sidflow.overrides import flatten
 from support import ROOT, SIDFLOW, Site, command, python_examples, vector_table
 
@@ -148,15 +149,6 @@ def test_a_champion_serves_over_http_with_null_and_empty_lists(demo):
         assert "Did you mean `query`?" in refusal.value.read().decode()
 
 
-def prefect_api(prefect, kind, query):
-    url, headers = f"{prefect}/api/{kind}/filter", {"Content-Type": "application/json"}
-    return json.load(urllib.request.urlopen(urllib.request.Request(url, json.dumps(query).encode(), headers)))
-
-
-def flow_runs(prefect):
-    return prefect_api(prefect, "flow_runs", {})
-
-
 def open_form(page, prefect, flow):
     page.goto(f"{prefect}/deployments")
     expect(page.get_by_role("row").filter(has_text="daily")).to_contain_text("03:00", timeout=30_000)
@@ -164,16 +156,15 @@ def open_form(page, prefect, flow):
     page.get_by_role("menuitem", name="Custom Run").click()
 
 
-def submit(page, prefect, logs):
-    """Returns the run, once it has ended."""
-    with page.expect_response("**/create_flow_run") as answer:
+def submit(page, prefect, home):
+    """Returns the run, once it has ended. Another writer has the database, as the worker's poll has now and then."""
+    writer = sqlite3.connect(home / "prefect/prefect.db", timeout=60)
+    with page.expect_response("**/create_flow_run") as answer, closing(writer):
+        writer.execute("BEGIN IMMEDIATE")
         page.get_by_role("button", name="Submit").click()
-    created = answer.value.json()["id"]
-    deadline = time.monotonic() + 240
-    while not (run := next(each for each in flow_runs(prefect) if each["id"] == created))["end_time"]:
-        assert time.monotonic() < deadline, (run["state"], (logs / "worker.log").read_text()[-4000:])
-        time.sleep(1)  # each question takes time from the server and the run
-    return run
+        page.wait_for_timeout(2000)
+    assert answer.value.ok, answer.value.text()
+    return ended(prefect, answer.value.json()["id"])
 
 
 def open_summary(page, prefect, run):
@@ -182,12 +173,12 @@ def open_summary(page, prefect, run):
     page.get_by_text("sidflow-summary").first.click()
 
 
-def start_from_the_form(page, prefect, logs):
+def start_from_the_form(page, prefect, home):
     open_form(page, prefect, "sids")
     page.get_by_label("Max Changed").fill("0.9")
-    run = submit(page, prefect, logs)
+    run = submit(page, prefect, home)
     query = {"flow_runs": {"id": {"any_": [run["id"]]}}}
-    steps = {each["name"].rpartition("-")[0]: each for each in prefect_api(prefect, "task_runs", query)}
+    steps = {each["name"].rpartition("-")[0]: each for each in prefect_api(prefect, "task_runs/filter", query)}
     assert steps["assign"]["id"] in json.dumps(steps["monitor"]["task_inputs"])  # the graph shows what feeds what
     assert (run["state_name"], run["state"]["message"]) == ("Completed", "Published release 6.")
     assert flatten(run["parameters"]["config"]) == {"drift.max_changed": 0.9}
@@ -196,10 +187,10 @@ def start_from_the_form(page, prefect, logs):
     expect(page.locator("main")).to_contain_text("No hourglass")
 
 
-def follow_a_form_to_its_report_and_its_loss_curve(page, prefect, logs):
+def follow_a_form_to_its_report_and_its_loss_curve(page, prefect, home):
     open_form(page, prefect, "automlp")
     page.get_by_label("Train from nothing").click()
-    open_summary(page, prefect, submit(page, prefect, logs))
+    open_summary(page, prefect, submit(page, prefect, home))
     report, curves = (
         page.get_by_role("link", name=f"automlp {name}").first.get_attribute("href") for name in ("report", "curves")
     )
@@ -219,7 +210,7 @@ def commands_use_the_running_server(demo, prefect):
     refusal = command("run", "sids", "--home", demo.home, "--events", demo.folder / "bad.csv", status=2)
     assert "--column item_id=" in refusal["error"]
     reason = command("run", "sids", "--home", demo.home, "--as-of", "2026-03-20", status=3)["held"][0]
-    assert any(reason in (run["state"]["message"] or "") for run in flow_runs(prefect))
+    assert any(reason in (run["state"]["message"] or "") for run in prefect_api(prefect, "flow_runs/filter", {}))
 
 
 def test_a_flow_started_from_the_form_finishes_and_its_version_is_in_mlflow(demo, page):
@@ -236,8 +227,8 @@ def test_a_flow_started_from_the_form_finishes_and_its_version_is_in_mlflow(demo
                 link.laddr.ip for child in children for link in child.net_connections() if link.status == "LISTEN"
             }
             assert addresses == {"127.0.0.1"}
-            start_from_the_form(page, urls["prefect"], demo.home / "logs")
-            follow_a_form_to_its_report_and_its_loss_curve(page, urls["prefect"], demo.home / "logs")
+            start_from_the_form(page, urls["prefect"], demo.home)
+            follow_a_form_to_its_report_and_its_loss_curve(page, urls["prefect"], demo.home)
             page.goto(urls["serve"])
             expect(page.get_by_role("heading", level=1)).to_contain_text("release")
             page.goto(f"{urls['mlflow']}/#/models/sidflow-tokenizer")
