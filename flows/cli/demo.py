@@ -17,11 +17,15 @@ from sidflow.services.local import HOST, free_port
 from sidflow.storage import releases
 from sidflow.storage.workspace import Workspace
 
-# Shorter training than the defaults, so that the demo is quick.
+# A small shop, and smaller models than the defaults, so that the demo is quick.
+SHOP = {"items": 1000, "users": 700, "searches": 10_000}
+SEQUENCES = {"max_steps": 120, "batch": 512, "width": 64, "history": 20}
 SETTINGS = {
-    "retriever": {"max_steps": 200, "width": 64, "history": 20, "learning_rate": 0.005},
-    "ciess": {"episodes": 2, "iterations": 3},
-    "automlp": {"max_steps": 200, "width": 64, "history": 20},
+    "encoder": {"max_steps": 60, "width": 128},
+    "retriever": SEQUENCES | {"learning_rate": 0.005},
+    "dhe": {"epochs": 10, "hashes": 256},
+    "ciess": {"epochs": 10, "width": 64, "episodes": 2, "iterations": 2},
+    "automlp": SEQUENCES,
 }
 
 
@@ -33,7 +37,7 @@ def demo(options: Namespace) -> Iterator[Answer]:
     if releases.read_manifest(workspace).release and remembered.events != [files["events"]]:
         raise InputError(f"{workspace.home} holds your own data. Give the demo another workspace with --home DIR.")
     folder.mkdir(parents=True, exist_ok=True)
-    for name, table in generate_shop(habits=True)._asdict().items():
+    for name, table in generate_shop(**SHOP, habits=True)._asdict().items():
         csv.write_csv(table, files[name])
     answer = start_flow("daily", Workspace(workspace.home, SETTINGS, stated_settings(options), {"inputs": files}))
     home = f" --home {shlex.quote(options.home)}" if options.home else ""
