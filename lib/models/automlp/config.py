@@ -20,6 +20,8 @@ class AutoMlpConfig(SequenceConfig):
         4, ge=1, le=1024, description="Hidden units of the sequence mixer. The published form has 256."
     )
     loss: Literal["softmax", "bce"] = Field("softmax", description="`bce` has one negative, as published.")
-    baselines: bool = Field(True, description="A search also trains SASRec, GRU4Rec and the long-term module alone.")
+    baselines: bool = Field(
+        True, description="A search also trains SASRec; and up to a million events, GRU4Rec and the long-term module."
+    )
     exhaustive: bool = Field(False, description="A search also trains each length in turn, to compare.")
     attributes: bool = Field(True, description="Also read the items' text.")

@@ -12,14 +12,13 @@ from sidflow.lib.models.baselines.neural import GRU4Rec, SASRec
 from sidflow.lib.models.baselines.popularity import Popularity
 from sidflow.lib.models.common.catalog import Catalog
 from sidflow.lib.models.common.log import Log
-from sidflow.lib.models.common.method import Method, Plan, Searched
+from sidflow.lib.models.common.method import LONG_LOG, Method, Plan, Searched
 from sidflow.lib.models.common.ranker import Ranker
 from sidflow.lib.reports.comparison import Row, Section
 from sidflow.lib.reports.scoring import quality
 
 TRIAL_EFFORT = 0.2
 FEWEST_HELD_OUT = 20
-MOST_EVENTS = 1_000_000  # in a longer log, each trial takes its whole time, so only the strongest rival has one
 
 
 class AutoMlpMethod(Method[AutoMlpConfig]):
@@ -68,7 +67,7 @@ class AutoMlpMethod(Method[AutoMlpConfig]):
         sections = [Section(title="The short-term length", text=text, rows=rows, bars=["share in the mix"])]
         if config.baselines:
             others: dict[str, Ranker] = {"SASRec": SASRec(catalog, training, config)}
-            if len(log) <= MOST_EVENTS:
+            if len(log) <= LONG_LOG:
                 others["GRU4Rec"] = GRU4Rec(catalog, training, config)
                 others["long-term module alone"] = AutoMlp(catalog, training, config, [])
             others["popularity"] = Popularity(catalog, training)

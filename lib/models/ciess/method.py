@@ -15,15 +15,14 @@ from sidflow.lib.models.ciess.size_search import Trial, Validator, search_sizes,
 from sidflow.lib.models.common.catalog import Catalog
 from sidflow.lib.models.common.layers import matching_rows
 from sidflow.lib.models.common.log import Log
-from sidflow.lib.models.common.method import Method, Plan, Searched
+from sidflow.lib.models.common.method import LONG_LOG, Method, Plan, Searched
 from sidflow.lib.models.common.ranker import Ranker
 from sidflow.lib.models.factors.model import frequencies
 from sidflow.lib.reports.comparison import Row, Section
 
 HELD_OUT = 0.2  # of the pairs. Rewards are for each user, so most users need some.
 SHORTLIST, FEWEST_USERS = 2, 10
-MOST_PAIRS = 1_000_000  # that a search trains on, some forty times
-SAMPLE_SHARE = 0.25  # of those, where the log has more: a sample has many more rows for its pairs
+SAMPLE_SHARE = 0.25  # of LONG_LOG, in a longer one: a sample has many more rows for its pairs
 MOST_ROWS = 25_000  # of such a sample: each step of each trial passes over them all
 GRID, ACTORS, EQUAL = "sizes from the grid", "sizes from the actors", "equal sizes"
 PRUNED, ROUNDED = "magnitude pruning", "equal sizes in 8 bits"
@@ -42,9 +41,9 @@ class Result(NamedTuple):
 
 def _sample(catalog: Catalog, log: Log, rng: np.random.Generator) -> tuple[Catalog, Log, Array]:
     """Of a large log, some whole users and their items. The rows say where those are among all users and items."""
-    if len(log) <= MOST_PAIRS:
+    if len(log) <= LONG_LOG:
         return catalog, log, np.arange(len(log.keys) + len(catalog))
-    draws, share = rng.random(len(log.keys)), SAMPLE_SHARE * MOST_PAIRS / len(log)
+    draws, share = rng.random(len(log.keys)), SAMPLE_SHARE * LONG_LOG / len(log)
     while True:
         part = log.where((draws < share)[log.users])
         items, numbers = np.unique(part.items, return_inverse=True)

@@ -18,6 +18,7 @@ from sidflow.lib.settings import Settings
 from sidflow.lib.training.loop import History
 
 CATCH_UP_EFFORT = 0.25
+LONG_LOG = 1_000_000  # events. Past that each trial takes its whole time, so searches and comparisons try less.
 Plan = dict[str, Array]  # the choices that fix a model's shape, such as a search's result
 
 

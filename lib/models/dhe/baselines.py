@@ -6,6 +6,7 @@ from typing import get_args
 import numpy as np
 from torch import nn
 
+from sidflow.lib.models.common.method import LONG_LOG
 from sidflow.lib.models.common.ranker import Validate
 from sidflow.lib.models.common.rounding import STEP_BYTES, restored, rounded
 from sidflow.lib.models.dhe.config import DheConfig
@@ -15,7 +16,6 @@ from sidflow.lib.models.factors.model import Factors
 from sidflow.lib.training.loop import History
 
 ROUNDED = "8-bit table"
-MOST_PAIRS = 1_000_000  # in a longer log, it is compared only with that one, the strongest
 
 
 class RoundedTable(Factors):
@@ -62,7 +62,7 @@ def baselines(model: Dhe, config: DheConfig) -> Iterator[tuple[str, Factors]]:
         return config.model_copy(update={"width": min(config.width, max(1, round(width)))})
 
     yield ROUNDED, RoundedTable.of_tables(catalog, log, with_width(4 * share * config.width - STEP_BYTES))
-    if len(log) > MOST_PAIRS:
+    if len(log) > LONG_LOG:  # that one is the strongest
         return
     yield "narrower table", Factors.of_tables(catalog, log, with_width(share * config.width))
     for sharing in get_args(Sharing):

@@ -7,9 +7,9 @@ from sidflow.lib.evaluation.cases import Cases
 from sidflow.lib.evaluation.paired import TWO_SIDED_95, compare
 from sidflow.lib.models.common.catalog import Catalog
 from sidflow.lib.models.common.log import Log
-from sidflow.lib.models.common.method import Method, Plan
+from sidflow.lib.models.common.method import LONG_LOG, Method, Plan
 from sidflow.lib.models.common.ranker import Ranker
-from sidflow.lib.models.dhe.baselines import MOST_PAIRS, ROUNDED, baselines, learned_bytes, parameters, serving_bytes
+from sidflow.lib.models.dhe.baselines import ROUNDED, baselines, learned_bytes, parameters, serving_bytes
 from sidflow.lib.models.dhe.config import DheConfig
 from sidflow.lib.models.dhe.model import Dhe, code_bytes
 from sidflow.lib.models.factors.model import Factors
@@ -53,7 +53,7 @@ class DheMethod(Method[DheConfig]):
         assert isinstance(model, Dhe)
         if not len(cases.targets):
             return []
-        cases = cases.for_repeated_use(model) if len(model.log) > MOST_PAIRS else cases
+        cases = cases.for_repeated_use(model) if len(model.log) > LONG_LOG else cases
 
         figures = {}
 

@@ -56,7 +56,7 @@ def test_leaving_out_the_columns_that_no_row_has_changes_no_score(rng):
 
 
 def test_a_search_on_a_sample_gives_every_row_a_size_within_the_budget(monkeypatch, rng):
-    monkeypatch.setattr(ciess_method, "MOST_PAIRS", 1600)
+    monkeypatch.setattr(ciess_method, "LONG_LOG", 1600)
     catalog, method = catalog_of(range(150)), SPECS["ciess"].method(QUICK["ciess"])
     log = method.usable(log_of(topical_histories(rng), catalog))
     plan, sections = method.search(catalog, log, seeded(0))
@@ -68,7 +68,7 @@ def test_a_search_on_a_sample_gives_every_row_a_size_within_the_budget(monkeypat
 
 
 def test_a_sample_of_a_sparse_log_is_cut_to_its_rows(monkeypatch, rng):
-    monkeypatch.setattr(ciess_method, "MOST_PAIRS", 1600)
+    monkeypatch.setattr(ciess_method, "LONG_LOG", 1600)
     monkeypatch.setattr(ciess_method, "MOST_ROWS", 100)
     catalog = catalog_of(range(150))
     _, log, rows = ciess_method._sample(catalog, log_of(topical_histories(rng), catalog), rng)
