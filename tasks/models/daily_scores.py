@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -17,18 +17,21 @@ from sidflow.lib.evaluation.paired import standard_error
 from sidflow.lib.evaluation.questions import sampled
 from sidflow.lib.evaluation.ranking import ndcg, target_ranks
 from sidflow.lib.features.sessions import microseconds
+from sidflow.lib.idmap import positions
 from sidflow.lib.models import SPECS
 from sidflow.lib.models.common.log import Log
+from sidflow.lib.models.common.requests import Requests
+from sidflow.lib.release.challengers import DEPTH
 from sidflow.lib.release.days import FEWEST_EVENTS, Score
 from sidflow.lib.release.findings import Finding, note
 from sidflow.run import Run
 from sidflow.storage.records import Release
 from sidflow.tasks.models.parts import stored_model
-from sidflow.tasks.sids.retrieval import search_ranks
 
 if TYPE_CHECKING:
     from sidflow.lib.models.published import Published
     from sidflow.lib.models.stored import Stored
+    from sidflow.serving.encoder import SearchModel
 
 CASES = 1000  # of each day
 
@@ -49,13 +52,19 @@ class DailyScores(NamedTuple):
     problems: list[Finding]
 
 
-def _rank_searches(run: Run, release: Release, sample: pa.Table, wanted: Array) -> Ranks:
-    assert release.generation.encoder
+def _rank_searches(model: SearchModel, sample: pa.Table, wanted: Array) -> Ranks:
+    """The queries whose item the catalog has."""
+    assert model.blend
     rows = np.flatnonzero(wanted & np.asarray(sample[Columns.QUERY].is_valid()))
     cases = sample.take(np.random.default_rng(0).permutation(rows)[:CASES])
-    ranks = search_ranks(run, release.generation.encoder, release.vectors, cases, release.index)
-    known = ~np.isnan(ranks)
-    return Ranks(ranks[known], cases[Columns.OWNER].to_numpy()[known])
+    targets = positions(cases[Columns.ITEM], model.catalog.table[Columns.ITEM])
+    known = targets >= 0
+    requests = Requests.of_queries(cases[Columns.QUERY].filter(known).combine_chunks())
+    return Ranks(
+        own=target_ranks(model.blend.rank(requests, DEPTH).items, targets[known]),
+        users=cases[Columns.OWNER].to_numpy()[known],
+        by_counting=target_ranks(model.blend.by_counting(requests, DEPTH), targets[known]),
+    )
 
 
 def _rank_events(stored: Stored, model: Published, sample: pa.Table, wanted: Array) -> Ranks:
@@ -84,14 +93,16 @@ def _rank_events(stored: Stored, model: Published, sample: pa.Table, wanted: Arr
         cases = cases.without_repeats()
     cases = cases.first(CASES)
     asked = cases.for_users_of(model.log, log)
-    plain = target_ranks(model.blend.by_counting(asked.requests, 10), asked.targets) if model.blend else None
+    plain = target_ranks(model.blend.by_counting(asked.requests, DEPTH), asked.targets) if model.blend else None
     return Ranks(asked.ranks(model), cases.requests.users, plain)
 
 
 @contextmanager
 def _ranker(run: Run, release: Release, name: str) -> Iterator[Rank]:
     if name not in SPECS:
-        yield partial(_rank_searches, run, release)
+        from sidflow.tasks.models.served import served_model  # this imports MLflow
+
+        yield partial(_rank_searches, cast("SearchModel", served_model(run, release, name)))
         return
     with stored_model(run, release, name) as (stored, model):
         yield partial(_rank_events, stored, model)
@@ -105,8 +116,8 @@ def _score(rank: Rank, sample: pa.Table, trained_until: datetime | None) -> Scor
     ranks, users, by_counting = rank(sample, later if later.any() else ~later)
     if len(ranks) < FEWEST_EVENTS:
         return None
-    values = ndcg(ranks, 10)
-    baseline = None if by_counting is None else float(ndcg(by_counting, 10).mean())
+    values = ndcg(ranks, DEPTH)
+    baseline = None if by_counting is None else float(ndcg(by_counting, DEPTH).mean())
     return Score(float(values.mean()), standard_error(values, users), len(ranks), bool(later.any()), baseline)
 
 

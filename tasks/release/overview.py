@@ -12,6 +12,7 @@ from sidflow.storage.workspace import OVERVIEW, Workspace
 from sidflow.tracking.releases import log_overview
 
 BASELINE = "best plain baseline"
+CHAMPIONS = "encoder", *SPECS  # those that are scored on each new day
 
 
 def _judged(draft: Draft, model: str, question: Question) -> dict[str, float]:
@@ -69,7 +70,7 @@ def _verdicts(manifest: Manifest, every: list[Release]) -> list[tuple[str, bool]
     ]
     if manifest.frozen:
         verdicts.append(("After the rollback, every new release is held until you promote one.", True))
-    scores = {model: _day_scores(current.days[-1], model) for model in SPECS} if current.days else {}
+    scores = {model: _day_scores(current.days[-1], model) for model in CHAMPIONS} if current.days else {}
     if behind := [
         title_of(model) for model, own in scores.items() if own.get(BASELINE, 0) > own.get(title_of(model), 0)
     ]:
@@ -105,7 +106,7 @@ def _parts(manifest: Manifest, every: list[Release]) -> list[Part]:
         Part(
             "The champions on each new day",
             "NDCG@10 on that day's events, before anything had learned from them.",
-            [on_new_days(model) for model in ("encoder", *SPECS)],
+            [on_new_days(model) for model in CHAMPIONS],
         ),
         Part(
             "Each new model against counting",

@@ -11,6 +11,7 @@ from planted import SETTINGS, backward_combiners
 from sidflow.flows import models as models_flow
 from sidflow.flows.study import run_study
 from sidflow.lib.errors import InputError
+from sidflow.lib.evaluation.ranking import ndcg
 from sidflow.lib.features.roles import Role
 from sidflow.lib.models.common.ranker import Ranker
 from sidflow.lib.shop import generate_shop
@@ -22,6 +23,7 @@ from sidflow.tasks.features.seen import read_seen, unseen
 from sidflow.tasks.features.split import latest_table, split_events
 from sidflow.tasks.models import judge, train
 from sidflow.tasks.outcome import outcome_lines
+from sidflow.tracking.releases import history_run
 
 pytestmark = pytest.mark.usefixtures("spark")
 VICTIM = "P000399"
@@ -116,6 +118,32 @@ def test_yesterdays_champions_are_scored_on_todays_events_before_they_learn_them
     assert scores["retriever"].value == pytest.approx(before.models["retriever"].metrics["search_ndcg_10"], rel=0.2)
     metrics = shop.site.client().get_run(release.mlflow_run).data.metrics
     assert metrics["day_retriever_ndcg_10"] == scores["retriever"].value
+
+
+def test_mlflow_follows_each_models_gain_and_its_daily_score_beside_counting(shop):
+    client, workspace = shop.site.client(), shop.site.workspace()
+
+    def curve(name):
+        return {point.step: point.value for point in client.get_metric_history(history_run(client, workspace), name)}
+
+    every = releases.all_releases(workspace)
+    challenger = [each for each in every if each.retrained == ["retriever"]][-1]
+    gain = challenger.models["retriever"].metrics["gain"]
+    assert curve("retriever_gain") == {challenger.number: gain}  # the first one had no champion
+    assert curve("retriever_gain_low")[challenger.number] < gain < curve("retriever_gain_high")[challenger.number]
+    for name, score in every[-1].days[-1].scores.items():
+        assert len(curve(f"day_{name}_ndcg_10")) == 2
+        assert curve(f"day_{name}_ndcg_10")[every[-1].number] == score.value
+        assert curve(f"day_{name}_baseline_ndcg_10")[every[-1].number] == score.baseline
+
+
+def test_the_encoders_daily_score_is_that_of_the_registered_model(shop):
+    clicks = shop.days[shop.today].query("event_type == 'click'")
+    found = shop.site.model("encoder").predict(clicks[["query"]])["item_ids"]
+    pairs = zip(found, clicks["item_id"], strict=True)
+    ranks = np.array([row.index(item) + 1 if item in row else np.inf for row, item in pairs])
+    score = shop.site.manifest().release.days[-1].scores["encoder"]
+    assert score.value == pytest.approx(ndcg(ranks, 10).mean(), abs=0.02)
 
 
 def spy_on_events(monkeypatch):
