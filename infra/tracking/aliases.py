@@ -10,14 +10,13 @@ from sidflow.lib.models import SPECS
 from sidflow.storage import store
 from sidflow.storage.records import ModelRecord, fingerprint
 from sidflow.storage.releases import all_releases, read_manifest
-from sidflow.storage.workspace import MANIFEST, Workspace
+from sidflow.storage.workspace import Workspace
 from sidflow.tracking.address import own_uri, tracking_uri, without_login
 from sidflow.tracking.client import connect
-from sidflow.tracking.registry import find_model, find_version
+from sidflow.tracking.registry import OWNER, find_model, find_version, is_another_workspace
 from sidflow.tracking.releases import describe_versions, follow_states
 
 logger = logging.getLogger(__name__)
-OWNER = "sidflow.tables"  # a tag of a registered model
 
 
 def _require_ownership(client: Any, workspace: Workspace, name: str) -> None:
@@ -29,8 +28,7 @@ def _require_ownership(client: Any, workspace: Workspace, name: str) -> None:
     is_known = any(
         each.run == champion.run_id for release in all_releases(workspace) for each in release.models.values()
     )
-    is_copy = owner not in (None, workspace.root) and store.exists(f"{owner}/{MANIFEST}")
-    if is_copy or not is_known:
+    if is_another_workspace(owner, workspace) or not is_known:
         raise InputError(
             f"In this registry, {name}@champion belongs to another workspace{f' ({owner})' if owner else ''}. "
             "Give this one names of its own with --set storage.model_prefix=NAME. If the other is gone for good, "

@@ -11,10 +11,17 @@ from sidflow.config import sections_of
 from sidflow.overrides import flatten
 from sidflow.storage import store
 from sidflow.storage.records import ModelRecord
-from sidflow.storage.workspace import Workspace
+from sidflow.storage.workspace import MANIFEST, Workspace
 from sidflow.tracking.address import is_server
 from sidflow.tracking.client import connect
 from sidflow.tracking.packaging import SERVING, build_wheel, pinned
+
+OWNER = "sidflow.tables"  # a tag of a registered model, and of a version: the root of the workspace whose it is
+
+
+def is_another_workspace(owner: str | None, workspace: Workspace) -> bool:
+    """Whether a workspace still lies at that root, so that this one has not just moved from there."""
+    return owner not in (None, workspace.root) and store.exists(f"{owner}/{MANIFEST}")
 
 
 def _artifact_root(workspace: Workspace) -> str:
@@ -160,6 +167,15 @@ def note_release(model: str, record: ModelRecord, number: int) -> None:
         _attach(folder, _logged_model(client, version).artifact_location, "artifacts")
 
 
+def _owns_files(workspace: Workspace, version: Any, location: str) -> bool:
+    """A copy of a home lists the original's versions too. Files that were not copied with it are the original's."""
+    if location.startswith(f"{workspace.root}/"):
+        return True
+    if is_another_workspace(version.tags.get(OWNER), workspace):
+        return False
+    return not location.startswith("/") or location.startswith(f"{_artifact_root(workspace)}/")
+
+
 def delete_version(workspace: Workspace, model: str, record: ModelRecord) -> None:
     """With its files, which MLflow would keep."""
     client = connect(workspace)
@@ -167,9 +183,7 @@ def delete_version(workspace: Workspace, model: str, record: ModelRecord) -> Non
 
     if version := find_version(client, record.registered_name(model), record):
         logged = _logged_model(client, version)
-        # A version that a copy of a home registered before it followed its files is among the original's.
-        local = logged.artifact_location.startswith("/")
-        if not local or logged.artifact_location.startswith(f"{_artifact_root(workspace)}/"):
+        if _owns_files(workspace, version, logged.artifact_location):
             get_artifact_repository(logged.artifact_location).delete_artifacts()
         client.delete_model_version(version.name, version.version)
         client.delete_logged_model(logged.model_id)

@@ -65,6 +65,7 @@ def _register(run: Run, draft: Draft, model: str, tags: dict[str, str], mlflow_r
         needs = "torch", "transformers"
     attributes = store.schema(run.at(draft.data.catalog.folder, "rows")).names[1:]
     settings = {"generation": generation.number, "attributes": attributes}
+    tags = tags | {registry.OWNER: run.workspace.root}
     if record.trained_until:
         tags = tags | {"trained_until": record.trained_until.isoformat()}
     record = record.model_copy(update={"run": mlflow_run, "prefix": run.config.storage.model_prefix})

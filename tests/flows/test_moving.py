@@ -40,6 +40,20 @@ def test_a_copy_leaves_the_original_alone_and_outlives_it(site, new_site, cli, t
     assert answers(copy) and not site.home.exists()
 
 
+def test_a_copy_prunes_none_of_the_originals_models_from_an_artifact_store_that_they_share(site, new_site):
+    shared = site.folder / "artifacts"
+    for count in 50, 51:
+        site.run_vectors(range(count), f"storage.artifacts={shared}")
+    copy, before = new_site(), set(shared.glob("models/*/artifacts/MLmodel"))
+    shutil.rmtree(copy.home)
+    shutil.copytree(site.home, copy.home)
+    for count in 52, 53, 54:
+        copy.run_vectors(range(count), "storage.keep_releases=2")
+    after = set(shared.glob("models/*/artifacts/MLmodel"))
+    assert before < after and len(after) == 4  # it has pruned the first of its own three
+    assert answers(site)
+
+
 def test_after_a_move_any_command_lets_mlflow_itself_find_every_file(site, new_site, cli):
     run = site.run_vectors(range(50)).release.mlflow_run
     moved = new_site().folder / "elsewhere"
