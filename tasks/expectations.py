@@ -31,15 +31,21 @@ def great_expectations() -> Any:
     return gx
 
 
+def _refuse_nan(constant: str) -> float:
+    if constant == "NaN":
+        raise ValueError("NaN is no bound, since nothing compares with it.")
+    return float(constant)
+
+
 def read_suite(location: str) -> list[Any]:
     """The expectations of a file that `ExpectationSuite.to_json_dict()` gave."""
-    gx, stored = great_expectations(), store.read_bytes(location)
+    gx = great_expectations()
+    stored = store.read_bytes(location)
     if stored is None:
         raise InputError(f"The suite {location} does not exist.")
     try:
-        expectations = list(
-            gx.ExpectationSuite(name="own", expectations=json.loads(stored)["expectations"]).expectations
-        )
+        listed = json.loads(stored, parse_constant=_refuse_nan)["expectations"]
+        expectations = list(gx.ExpectationSuite(name="own", expectations=listed).expectations)
     except Exception as error:  # it raises many kinds
         raise InputError(f"{location} is no suite of Great Expectations, as JSON: {first_lines(error)}") from None
     if not expectations:
@@ -70,7 +76,8 @@ def validate(name: str, table: pa.Table, expectations: Sequence[Any]) -> Result:
 
 
 def _failure(suite: str, result: Result) -> Failure:
-    config, found = result["expectation_config"], result["result"]
+    config = result["expectation_config"]
+    found = result["result"]
     what = config.get("description") or " of ".join(filter(None, [config["type"], config["kwargs"].get("column")]))
     if not result["meta"]["has_run"]:
         how = "could not be checked; does the table have that column, of that type?"
@@ -96,7 +103,8 @@ def write_results(folder: str, title: str, results: Sequence[Result]) -> None:
 
     store.write_bytes(f"{folder}/results.json", json.dumps(results).encode())
     # Its own page fetches scripts and styles from other hosts, so only its sections are used.
-    view, suites = DefaultJinjaSectionView(), {}
+    view = DefaultJinjaSectionView()
+    suites = {}
     for result in results:
         sections = ValidationResultsPageRenderer().render(schema.load(result)).to_json_dict()["sections"][1:]
         suites[result["suite_name"]] = [

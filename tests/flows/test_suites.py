@@ -56,7 +56,12 @@ def test_a_suite_of_users_has_their_own_columns(site):
         run(site, own, users=site.folder / "users.csv")
 
 
-@pytest.mark.parametrize("content", ["", "[]", '{"expectations": []}', '{"expectations": [{"type": "nonsense"}]}'])
+NAN_BOUND = {"type": "expect_column_values_to_be_between", "kwargs": {"column": "price", "min_value": float("nan")}}
+
+
+@pytest.mark.parametrize(
+    "content", ["", "[]", *(json.dumps({"expectations": each}) for each in ([], [{"type": "nonsense"}], [NAN_BOUND]))]
+)
 def test_a_file_that_is_no_suite_is_refused_at_once(site, content):
     (site.folder / "suite.json").write_text(content)
     with pytest.raises(InputError, match=r"suite\.json"):
