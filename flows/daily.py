@@ -33,7 +33,9 @@ def check_settings(run: Run) -> None:
 def _remember(run: Run, today: Today) -> None:
     """The settings that no release has carried, such as those of a model that this flow does not train."""
     with run.workspace.lock("release"):
-        release, sections, index = releases.published(run.workspace), set(SECTIONS), today.logs
+        release = releases.published(run.workspace)
+        sections = set(SECTIONS)
+        index = today.logs
         if run.config.refit != "never" and run.config.changes_from(release.generation.recipe):
             sections -= GENERATION_SECTIONS  # they wait with their generation
         if release.data.fingerprint != today.review.data.fingerprint:  # another run has published since

@@ -97,7 +97,8 @@ def update(run: Run, data: Data, base: Release, parent: Release) -> Proposal:
     def recent_pairs(about: pa.Array) -> str:
         return step(count_pairs)(run, data, step(split_events)(run, data), about, recent_start(data))
 
-    vectors, encoder = base.vectors, base.generation.encoder
+    vectors = base.vectors
+    encoder = base.generation.encoder
     needs_whole_table = base.lenders and data.catalog.rows < run.config.index.min_items  # for its models to carry
     if needs_whole_table or not has_same_content(run, data, base):
         vectors = step(embed)(run, data, encoder, base.vectors, recent_pairs).folder
@@ -112,7 +113,8 @@ def update(run: Run, data: Data, base: Release, parent: Release) -> Proposal:
 
 
 def _split_note(features: Features) -> Finding:
-    rows, which = features.rows, "the latest " if features.latest.start else ""
+    rows = features.rows
+    which = "the latest " if features.latest.start else ""
     return note(
         f"Of {which}{rows['events']:,} events, {rows['validation']:,} were held out for validation, "
         f"by {features.split}, and {rows['judge']:,} to judge models."

@@ -56,7 +56,8 @@ def _field(schema: dict[str, Any], definitions: dict[str, Any], position: int) -
 
 
 def form_schema(flow: str) -> dict[str, Any]:
-    whole, places = Config.model_json_schema(), {name: place for place, name in enumerate(HEADINGS)}
+    whole = Config.model_json_schema()
+    places = {name: place for place, name in enumerate(HEADINGS)}
     names = sorted(sections_of(flow), key=lambda name: places.get(name, len(places)))
     fields = {name: _field(whole["properties"][name], whole["$defs"], place) for place, name in enumerate(names)}
     titled = {name: field | {"title": HEADINGS.get(name, name)} for name, field in fields.items()}

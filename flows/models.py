@@ -77,7 +77,8 @@ def with_tied_models(run: Run, proposal: Proposal, parent: Release | None) -> Pr
         if name in SPECS and name not in draft.models:
             challenged = _challenge(run, draft, parent, name, reusable(run, name, parent.models[name]))
             if challenged:
-                draft, findings = challenged.draft, findings + challenged.findings
+                draft = challenged.draft
+                findings = findings + challenged.findings
             else:
                 findings = [*findings, hold(Code.UNTRAINABLE, f"The {name} model was not trained: {_lack(name)}.")]
     return Proposal(draft, findings)
@@ -133,7 +134,8 @@ def recount_searches(run: Run) -> Outcome:
 
     def attempt() -> Outcome:
         parent = releases.published(run.workspace)
-        generation, data = parent.generation, parent.data
+        generation = parent.generation
+        data = parent.data
         if (
             not generation.blend
             or not data.events

@@ -74,7 +74,8 @@ def _carried_forward(run: Run, release: Release, parent: Release) -> Proposal:
 
 def _promote(run: Run, number: int) -> Outcome:
     workspace = run.workspace
-    manifest, release = releases.read_manifest(workspace), releases.read_release(workspace, number)
+    manifest = releases.read_manifest(workspace)
+    release = releases.read_release(workspace, number)
     state = releases.state(manifest, release)
     if state == "published":
         releases.change_manifest(workspace, lambda manifest: setattr(manifest, "frozen", False))

@@ -98,7 +98,8 @@ def run_flow(name: str, home: str, stated: dict[str, Any], work: Callable[[Run],
             if outcome.current and name != "study":
                 stale = stale_logs(workspace, outcome.current, flow_run.auto_scheduled, datetime.now(UTC))
                 outcome = replace(outcome, stale=stale)
-            entry.outcome, entry.message = outcome.status, " ".join(problem_lines(outcome))
+            entry.outcome = outcome.status
+            entry.message = " ".join(problem_lines(outcome))
         _alert_of_problems(outcome)
         if outcome.releases:
             write_overview(workspace)

@@ -49,7 +49,8 @@ def _why_refit(run: Run, reasons: list[str]) -> Finding:
 def _update_or_refit(run: Run, data: Data, parent: Release, is_sound: bool) -> Proposal | None:
     """A feed that is not sound gets no new generation, unless the old one cannot encode it at all."""
     config = run.config
-    generation, is_changed = parent.generation, data.fingerprint != parent.data.fingerprint
+    generation = parent.generation
+    is_changed = data.fingerprint != parent.data.fingerprint
     if config.refit == "always" and is_sound:
         just_fitted = generation.fingerprint == data.fingerprint and not config.changes_from(generation.recipe)
         return None if just_fitted and not is_changed and not config.afresh else refit(run, data, parent)
@@ -85,13 +86,16 @@ def propose_ids(run: Run) -> Today:
     parent = manifest.release
     run.workspace.use(parent, manifest.logs)
     data, index, notes = step(ingest)(run, manifest.logs)
-    review, findings, reports = Review.of_nothing(data, []), [], {}
+    review = Review.of_nothing(data, [])
+    findings = []
+    reports = {}
     if parent:
         review = Review.of_nothing(data.suspecting(parent.data.suspect), parent.days)
     if parent is None or review.data.fingerprint != parent.data.fingerprint:
         findings = [*map(note, reading_notes(run.workspace, data, parent)), *step(validate_input)(run, data, parent)]
         if checked := step(check_suites)(run, data, parent):
-            findings, reports = findings + checked.findings, {"input": checked.report}
+            findings = findings + checked.findings
+            reports = {"input": checked.report}
         _stop_a_first_run(parent, findings)
         if parent:
             review = step(review_days)(run, data, parent)

@@ -19,7 +19,8 @@ def run_study(run: Run) -> Outcome:
         raise InputError("The study needs a log. Name one with --events.")
     check_settings(run)
     if releases.read_manifest(run.workspace).release:
-        outcome, today = Outcome(), propose_ids(run)
+        outcome = Outcome()
+        today = propose_ids(run)
     else:
         outcome, today = publish_ids(run)
     release = releases.published(run.workspace)

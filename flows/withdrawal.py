@@ -50,7 +50,8 @@ def _record(run: Run, locations: list[str]) -> Outcome:
 def _remaining(run: Run, parent: Release, index: LogIndex) -> tuple[Data, LogIndex]:
     """The parent's data with the logs of the index. No file of the user's is read."""
     logs, index = count_once(run, index)
-    old, catalog = parent.data, parent.data.catalog
+    old = parent.data
+    catalog = parent.data.catalog
     if catalog.content == "implied" and old.vectors is None:
         left = implied_catalog(run, logs, None, old.as_of)
         catalog = left if left.rows else catalog  # a release needs items
@@ -91,7 +92,8 @@ def _model_notes(run: Run, release: Release, data: Data) -> list[str]:
 
 def withdraw(run: Run, locations: list[str]) -> Outcome:
     def attempt() -> Outcome:
-        parent, manifest = releases.published(run.workspace), releases.read_manifest(run.workspace)
+        parent = releases.published(run.workspace)
+        manifest = releases.read_manifest(run.workspace)
         run.workspace.use(manifest.logs)
         data, index = _remaining(run, parent, manifest.logs)
         notes = _model_notes(run, parent, data) if data.withdrawn else []

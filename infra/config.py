@@ -268,7 +268,8 @@ class Config(ModelSections, _Pipeline):
 
     def changes_from(self, recipe: dict[str, Any]) -> list[str]:
         """The settings that differ from a generation's. Those that it predates count as at their defaults."""
-        now, then = self.recipe(), Config().recipe() | recipe
+        now = self.recipe()
+        then = Config().recipe() | recipe
         return sorted(key for key, value in then.items() if now.get(key, value) != value)
 
     def model_settings(self, model: str) -> dict[str, Any]:

@@ -38,11 +38,13 @@ def string_buffers(texts: pa.Array) -> tuple[Array, Array]:
 
 def group_numbers(matrix: Array) -> Array:
     """One int64 for each row of small integers (from -1 up), equal where rows are equal and ordered as they are."""
-    numbers, bound = np.zeros(len(matrix), np.int64), 1
+    numbers = np.zeros(len(matrix), np.int64)
+    bound = 1
     for column in matrix.T:
         size = int(column.max(initial=0)) + 2
         if bound * size >= 1 << 62:
-            numbers, bound = np.unique(numbers, return_inverse=True)[1], len(matrix)
+            numbers = np.unique(numbers, return_inverse=True)[1]
+            bound = len(matrix)
         numbers *= size
         numbers += column
         numbers += 1
@@ -70,7 +72,8 @@ def order_by(values: Array) -> Array:
 def numbered(values: Array) -> tuple[Array, Array]:
     """As `np.unique` with `return_inverse`, for the integers that `order_by` takes."""
     order = order_by(values)
-    ordered, numbers = values[order], np.empty(len(values), np.int64)
+    ordered = values[order]
+    numbers = np.empty(len(values), np.int64)
     begins = np.ones(len(values), bool)
     begins[1:] = ordered[1:] != ordered[:-1]
     numbers[order] = begins.cumsum() - 1

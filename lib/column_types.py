@@ -3,7 +3,8 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_TRUE, _FALSE = ["true", "yes", "t", "y"], ["false", "no", "f", "n"]
+_TRUE = ["true", "yes", "t", "y"]
+_FALSE = ["false", "no", "f", "n"]
 # With no leading nought, as in a code, and with no more digits than a float holds.
 _INTEGER = r"-?(0|[1-9]\d{0,14})"
 _PLAIN = rf"{_INTEGER}(\.\d+)?([eE][-+]?\d\d?)?"
@@ -52,7 +53,8 @@ def numbers(texts: pa.Array) -> pa.Array | None:
     before, number, after = (pc.utf8_trim_whitespace(pc.struct_field(parts, n)) for n in ("before", "number", "after"))
     if len(pc.unique(pc.binary_join_element_wise(before, after, " ")).drop_null()) != 1:
         return None
-    with_point, with_comma = _with_marks(number, ".", ","), _with_marks(number, ",", ".")
+    with_point = _with_marks(number, ".", ",")
+    with_comma = _with_marks(number, ",", ".")
     if with_point is None or with_comma is None:
         return with_comma if with_point is None else with_point
     return with_point if with_point.equals(with_comma) else None

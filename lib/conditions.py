@@ -39,7 +39,8 @@ def parse_condition(condition: str, label: str) -> exp.Expr:
 
 
 def _use(column: exp.Column) -> Use:
-    name, comparison = ".".join(part.name for part in column.parts), column.parent
+    name = ".".join(part.name for part in column.parts)
+    comparison = column.parent
     while isinstance(comparison, exp.Paren | exp.Neg):
         comparison = comparison.parent
     if not isinstance(comparison, _COMPARISONS) or comparison.find(exp.Boolean):

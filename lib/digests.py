@@ -55,7 +55,8 @@ def _hash_utf8(data: Array, offsets: Array) -> Array:
     """As `hash_spans` of the texts' code points."""
     keys = np.zeros(len(offsets) - 1, np.uint64)
     for text in range(len(keys)):
-        at, key = offsets[text], np.uint64(ID_SALT)
+        at = offsets[text]
+        key = np.uint64(ID_SALT)
         while at < offsets[text + 1]:
             point = np.int64(data[at])
             following = (point >= 0xC0) + (point >= 0xE0) + (point >= 0xF0)

@@ -23,7 +23,8 @@ _OPTIONS: dict[str, Any] = {
     "fastmath": {"reassoc", "contract", "nsz"},
     "error_model": "numpy",
 }
-_thread, _sharing_out = threading.local(), threading.Lock()
+_thread = threading.local()
+_sharing_out = threading.Lock()
 
 
 def _compiled(function: Callable[..., Any], **options: Any) -> Any:
@@ -95,7 +96,8 @@ def side_by_side[Job, Result](
         libraries.limit(limits=1, user_api="openmp")  # this limit is the thread's own
 
     try:
-        libraries, threads = ThreadpoolController(), min(thread_count(), most or len(jobs))
+        libraries = ThreadpoolController()
+        threads = min(thread_count(), most or len(jobs))
         with libraries.limit(limits=1, user_api="blas"), ThreadPoolExecutor(threads, "sidflow", start_worker) as pool:
             return [result for _, result in zip(shown, pool.map(function, jobs), strict=True)]
     finally:

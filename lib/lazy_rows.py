@@ -16,9 +16,12 @@ class LazyRows:
 
     def __init__(self, count: int, width: int, rows_of: Callable[[Array], Array]) -> None:
         """`rows_of` gives (n, width) float32 for (n,) distinct rows."""
-        self.width, self._rows_of, self._lock = width, rows_of, threading.Lock()
+        self.width = width
+        self._rows_of = rows_of
+        self._lock = threading.Lock()
         self._kept = np.empty((min(count, KEPT_BYTES // max(1, 4 * width)), width), np.float32)
-        self._places, self._used = np.full(count, -1, np.int32), 0
+        self._places = np.full(count, -1, np.int32)
+        self._used = 0
 
     @classmethod
     def nothing(cls, count: int) -> LazyRows:

@@ -7,13 +7,15 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from contextvars import ContextVar
 
 logger = logging.getLogger(__name__)
-SECONDS_A_LINE, SECONDS_AN_UPDATE = 30, 5
+SECONDS_A_LINE = 30
+SECONDS_AN_UPDATE = 5
 # Is told now and then what this thread is doing, and the share of that which is done.
 watcher: ContextVar[Callable[[str, float], None] | None] = ContextVar("watcher", default=None)
 
 
 def _logged[Step](steps: Iterable[Step], label: str) -> Iterator[Step]:
-    total, told = f" of {len(steps):,}" if isinstance(steps, Sized) else "", time.monotonic()
+    total = f" of {len(steps):,}" if isinstance(steps, Sized) else ""
+    told = time.monotonic()
     for done, step in enumerate(steps):
         if time.monotonic() - told > SECONDS_A_LINE:
             logger.info("%s: %s%s", label, f"{done:,}", total)
@@ -22,7 +24,8 @@ def _logged[Step](steps: Iterable[Step], label: str) -> Iterator[Step]:
 
 
 def _watched[Step](steps: Iterable[Step], label: str, share_done: Callable[[int], float]) -> Iterator[Step]:
-    tell, told = watcher.get(), time.monotonic()
+    tell = watcher.get()
+    told = time.monotonic()
     for done, step in enumerate(steps):
         if tell and time.monotonic() - told > SECONDS_AN_UPDATE:
             tell(label, share_done(done))

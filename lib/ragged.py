@@ -115,5 +115,6 @@ class Ragged:
 
     def counts(self, rows: Array, values: Array) -> Array:
         """How often it has."""
-        keys, wanted = self.keys, (rows.astype(np.int64) << 32) + values
+        keys = self.keys
+        wanted = (rows.astype(np.int64) << 32) + values
         return np.asarray(keys.searchsorted(wanted, "right") - keys.searchsorted(wanted))

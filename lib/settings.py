@@ -36,7 +36,8 @@ def validated[Model: Settings](model: type[Model], values: dict[str, Any]) -> Mo
     except ValidationError as error:
         problems = []
         for problem in error.errors():
-            key, value = ".".join(map(str, problem["loc"])), problem["input"]
+            key = ".".join(map(str, problem["loc"]))
+            value = problem["input"]
             if problem["type"] == "extra_forbidden":
                 while isinstance(value, dict) and value:
                     name, value = next(iter(value.items()))

@@ -54,7 +54,9 @@ def _catalog(count: int, rng: np.random.Generator) -> tuple[pa.Table, Array, lis
     ]
     brands = ["".join(rng.choice(SYLLABLES, 2 + n % 2)).title() for n in range(20 + count // 50)]
     share = 1 / (3 + rng.permutation(len(products)))
-    kinds, rows, words = rng.choice(len(products), count, p=share / share.sum()), [], []
+    kinds = rng.choice(len(products), count, p=share / share.sum())
+    rows = []
+    words = []
     for number, kind in enumerate(kinds):
         department, noun, traits = products[kind]
         brand = brands[(kind // 6 * 7 + rng.zipf(1.5)) % len(brands)]
@@ -78,7 +80,8 @@ class _Habits:
     """Shoppers come back for items that they have had, and keep to a few of a department. Each week has its hits."""
 
     def __init__(self, kinds: Array, users: int, rng: np.random.Generator) -> None:
-        self.rng, self.had = rng, list[list[int]]([] for _ in range(users))
+        self.rng = rng
+        self.had = list[list[int]]([] for _ in range(users))
         self.circles = rng.integers(CIRCLES, size=users)
         departments = [
             np.flatnonzero(kinds // 6 == kinds[item] // 6) for item in rng.integers(len(kinds), size=CIRCLES)
@@ -87,7 +90,8 @@ class _Habits:
         self.hits = rng.integers(len(kinds), size=(53, HITS))
 
     def choice(self, user: int, second: int, otherwise: int) -> int:
-        draw, item = self.rng.random(), otherwise
+        draw = self.rng.random()
+        item = otherwise
         if draw < 0.15 and self.had[user]:
             item = int(self.rng.choice(self.had[user]))
         elif draw < 0.4:
@@ -104,7 +108,8 @@ def generate_shop(
     """With `habits`, shoppers have lasting tastes, repeats and longer visits, and each week has its hits."""
     rng = np.random.default_rng(seed)
     catalog, kinds, words = _catalog(items, rng)
-    ages, genders = rng.integers(len(AGES), size=users), rng.integers(2, size=users)
+    ages = rng.integers(len(AGES), size=users)
+    genders = rng.integers(2, size=users)
     profiles = {
         Columns.USER: [f"U{number:06}" for number in range(users)],
         "age": np.array(AGES)[ages],
@@ -114,13 +119,15 @@ def generate_shop(
     popularity = 1 / (5 + rng.permutation(items))
     order = np.argsort(kinds, kind="stable")
     edges = np.append(0, popularity[order].cumsum())[np.searchsorted(kinds[order], np.arange(49))]
-    cumulative, activity = popularity[order].cumsum(), rng.lognormal(0, 1, users)
+    cumulative = popularity[order].cumsum()
+    activity = rng.lognormal(0, 1, users)
     seconds = np.sort(rng.integers(days * 86_400, size=searches))
     shoppers = rng.choice(users, searches, p=activity / activity.sum())
     for search in np.flatnonzero(np.random.default_rng([seed, 2]).random(searches) < SAME_VISIT) if habits else ():
         shoppers[search] = shoppers[search - 1]
     last: dict[int, int] = {}
-    rows, leanings = [], _Habits(kinds, users, np.random.default_rng([seed, 1]))
+    rows = []
+    leanings = _Habits(kinds, users, np.random.default_rng([seed, 1]))
     for second, user, draws in zip(seconds.tolist(), shoppers.tolist(), rng.random((searches, 10)), strict=True):
         # Shoppers go on to the next product of a department, or return to the department that their profile favours.
         kind = (2 * ages[user] + genders[user]) * 6 + int(draws[5] * 6) if draws[6] < 0.8 else int(draws[5] * 48)
@@ -129,7 +136,8 @@ def generate_shop(
         item = order[min(place, items - 1)]
         if habits:
             item = leanings.choice(user, second, item)
-        last[user], query = kinds[item], _query(words[item], draws)
+        last[user] = kinds[item]
+        query = _query(words[item], draws)
         steps = [(order[(place + 1) % items], "impression")] * int(draws[9] < 0.3) + [(item, "click")]
         steps += [(item, "cart")] * int(draws[8] < 0.3) + [(item, "purchase")] * int(draws[8] < 0.2)
         for step, (shown, event_type) in enumerate(steps):

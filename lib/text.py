@@ -7,13 +7,16 @@ import pyarrow.compute as pc
 from sidflow.lib.arrays import Array, string_buffers
 from sidflow.lib.kernels import kernel
 
-_EMPTY, _NULL = pa.scalar(""), pa.scalar(None, pa.string())
+_EMPTY = pa.scalar("")
+_NULL = pa.scalar(None, pa.string())
 
 
 @kernel
 def _normalize_ascii(data: Array, offsets: Array) -> tuple[Array, Array]:
     """From the bytes of a string array and their offsets, to the same. There are no offsets if a byte is not ASCII."""
-    kept, edges, count = np.empty(offsets[-1] - offsets[0], np.uint8), np.zeros(len(offsets), np.int32), 0
+    kept = np.empty(offsets[-1] - offsets[0], np.uint8)
+    edges = np.zeros(len(offsets), np.int32)
+    count = 0
     for text in range(len(offsets) - 1):
         is_apart = False
         for byte in data[offsets[text] : offsets[text + 1]]:
@@ -24,7 +27,8 @@ def _normalize_ascii(data: Array, offsets: Array) -> tuple[Array, Array]:
                 if is_apart:
                     kept[count] = 32
                     count += 1
-                kept[count], is_apart = lower, False
+                kept[count] = lower
+                is_apart = False
                 count += 1
             else:
                 is_apart = count > edges[text]

@@ -148,7 +148,8 @@ def published_line(workspace: Workspace) -> str:
 
 
 def release_lines(workspace: Workspace, release: Release, with_changes: bool = True) -> list[str]:
-    sizes, levels = " x ".join(map(str, release.ids.scheme.sizes)), release.diagnosis.levels
+    sizes = " x ".join(map(str, release.ids.scheme.sizes))
+    levels = release.diagnosis.levels
     lines = [
         f"Generation {release.generation.number}: {release.ids.items:,} items, {sizes} codes.",
         f"{release.diagnosis.verdict} Gini by level: {', '.join(f'{level.gini:.2f}' for level in levels)}.",

@@ -183,9 +183,11 @@ def _answers(arguments: Sequence[str]) -> Iterator[Answer]:
     try:
         options = parser().parse_args(arguments)
         prepare_environment()
-        handler, logger = logging.StreamHandler(), logging.getLogger("sidflow")
+        handler = logging.StreamHandler()
+        logger = logging.getLogger("sidflow")
         handler.setFormatter(_Console())
-        logger.handlers, logger.propagate = [handler], False
+        logger.handlers = [handler]
+        logger.propagate = False
         logger.setLevel(logging.INFO)
         module, name = options.handler.split(".")
         result = getattr(import_module(f"sidflow.flows.cli.{module}"), name)(options)

@@ -27,7 +27,8 @@ def _ask(options: Namespace, request: dict[str, Any]) -> Answer:
     request |= {name: value for name, value in given.items() if value is not None} | {"offset": options.offset}
     run = Run(repaired(options))
     release = releases.published(run.workspace)
-    name, listing = choose_model(release, request, options.model), Listing(run.workspace, release)
+    name = choose_model(release, request, options.model)
+    listing = Listing(run.workspace, release)
     if Columns.ITEM in request and not listing.of([request[Columns.ITEM]]):
         raise InputError(f"Release {release.number} has no item {request[Columns.ITEM]!r:.80}.")
     model = served_model(run, release, name)

@@ -32,7 +32,8 @@ SETTINGS = {
 def demo(options: Namespace) -> Iterator[Answer]:
     """At a terminal, it goes on to serve the shop."""
     workspace = open_workspace(options)
-    folder, remembered = workspace.home / "demo", workspace.config.inputs
+    folder = workspace.home / "demo"
+    remembered = workspace.config.inputs
     files = {name: str(folder / f"{name}.csv") for name in ("events", "items", "users")}
     if releases.read_manifest(workspace).release and remembered.events != [files["events"]]:
         raise InputError(f"{workspace.home} holds your own data. Give the demo another workspace with --home DIR.")

@@ -34,7 +34,8 @@ def _table(rows: list[dict[str, Any]], k: int, names_release: bool) -> list[str]
 def evaluate(options: Namespace) -> Answer:
     if not 1 <= options.k <= MAX_K:
         raise InputError(f"-k must be from 1 to {MAX_K:,}, not {options.k}.")
-    workspace, k = open_workspace(options), options.k
+    workspace = open_workspace(options)
+    k = options.k
     chosen = [releases.read_release(workspace, number) for number in sorted(set(options.release or ()))]
     chosen = chosen or [releases.published(workspace)]
     own = workspace.config.inputs

@@ -51,12 +51,14 @@ def serve(options: Namespace) -> Iterator[Answer]:
             "or more."
         )
     workers = _take_cores()
-    follower, stop = Follower(open_workspace(options), served_model), threading.Event()
+    follower = Follower(open_workspace(options), served_model)
+    stop = threading.Event()
     with _listener(options.host, options.port) as listener:
         follower.catch_up()
         threading.Thread(target=follower.follow, args=[stop], daemon=True).start()
         host = f"[{options.host}]" if ":" in options.host else options.host
-        url, loaded = f"http://{host}:{listener.getsockname()[1]}", follower.loaded
+        url = f"http://{host}:{listener.getsockname()[1]}"
+        loaded = follower.loaded
         what = f"release {loaded.release.number}" if loaded else f"{follower.workspace.root}, once it has a release,"
         yield Answer({"url": url, "release": loaded and loaded.release.number}, [f"Serving {what} at {url}"])
         # An access log would hold users' ids and queries.

@@ -21,7 +21,8 @@ def tokenize(options: Namespace) -> Answer:
     )
     if options.state and "://" in options.state:
         raise InputError("--state is a local folder.")
-    ids, state = options.ids and absolute(options.ids), Path(absolute(options.state)) if options.state else None
+    ids = options.ids and absolute(options.ids)
+    state = Path(absolute(options.state)) if options.state else None
     inputs = validated(Inputs, {"events": options.events, "columns": stated_columns(options)})
     result = tokenize(absolute(options.vectors), absolute(options.out), ids, inputs, state, config)
     sizes = " x ".join(map(str, result["sizes"]))

@@ -109,7 +109,8 @@ def rollback(options: Namespace) -> Answer:
 
 
 def _set_pin(options: Namespace, pinned: bool) -> Answer:
-    workspace, generation = open_workspace(options), options.generation
+    workspace = open_workspace(options)
+    generation = options.generation
     if generation not in {release.generation.number for release in releases.all_releases(workspace)}:
         raise InputError(f"No release has generation {generation}. See `sidflow releases`.")
 
@@ -171,7 +172,8 @@ def export_rankings(options: Namespace) -> Answer:
     from sidflow.tasks.exports.rankings import export_rankings
 
     with Run(repaired(options)) as run:
-        release, out = _chosen(run.workspace, options), absolute(options.out)
+        release = _chosen(run.workspace, options)
+        out = absolute(options.out)
         name, rows = export_rankings(run, release, options.kind, out, options.k, options.where, options.model)
     data = {"out": out, "rows": rows, "release": release.number, "model": release.models[name].registered_name(name)}
     return Answer(data, [f"Wrote {rows:,} rows, by {data['model']} of release {release.number}, to {options.out}."])

@@ -48,7 +48,9 @@ class SidDecoder:
     def __init__(self, sids: str | os.PathLike[str], tokenizer: Any) -> None:
         table = read_sid_tokens(os.fspath(sids))
         check_generation(tokenizer, table.generation)
-        self.tokenizer, self.generation, self._item_ids = tokenizer, table.generation, table.item_ids
+        self.tokenizer = tokenizer
+        self.generation = table.generation
+        self._item_ids = table.item_ids
         self._vocabulary = Vocabulary(table.tokens, tokenizer)
 
     def _masks(self, allowed: Allowed) -> tuple[Array | None, Array | None]:
@@ -99,18 +101,22 @@ class SidDecoder:
             raise InputError("`prompts` is a list. Write [prompt] for a single one.")
         if min(k, beam) < 1:
             raise InputError(f"`k` and `beam` must be 1 or more, not {k} and {beam}.")
-        tokens, (items, leading) = [self._tokens(prompt) for prompt in prompts], self._masks(allowed)
+        tokens = [self._tokens(prompt) for prompt in prompts]
+        (items, leading) = self._masks(allowed)
         self._check(model, tokens)
-        found, width = [Found([], []) for _ in tokens], max(k, beam)
+        found = [Found([], []) for _ in tokens]
+        width = max(k, beam)
         waiting = sorted(range(len(tokens)), key=lambda row: -len(tokens[row]))
         with _evaluating(model):
             while waiting:
                 count = max(1, TOKENS_AT_ONCE // (width * len(tokens[waiting[0]])))
-                batch, waiting = waiting[:count], waiting[count:]
+                batch = waiting[:count]
+                waiting = waiting[count:]
                 reader = Reader(model, [tokens[row] for row in batch], self._vocabulary.lead)
                 beams = beam_search(reader, self._vocabulary, len(batch), width, leading, whole_vocabulary)
                 for prompt, leaf, score, _ in zip(*beams, strict=True):
-                    own, rows = found[batch[prompt]], self._vocabulary.items_at(leaf)
+                    own = found[batch[prompt]]
+                    rows = self._vocabulary.items_at(leaf)
                     rows = (rows if items is None else rows[items[rows]])[: k - len(own.scores)]
                     own.item_ids.extend(self._item_ids[row].as_py() for row in rows)
                     own.scores.extend([float(score)] * len(rows))
@@ -133,7 +139,8 @@ class SidDecoder:
 
     def item_ids(self, written: torch.Tensor) -> list[str | None]:
         """The item that each row of (n, length) tokens names, or None. The rows hold no prompt."""
-        vocabulary, found = self._vocabulary, list[str | None]()
+        vocabulary = self._vocabulary
+        found = list[str | None]()
         for row in written.numpy(force=True):
             is_code = np.isin(row, vocabulary.numbers) & (row != vocabulary.end)
             (node,) = vocabulary.walked(row[None, is_code.argmax() :])

@@ -42,10 +42,12 @@ class SemanticIdEmbedding(nn.Module):
 
     def __init__(self, sids: str | os.PathLike[str], item_ids: ItemIds, embedding_dim: int, budget: int) -> None:
         super().__init__()
-        table, count = read_sid_tokens(os.fspath(sids)), budget // embedding_dim
+        table = read_sid_tokens(os.fspath(sids))
+        count = budget // embedding_dim
         if count < 4:
             raise InputError(f"A budget of {budget:,} parameters is too small for {embedding_dim:,} dimensions.")
-        parts, self.embedding_dim = Parts.of(table.tokens), embedding_dim
+        parts = Parts.of(table.tokens)
+        self.embedding_dim = embedding_dim
         tokens, uses = np.unique(parts.tokens[parts.tokens != 0], return_counts=True)
         self.register_buffer("tokens", torch.tensor(np.sort(tokens[np.argsort(-uses, kind="stable")[: count // 2]])))
         self.register_buffer("generation", torch.tensor(table.generation or NO_GENERATION))
@@ -56,7 +58,8 @@ class SemanticIdEmbedding(nn.Module):
 
     def _places(self, parts: Parts, items: Array) -> Tensor:
         keys = np.hstack([parts.tokens[items], parts.prefixes[items, 1:]])
-        own, first_shared = sorted_positions(keys, self.tokens.numpy(force=True)), 1 + len(self.tokens)
+        own = sorted_positions(keys, self.tokens.numpy(force=True))
+        first_shared = 1 + len(self.tokens)
         places = np.where(own >= 0, 1 + own, first_shared + keys % (self.rows.num_embeddings - first_shared))
         places[(keys == 0) | (items < 0)[:, None]] = 0
         kind = torch.int16 if self.rows.num_embeddings <= 1 << 15 else torch.int32
@@ -67,10 +70,12 @@ class SemanticIdEmbedding(nn.Module):
 
         Each gets the parts of its ID that other items have, since nothing has been learned of the rest.
         """
-        table, own = read_sid_tokens(os.fspath(sids)), int(self.generation)
+        table = read_sid_tokens(os.fspath(sids))
+        own = int(self.generation)
         if table.generation and own not in (NO_GENERATION, table.generation):
             raise InputError(f"The table is of generation {table.generation}, and these embeddings are of {own}.")
-        parts, items = Parts.of(table.tokens), _rows_of(item_ids, table)
+        parts = Parts.of(table.tokens)
+        items = _rows_of(item_ids, table)
         known = Parts(*(np.where(np.isin(keys, np.delete(keys, items[items >= 0], 0)), keys, 0) for keys in parts))
         added = self._places(known, items)
         width = max(added.shape[1], self.places.shape[1])

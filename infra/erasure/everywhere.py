@@ -51,7 +51,8 @@ def erase_everywhere(workspace: Workspace, users: Forgotten) -> Removed:
         manifest = releases.change_manifest(workspace, lambda _: None)
     # Caches are not erased but deleted: sums such as the pairs have a user's queries, and no `user_id` to go by.
     caches = delete_unneeded(workspace, manifest, releases.all_releases(workspace), is_due=lambda _: True)
-    folders, in_use = sorted(present_folders(workspace)), leased_folders(workspace.root)
+    folders = sorted(present_folders(workspace))
+    in_use = leased_folders(workspace.root)
     rows: Counter[str] = Counter()
     files = models = 0
     for folder in folders:

@@ -39,6 +39,7 @@ def enter_users(workspace: Workspace, ids: list[str]) -> list[bool]:
         register = Register.model_validate_json(before) if before else Register(salt=secrets.token_hex(8))
         known = set(register.marks)
         marks = [f"{mark:016x}" for mark in register.users().marks_of(pa.array(ids, pa.string())).tolist()]
-        register.revision, register.marks = uuid.uuid4().hex, sorted(known.union(marks))
+        register.revision = uuid.uuid4().hex
+        register.marks = sorted(known.union(marks))
         if store.swap(workspace.at(FILE), before, register.model_dump_json().encode()):
             return [mark in known for mark in marks]

@@ -55,10 +55,8 @@ def _type_from_flags(records: Records) -> str | None:
 def _fields(records: Records, mapping: dict[str, str]) -> dict[str, str | None]:
     """The SQL for each of our columns."""
     fields = {name: records.mapped(name, mapping) for name in FIELDS}
-    fields[Columns.ITEM], fields[Columns.USER] = (
-        records.required(Columns.ITEM, mapping),
-        records.identifier(Columns.USER, mapping),
-    )
+    fields[Columns.ITEM] = records.required(Columns.ITEM, mapping)
+    fields[Columns.USER] = records.identifier(Columns.USER, mapping)
     fields[Columns.TYPE] = fields[Columns.TYPE] or _type_from_flags(records)
     return fields
 

@@ -58,7 +58,8 @@ def find_header(path: Path, wanted: set[str], stated: list[str]) -> Header:
         if named := [way for way in ways if wanted & set(map(plain, way[2]))]:
             break
     if stated and not named:
-        line, names = 0, stated
+        line = 0
+        names = stated
         delimiter = max(DELIMITERS, key=lambda sign: sum(len(split(text, sign)) == len(stated) for text in lines))
     else:
         choices = named or splits[: 5 * len(DELIMITERS)]

@@ -59,7 +59,8 @@ def current_files(table: str) -> set[str]:
         try:
             _copy_log(table, copy)
             delta = DeltaTable(copy)
-            metadata, features = delta.metadata(), delta.protocol().reader_features or []
+            metadata = delta.metadata()
+            features = delta.protocol().reader_features or []
             paths = delta.get_add_actions().column("path").to_pylist()
         except (DeltaError, OSError, ValueError, KeyError) as error:
             cause = str(error).splitlines()[0].replace(copy, table)

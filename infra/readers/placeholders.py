@@ -91,7 +91,8 @@ def _queries(database: Database, events: str) -> dict[str, int]:
     if not suspects:
         return {}
     others = f"value NOT IN ({', '.join(map(literal, suspects))})"
-    by_chance, by_query = _agreement(database, events, others), _agreement(database, events, others, "value")
+    by_chance = _agreement(database, events, others)
+    by_query = _agreement(database, events, others, "value")
     found = {}
     for value in suspects:
         own = _agreement(database, events, f"value = {literal(value)}") or 0

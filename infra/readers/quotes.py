@@ -120,7 +120,8 @@ def _survey(content: Content, delimiter: bytes, style: str, width: int) -> _Surv
                 continue
             if rows := _rows_within(content, field, delimiter, width):
                 if rows > found.most_rows:
-                    found.most_rows, found.doubtful = rows, field.start()
+                    found.most_rows = rows
+                    found.doubtful = field.start()
                 found.doubtful_fields += 1
             else:
                 found.real_fields += 1
@@ -169,7 +170,9 @@ def _rewrite(content: Content, target: Path, delimiter: bytes, style: str) -> No
 
 def settle(path: Path, source: str, delimiter: str, width: int, stated: str | None, limit: int) -> list[str]:
     """Make the file at `path` standard CSV. `stated` is `inputs.quotes`. Returns notes."""
-    sign, draft, notes = delimiter.encode(), path.with_name("quoted"), []
+    sign = delimiter.encode()
+    draft = path.with_name("quoted")
+    notes = []
     with mapped(path) as content:
         if content.find(b'"') < 0:
             return []

@@ -27,7 +27,8 @@ def _order(records: Records) -> str:
 
 
 def _select(records: Records, mapping: dict[str, str]) -> str:
-    user, query = records.identifier(Columns.USER, mapping), records.mapped(Columns.QUERY, mapping)
+    user = records.identifier(Columns.USER, mapping)
+    query = records.mapped(Columns.QUERY, mapping)
     if not (user or query):
         raise InputError(f"{records.source} needs the column user_id or query, to say whom each ranking is for.")
     user, query = (f"({sql or 'NULL'})::VARCHAR" for sql in (user, query))

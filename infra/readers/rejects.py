@@ -43,9 +43,11 @@ def sift(records: Records, query: str, reading: Reading, rejects: str, part: int
             for each in pc.value_counts(chunk["remark"].drop_null()).to_pylist():
                 remarks[each["values"]] += each["counts"]
             chunk = chunk.drop_columns("remark")
-        good, bad = chunk, chunk.schema.empty_table()
+        good = chunk
+        bad = chunk.schema.empty_table()
         if chunk["reason"].null_count < len(chunk):
-            good, bad = chunk.filter(pc.field("reason").is_null()), chunk.filter(pc.field("reason") != IGNORED)
+            good = chunk.filter(pc.field("reason").is_null())
+            bad = chunk.filter(pc.field("reason") != IGNORED)
         reading.rows += len(good)
         reading.ignored += len(chunk) - len(good) - len(bad)
         refused.append(pa.table([pa.repeat(reading.source, len(bad)), bad["row"], bad["reason"], bad["value"]], SCHEMA))

@@ -114,7 +114,8 @@ def _generation(table: pa.Table, location: str, stated: bytes | None) -> int | N
 
 def read_ids(location: str) -> SidTokens:
     """Each item's ID as the table spells it. `location` may be the folder of `export sft`."""
-    location, stated = absolute(location), None
+    location = absolute(location)
+    stated = None
     if formats.suffix(location) not in formats.FORMATS and (stated := store.read_bytes(f"{location}/{SFT_RELEASE}")):
         location = f"{location}/{SFT_TABLE}"
     table, names = _read_all(location, spelt=True)

@@ -125,8 +125,10 @@ def read_snapshot(sources: Sequence[str], key: str, folder: str, inputs: Inputs)
             if differs and is_variant:
                 variants[part] += 1
                 differs = False
-            reading, reason = readings[part], f"{key} {REPEATED}"
-            reading.rows, reading.ignored = reading.rows - 1, reading.ignored + (not differs)
+            reading = readings[part]
+            reason = f"{key} {REPEATED}"
+            reading.rows = reading.rows - 1
+            reading.ignored = reading.ignored + (not differs)
             if differs:
                 reading.rejected[reason] = reading.rejected.get(reason, 0) + 1
                 reading.examples.setdefault(reason, f"row {row}")

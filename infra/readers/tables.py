@@ -259,7 +259,8 @@ def _view(records: Records, path: Path, wanted: set[str], inputs: Inputs, table:
         from sidflow.readers import sheets
 
         records.notes += sheets.to_csv(path, records.source, wanted)
-        records.format, quoting = "csv", "doubled"
+        records.format = "csv"
+        quoting = "doubled"
     return _csv(records, path, wanted, inputs.header_of(table), quoting)
 
 
@@ -279,7 +280,8 @@ def open_records(source: str, wanted: set[str], inputs: Inputs | None = None, ta
     """`wanted` holds names of which the header has at least one. `table` is the file's key in `inputs.header`."""
     wanted = {plain(part) for name in wanted for part in (name, name.partition(".")[0])}
     with tempfile.TemporaryDirectory() as folder, database() as connection:
-        records, path = Records(source, _format(source), connection), Path(folder, "input")
+        records = Records(source, _format(source), connection)
+        path = Path(folder, "input")
         try:
             records.path, records.view = path, _view(records, path, wanted, inputs or Inputs(), table)
             connection.execute(f"CREATE VIEW records AS {records.view}")

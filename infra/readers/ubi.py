@@ -52,7 +52,8 @@ def _read_queries(stamps: tuple[tuple[str, str], ...], options: str) -> pa.Table
     tables = [pa.schema({"id": pa.string(), "text": pa.string()}).empty_table()]
     for source, _ in stamps:
         with open_records(source, {"query_id"}, Inputs.model_validate_json(options)) as records:
-            query, query_id = records.find("user_query"), records.find("query_id")
+            query = records.find("user_query")
+            query_id = records.find("query_id")
             if query and query_id:
                 tables += records.stream(f"SELECT {query_id} AS id, {query} AS text FROM records")
     return pa.concat_tables(tables)
@@ -65,7 +66,8 @@ def _queries_elsewhere(source: str, inputs: Inputs) -> pa.Table:
 
 
 def _joined_query(records: Records, reading: Reading, fields: Fields, inputs: Inputs) -> str | None:
-    own, query_id = _first(records.find("user_query"), fields[Columns.QUERY]), records.find("query_id")
+    own = _first(records.find("user_query"), fields[Columns.QUERY])
+    query_id = records.find("query_id")
     if not query_id:
         return own
     database = records.database

@@ -196,11 +196,13 @@ def open_vectors(source: str, id_source: str | None, columns: Mapping[str, str])
         if suffix in (".npy", *tensors.SUFFIXES) and len(sources) > 1:
             raise InputError(f"{source} names {len(sources)} files. Join them, or save the vectors as Parquet.")
         if suffix == ".npy":
-            vectors, ids = NpyVectors(stack.enter_context(store.fetched(sources[0])), source), None
+            vectors = NpyVectors(stack.enter_context(store.fetched(sources[0])), source)
+            ids = None
         elif suffix in tensors.SUFFIXES:
             path = stack.enter_context(store.fetched(sources[0]))
             matrix, keys = tensors.read_tensors(path, source, suffix, columns, with_ids=id_source is None)
-            vectors, ids = ArrayVectors(matrix), None if keys is None else _as_ids(pa.array(keys), source)
+            vectors = ArrayVectors(matrix)
+            ids = None if keys is None else _as_ids(pa.array(keys), source)
         else:
             folder = stack.enter_context(tempfile.TemporaryDirectory())
             vectors, ids = _table_vectors(sources, folder, columns, with_ids=id_source is None)

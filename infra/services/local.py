@@ -25,7 +25,8 @@ from sidflow.tracking.links import URL_FILE
 logger = logging.getLogger(__name__)
 HOST = "127.0.0.1"
 POOL = "sidflow"
-START_SECONDS, STOP_SECONDS = 180, 8
+START_SECONDS = 180
+STOP_SECONDS = 8
 
 
 def _up_lock(workspace: Workspace) -> FileLock:
@@ -119,7 +120,9 @@ def free_port(preferred: int) -> int:
 
 class Services:
     def __init__(self, workspace: Workspace, stack: ExitStack, environment: dict[str, str]) -> None:
-        self.logs, self.stack, self.environment = workspace.home / "logs", stack, environment
+        self.logs = workspace.home / "logs"
+        self.stack = stack
+        self.environment = environment
         self.running: dict[str, subprocess.Popen[bytes]] = {}
         self.urls: dict[str, str] = {}
         self.logs.mkdir(exist_ok=True)

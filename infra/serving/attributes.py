@@ -37,7 +37,8 @@ class ItemColumns:
         # Open files outlast their folder, which may be pruned while the model serves.
         self._files = [store.open_parquet(file) for file in store.table_files(str(table))]
         self._reading = threading.Lock()
-        self._item_ids, self.names = item_ids, self._files[0].schema_arrow.names
+        self._item_ids = item_ids
+        self.names = self._files[0].schema_arrow.names
         self.column: Callable[[str], pa.Array] = cache(lambda name: self._read(name).take(self._rows))
 
     def _read(self, name: str) -> pa.Array:
@@ -80,7 +81,8 @@ class Attributes(ItemColumns):
         if use.kind == "pattern" or name == Columns.ITEM:
             return texts
         # So '20' is less than a price of 100, and 'true' is a CSV's True.
-        own, quoted = self._read_as(name, column_types.typed), column_types.typed(pa.array(use.texts, pa.string()))
+        own = self._read_as(name, column_types.typed)
+        quoted = column_types.typed(pa.array(use.texts, pa.string()))
         if pa.types.is_boolean(own.type):
             return own if not use.texts or pa.types.is_boolean(quoted.type) else texts
         is_number = pa.types.is_integer(quoted.type) or pa.types.is_floating(quoted.type)

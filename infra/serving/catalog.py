@@ -16,7 +16,8 @@ from sidflow.storage import store
 
 def read_vectors(table: str, item_ids: pa.Array) -> Array:
     """In the order of `item_ids`. A row group at a time, since one copy of them may take most of the memory."""
-    pieces, rows = store.pieces(table), positions(store.read_table(table, [Columns.ITEM])[Columns.ITEM], item_ids)
+    pieces = store.pieces(table)
+    rows = positions(store.read_table(table, [Columns.ITEM])[Columns.ITEM], item_ids)
     vectors = np.empty((0, 0), np.float32)
     for piece, places in zip(
         pieces, np.split(rows, np.cumsum([piece.rows for piece in pieces[:-1]], dtype=int)), strict=True

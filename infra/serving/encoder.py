@@ -35,12 +35,14 @@ class SearchModel(RankingModel):
     def __init__(self, parts: Mapping[str, Path], settings: Mapping[str, Any]) -> None:
         self.catalog = read_catalog({name: str(path) for name, path in parts.items() if name != "sids"}, [])
         assert self.catalog.encoder
-        self.encoder, self.blend = self.catalog.encoder, None
+        self.encoder = self.catalog.encoder
+        self.blend = None
         super().__init__(parts, settings, IdMap(self.catalog.table[Columns.ITEM]))
         if "texts" in parts or "index" in parts:  # a version that was registered before format 3 has neither
             texts = self.catalog.texts
             if "blend" in parts:
-                counts, combiners = load_counts(parts["blend"], Log.empty(), texts), load_combiners(parts["blend"])
+                counts = load_counts(parts["blend"], Log.empty(), texts)
+                combiners = load_combiners(parts["blend"])
             else:
                 counts = Counts.of(Log.empty(), texts)
                 combiners = {Question.SEARCH: Combiner.unfitted(Question.SEARCH, True)}
@@ -56,15 +58,18 @@ class SearchModel(RankingModel):
         blend = self.blend if params.get("counts", True) else None
 
         def rank(rows: Array, allowed: Allowed | None, candidates: Candidates, depth: int) -> Ranked:
-            depth, asked = min(depth, len(self.items)), queries.take(rows)
+            depth = min(depth, len(self.items))
+            asked = queries.take(rows)
             places = np.flatnonzero(asked.is_valid())  # a query with no letter or digit finds nothing
-            asked, candidates = asked.take(places), [candidates[place] for place in places]
+            asked = asked.take(places)
+            candidates = [candidates[place] for place in places]
             if blend:
                 requests = replace(Requests.of_queries(asked), allowed=allowed)
                 items, log_scores = blend.rank(requests, depth, None, candidates)
                 found = Ranked(items, np.exp(log_scores))
             else:
-                vectors, hints = self.encoder.queries(asked), self.catalog.texts.hints(asked, allowed)
+                vectors = self.encoder.queries(asked)
+                hints = self.catalog.texts.hints(asked, allowed)
                 found = nearest_items(vectors, self.catalog.by_query, allowed, candidates, depth, hints)
             ranked = Ranked.nothing(len(rows), depth)
             ranked.items[places], ranked.scores[places] = found

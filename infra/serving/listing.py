@@ -32,8 +32,10 @@ class Listing:
         """The `count` of a prefix's items, a page of those `items`, and the `children` that follow it."""
         if not re.fullmatch(f"({_TOKEN})*", prefix):
             raise InputError(f"A prefix is whole tokens, such as <a_12><b_7>, not {prefix!r:.80}.")
-        start, stop = bisect_left(self._sids, prefix, key=str), self._end_of(prefix)
-        children, row = [], start
+        start = bisect_left(self._sids, prefix, key=str)
+        stop = self._end_of(prefix)
+        children = []
+        row = start
         while row < stop and (token := re.match(_TOKEN, str(self._sids[row])[len(prefix) :])):
             end = self._end_of(prefix + token[0], row)
             children.append({"token": token[0], "count": end - row, "example": self.table["title"][row].as_py()})

@@ -53,7 +53,8 @@ def nearest_items(
     k: int,
     hints: Array | None = None,
 ) -> Ranked:
-    ranked, is_open = Ranked.nothing(len(queries), k), np.array([given is None for given in candidates], bool)
+    ranked = Ranked.nothing(len(queries), k)
+    is_open = np.array([given is None for given in candidates], bool)
     found = [
         (
             np.flatnonzero(is_open),
@@ -65,7 +66,8 @@ def nearest_items(
             among = np.unique(given if allowed is None else given[allowed.mask[given]])
             found.append((np.array([row]), search.among(queries[row : row + 1], k, among)))
     for rows, (scores, items) in found:
-        ranked.scores[rows, : items.shape[1]], ranked.items[rows, : items.shape[1]] = scores, items
+        ranked.scores[rows, : items.shape[1]] = scores
+        ranked.items[rows, : items.shape[1]] = items
     return ranked
 
 
@@ -90,7 +92,8 @@ class RankingModel(Model):
     inputs: tuple[str, ...]  # the columns that ask something
 
     def __init__(self, parts: Mapping[str, Path], settings: Mapping[str, Any], items: IdMap) -> None:
-        self.items, self.release = items, settings.get("release")
+        self.items = items
+        self.release = settings.get("release")
         self._columns = None
         if "attributes" in parts:  # a version that was registered before format 3 has none
             self._columns = Attributes(parts["attributes"], items.ids), ItemColumns(parts["sids"], items.ids)
@@ -147,7 +150,8 @@ class RankingModel(Model):
         return Ranking(rank, False, seen)
 
     def predict(self, frame: Any, params: Mapping[str, Any]) -> pd.DataFrame:
-        request, k = self.request(frame), int(params.get("k", 10))
+        request = self.request(frame)
+        k = int(params.get("k", 10))
         if not 1 <= k <= MAX_K:
             raise InputError(f"`k` must be from 1 to {MAX_K:,}, not {k}.")
         offsets = request.whole_numbers("offset", MAX_K)
@@ -156,14 +160,16 @@ class RankingModel(Model):
             raise InputError(
                 f"{len(request):,} rows of {depth:,} items pass the limit of {MAX_RESULTS:,}. Send fewer at a time."
             )
-        groups, item_ids = defaultdict(list), request.ids(Columns.ITEM)
+        groups = defaultdict(list)
+        item_ids = request.ids(Columns.ITEM)
         asked = zip(request.texts("where"), item_ids, request.texts(Columns.QUERY), strict=True)
         for row, (condition, item, query) in enumerate(asked):
             if item and query:
                 raise InputError(f"Row {row} has both a `query` and an `item_id`. Ask for one or the other.")
             groups[(condition or "").strip(), bool(item)].append(row)
 
-        usual, k = self.ranking(request, params), min(k, len(self.items))
+        usual = self.ranking(request, params)
+        k = min(k, len(self.items))
         ranked = Ranked.nothing(len(request), k)
         seen = usual.seen if params.get("exclude_seen") else Ragged.empty(len(request))
         similar = self._similar(self.items.rows(item_ids), seen)
@@ -177,7 +183,8 @@ class RankingModel(Model):
 
     def _answer(self, ranked: Ranked, index: pd.Index, with_attributes: bool) -> pd.DataFrame:
         found = ranked.items >= 0
-        items, edges = ranked.items[found], np.append(0, found.sum(1).cumsum()).tolist()
+        items = ranked.items[found]
+        edges = np.append(0, found.sum(1).cumsum()).tolist()
         values = {"item_ids": self.items.ids.take(items).to_pylist(), "scores": ranked.scores[found].tolist()}
         if with_attributes:
             attributes, sids = self.columns

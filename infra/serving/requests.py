@@ -40,7 +40,8 @@ class InputFrame:
             raise InputError(f"The input must be a DataFrame, or a list of rows ({error}).") from None
         if len(self.frame) > MAX_ROWS:
             raise InputError(f"The request has {len(self.frame):,} rows; the limit is {MAX_ROWS:,}.")
-        self.names, self._read = self.frame.columns.tolist(), dict[str, list[Any]]()
+        self.names = self.frame.columns.tolist()
+        self._read = dict[str, list[Any]]()
         for name in self.names:
             if name not in allowed:
                 hint = "".join(f" Did you mean `{near}`?" for near in get_close_matches(str(name), allowed, n=1))

@@ -36,7 +36,8 @@ class _TextWithNulls(pd.arrays.ArrowExtensionArray):  # type: ignore[misc]
 
 class TokenizerModel(Model):
     def __init__(self, parts: Mapping[str, Path], settings: Mapping[str, Any]) -> None:
-        self.attributes, self.generation = list(settings["attributes"]), settings["generation"]
+        self.attributes = list(settings["attributes"])
+        self.generation = settings["generation"]
         self.encoder = Encoder.load(parts["encoder"]) if "encoder" in parts else None
         self.quantizer = from_bytes(parts["quantizer"].read_bytes())
         self.behaviour = Behaviour.from_bytes(parts["behaviour"].read_bytes()) if "behaviour" in parts else None

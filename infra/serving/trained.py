@@ -51,7 +51,8 @@ class UserModel(RankingModel):
     def _history(self, user: int, completed_user: int, given: Ids, recent: Ids) -> tuple[Array, Array, Array]:
         """Items, times and kinds. Those that the request gives have just happened."""
         items = self.items.known_rows([*(given or ()), *(recent or ())])
-        times, kinds = np.full(len(items), np.nan), np.full(len(items), -1, np.int8)
+        times = np.full(len(items), np.nan)
+        kinds = np.full(len(items), -1, np.int8)
         if given is not None or max(user, completed_user) < 0:
             return items, times, kinds
         log, row = (self.completed, completed_user) if completed_user >= 0 else (self.model.log, user)
@@ -63,7 +64,8 @@ class UserModel(RankingModel):
         )
 
     def requests(self, request: InputFrame) -> Requests:
-        ids, given = request.ids(Columns.USER), request.id_lists("history")
+        ids = request.ids(Columns.USER)
+        given = request.id_lists("history")
         users = self.users.rows(ids)
         histories = list(
             map(self._history, users, self.completed_users.rows(ids), given, request.id_lists("recent"), strict=True)
@@ -84,7 +86,9 @@ class UserModel(RankingModel):
         return {}
 
     def ranking(self, request: InputFrame, params: Mapping[str, Any]) -> Ranking:
-        requests, counts, options = self.requests(request), params.get("counts", True), self.options(params)
+        requests = self.requests(request)
+        counts = params.get("counts", True)
+        options = self.options(params)
 
         def rank(rows: Array, allowed: Allowed | None, candidates: Candidates, depth: int) -> Ranked:
             some = replace(requests.take(rows), allowed=allowed)
@@ -113,7 +117,8 @@ class RetrieverModel(UserModel):
 
     def _profiles(self, request: InputFrame, users: Any) -> Any:
         """A value in the request replaces the stored one. Values that training never saw would only be noise."""
-        log, columns = self.model.log, [name for name in self.profile_columns if name in request.names]
+        log = self.model.log
+        columns = [name for name in self.profile_columns if name in request.names]
         if not len(log.profile_entries):
             return np.zeros((len(users), WIDTH), np.float32)
         profiles = [dict(each or ()) for each in log.profiles.take(pa.array(users, mask=users < 0)).to_pylist()]
@@ -123,10 +128,8 @@ class RetrieverModel(UserModel):
         return profile_vectors(pa.array([list(each.items()) for each in profiles], PROFILES), log.profile_entries)
 
     def requests(self, request: InputFrame) -> Requests:
-        requests, queries = (
-            super().requests(request),
-            normalize_queries(pa.array(request.texts(Columns.QUERY), pa.string())),
-        )
+        requests = super().requests(request)
+        queries = normalize_queries(pa.array(request.texts(Columns.QUERY), pa.string()))
         return replace(requests, queries=queries, profiles=self._profiles(request, requests.users))
 
     def options(self, params: Mapping[str, Any]) -> dict[str, Any]:

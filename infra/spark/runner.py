@@ -51,7 +51,8 @@ def _as_member[Result](function: Callable[[int, ProcessGroup], Result]) -> Itera
     from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
     task = BarrierTaskContext.get()
-    rank, members = task.partitionId(), task.getTaskInfos()
+    rank = task.partitionId()
+    members = task.getTaskInfos()
     host = members[0].address.rpartition(":")[0]
     if interface := _interface_towards(host):  # left alone, gloo takes the host name's address, often a loopback one
         os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)

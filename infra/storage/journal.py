@@ -48,7 +48,8 @@ def recorded(workspace: Workspace, flow: str, run_id: str) -> Iterator[Entry]:
         try:
             yield entry
         except Exception as error:
-            entry.outcome, entry.message = "failed", first_lines(error)
+            entry.outcome = "failed"
+            entry.message = first_lines(error)
             raise
         finally:
             if entry.outcome == "running":

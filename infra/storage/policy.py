@@ -7,7 +7,8 @@ from typing import Any
 from sidflow.lib.models import SPECS
 from sidflow.storage import store
 
-FILE, IS_AUTHOR = "shared-rules.json", "shares-policy"
+FILE = "shared-rules.json"
+IS_AUTHOR = "shares-policy"
 _SECTIONS = ("refit", "daily", "drift", "gates", "validation", "alerts")
 
 

@@ -92,7 +92,8 @@ def change_manifest(workspace: Workspace, change: Callable[[Manifest], None]) ->
         before = store.read_bytes(workspace.at(MANIFEST))
         manifest = Manifest.model_validate(workspace.manifest_values(before))
         change(manifest)
-        manifest.revision, manifest.format = uuid.uuid4().hex, FORMAT
+        manifest.revision = uuid.uuid4().hex
+        manifest.format = FORMAT
         if store.swap(workspace.at(MANIFEST), before, manifest.model_dump_json(indent=1).encode()):
             return manifest
 
@@ -129,7 +130,9 @@ def commit(workspace: Workspace, release: Release, promoted: bool = False) -> No
     def change(manifest: Manifest) -> None:
         if (manifest.release and manifest.release.number) != release.parent or (manifest.frozen and not promoted):
             raise OvertakenError
-        manifest.release, manifest.frozen, manifest.published_at = release, False, datetime.now(UTC)
+        manifest.release = release
+        manifest.frozen = False
+        manifest.published_at = datetime.now(UTC)
         manifest.history.append(release.number)
         manifest.rolled_back = [number for number in manifest.rolled_back if number != release.number]
         _take_over(manifest, release.memory)
@@ -150,7 +153,9 @@ def roll_back(workspace: Workspace) -> Manifest:
         if not earlier:
             raise InputError("There is no earlier run's release to go back to.")
         manifest.rolled_back += manifest.history[len(earlier) :]
-        manifest.history, manifest.release, manifest.frozen = earlier, read_release(workspace, earlier[-1]), True
+        manifest.history = earlier
+        manifest.release = read_release(workspace, earlier[-1])
+        manifest.frozen = True
         manifest.published_at = datetime.now(UTC)
 
     return change_manifest(workspace, change)

@@ -42,7 +42,8 @@ def _file_system(region: str, keys: Any) -> fs.FileSystem:
     from botocore.utils import get_environ_proxies
 
     client = s3_client(region).meta
-    endpoint, style = client.endpoint_url, (client.config.s3 or {}).get("addressing_style")
+    endpoint = client.endpoint_url
+    style = (client.config.s3 or {}).get("addressing_style")
     return fs.S3FileSystem(
         access_key=keys.access_key,
         secret_key=keys.secret_key,

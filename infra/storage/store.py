@@ -127,7 +127,9 @@ def swap(location: str, expected: bytes | None, data: bytes) -> bool:
             if read_bytes(location) == expected:
                 write_bytes(location, data)
             return read_bytes(location) == data
-    client, address, condition = s3_client(), s3_address(location), {"IfNoneMatch": "*"}
+    client = s3_client()
+    address = s3_address(location)
+    condition = {"IfNoneMatch": "*"}
     try:
         if expected is not None:
             current = client.get_object(**address)

@@ -28,7 +28,9 @@ from sidflow.storage.records import SharedRegistry, fingerprint
 
 logger = logging.getLogger(__name__)
 
-MANIFEST, DONE, OVERVIEW = "manifest.json", "done.json", "overview.html"
+MANIFEST = "manifest.json"
+DONE = "done.json"
+OVERVIEW = "overview.html"
 
 
 @cache

@@ -24,7 +24,8 @@ def _require_ownership(client: Any, workspace: Workspace, name: str) -> None:
     model = find_model(client, name)
     if model is None or "champion" not in model.aliases or tracking_uri(workspace) == own_uri(workspace):
         return
-    champion, owner = client.get_model_version_by_alias(name, "champion"), model.tags.get(OWNER)
+    champion = client.get_model_version_by_alias(name, "champion")
+    owner = model.tags.get(OWNER)
     is_known = any(
         each.run == champion.run_id for release in all_releases(workspace) for each in release.models.values()
     )
@@ -45,7 +46,8 @@ def check_registry(workspace: Workspace) -> None:
 
 def _point(workspace: Workspace, alias: str, models: Mapping[str, ModelRecord | None]) -> bool:
     """By registered name; None takes the alias away. Says whether the registry had them all."""
-    client, complete = connect(workspace), True
+    client = connect(workspace)
+    complete = True
     for name in models:
         _require_ownership(client, workspace, name)
     for name, record in models.items():

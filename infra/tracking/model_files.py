@@ -17,7 +17,8 @@ _PARTS = ("artifacts/model", "artifacts/catalog")  # the others hold only items
 
 def _logged_models(workspace: Workspace) -> Iterator[Any]:
     """Those too that a killed run logged and never registered."""
-    client, token = connect(workspace), None
+    client = connect(workspace)
+    token = None
     names = {model.prefix for release in all_releases(workspace) for model in release.models.values()}
     found = map(client.get_experiment_by_name, {workspace.config.storage.model_prefix, *names})
     experiments = [each.experiment_id for each in found if each]
@@ -39,7 +40,8 @@ def _locations(workspace: Workspace) -> list[str]:
 def _change_through_mlflow(location: str, change: Change) -> bool:
     from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-    repository, changed = get_artifact_repository(location), False
+    repository = get_artifact_repository(location)
+    changed = False
     for part in filter(repository.list_artifacts, _PARTS):
         with tempfile.TemporaryDirectory() as folder:
             local = repository.download_artifacts(part, folder).rstrip("/")

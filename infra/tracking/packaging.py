@@ -42,7 +42,8 @@ def build_wheel(folder: Path) -> Path:
     from wheel.wheelfile import WheelFile
 
     version = metadata.version("sidflow")
-    path, info = folder / f"sidflow-{version}-py3-none-any.whl", f"sidflow-{version}.dist-info"
+    path = folder / f"sidflow-{version}-py3-none-any.whl"
+    info = f"sidflow-{version}.dist-info"
     requirements = "".join(f"Requires-Dist: {name}\n" for name in SERVING)
     with WheelFile(path, "w") as wheel:
         for name, source in package_files().items():

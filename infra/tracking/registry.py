@@ -105,7 +105,8 @@ def register(
 
     parts = {name: location for name, location in parts.items() if name not in shared}
     with tempfile.TemporaryDirectory() as folder:
-        artifacts, wheel = {name: f"{folder}/{name}" for name in parts}, build_wheel(Path(folder))
+        artifacts = {name: f"{folder}/{name}" for name in parts}
+        wheel = build_wheel(Path(folder))
         tables = {name: location for name, location in parts.items() if store.is_folder(location)}
         for name, location in parts.items():  # MLflow keeps base names, and ours repeat
             if name in tables:

@@ -35,7 +35,9 @@ def log_release(
     """Name its run and those of its trainings. Only the figures `over_time` can be compared between releases."""
     from mlflow.entities import Metric
 
-    client, now, name = connect(workspace), int(1000 * time.time()), f"release {release.number}"
+    client = connect(workspace)
+    now = int(1000 * time.time())
+    name = f"release {release.number}"
     for run, values in (release.mlflow_run, {**figures, **over_time}), (history_run(client, workspace), over_time):
         client.log_batch(run, [Metric(key, value, now, release.number) for key, value in values.items()])
     names = {release.mlflow_run: f"{name}: {release.contents}"}
@@ -68,7 +70,8 @@ def follow_states(client: Any, workspace: Workspace, manifest: Manifest) -> None
 
 def _figures(release: Release, model: str) -> dict[str, str]:
     """The latest that are known of a model, whichever release trained it."""
-    metrics, figures = release.models[model].metrics, {}
+    metrics = release.models[model].metrics
+    figures = {}
     if model == "tokenizer":
         worst = max(level.gini for level in release.diagnosis.levels)
         return {"items": str(release.ids.items), "worst_gini": f"{worst:.3f}"}
@@ -89,7 +92,8 @@ def describe_versions(client: Any, release: Release) -> None:
         name = record.registered_name(model)
         if not (version := find_version(client, name, record)):
             continue
-        figures, first = _figures(release, model), version.tags.get("release", str(release.number))
+        figures = _figures(release, model)
+        first = version.tags.get("release", str(release.number))
         about = SPECS[model].about if model in SPECS else _ABOUT[model]
         listed = "".join(f"\n- {key.replace('_', ' ')}: {value}" for key, value in figures.items())
         text = f"{about[0].upper()}{about[1:]}. Registered by release {first}, generation {release.generation.number}."

@@ -21,7 +21,9 @@ SECONDS_A_WRITE = 5
 
 class TrainingRun:
     def __init__(self, client: Any, identifier: str, model: str) -> None:
-        self.id, self._client, self._model = identifier, client, model
+        self.id = identifier
+        self._client = client
+        self._model = model
         self._waiting: list[Any] = []
         self._written = time.monotonic()
         self._last: dict[str, tuple[int, int]] = {}  # for each curve: its latest step, and those of earlier phases
@@ -55,7 +57,8 @@ class TrainingRun:
 @contextmanager
 def training_run(workspace: Workspace, model: str, tags: Mapping[str, str]) -> Iterator[TrainingRun]:
     """It is named after its release once it has one."""
-    client, place = connect(workspace), fingerprint(socket.gethostname(), str(workspace.home))
+    client = connect(workspace)
+    place = fingerprint(socket.gethostname(), str(workspace.home))
     # A home trains one model of a name at a time, so a run that is still open there was killed.
     left_open = f"tags.model = '{model}' and tags.home = '{place}' and status = 'RUNNING'"
     for each in client.search_runs([experiment_id(client, workspace)], left_open):
@@ -65,7 +68,8 @@ def training_run(workspace: Workspace, model: str, tags: Mapping[str, str]) -> I
         experiment_id(client, workspace), tags=tags, run_name=f"{model} training"
     ).info.run_id
     log_settings(client, identifier, workspace, {model, "features", "seed", "device"})
-    run, status = TrainingRun(client, identifier, model), "FAILED"
+    run = TrainingRun(client, identifier, model)
+    status = "FAILED"
     try:
         yield run
         status = "FINISHED"

@@ -39,7 +39,8 @@ class Clicks:
         pairs, groups = numbered(numbers[log.queries[events]] * count + log.items[events])
         ages = (log.end - log.times[events]).astype(np.float32)
         columns = [np.bincount(groups, np.exp2(-np.minimum(ages / days, 100)), len(pairs)) for days in HALF_LIVES]
-        values, queries = np.column_stack(columns).astype(np.float32), pairs // count
+        values = np.column_stack(columns).astype(np.float32)
+        queries = pairs // count
         order = order_by(-np.log(values.sum(1), dtype=np.float64))
         order = order[order_by(queries[order])]
         order = order[np.arange(len(order)) - np.searchsorted(queries, queries) < MOST_ITEMS]
@@ -56,10 +57,15 @@ class Clicks:
 @kernel
 def _scores(asked: Array, keys: Array, items: Array, clicks: Array, rows: Array) -> tuple[Array, Array, Array, Array]:
     """The edges, items and values of `Scores`, and (asked, CLICKS) totals. The arguments are as in `Clicks`."""
-    starts, stops, kinds = np.searchsorted(keys, asked), np.searchsorted(keys, asked, "right"), clicks.shape[1]
-    room, count = (stops - starts).sum(), 0
-    found, values = np.empty(room, np.int64), np.empty((room, 2 * kinds + 1), np.float32)
-    edges, totals = np.zeros(len(asked) + 1, np.int64), np.zeros((len(asked), kinds))
+    starts = np.searchsorted(keys, asked)
+    stops = np.searchsorted(keys, asked, "right")
+    kinds = clicks.shape[1]
+    room = (stops - starts).sum()
+    count = 0
+    found = np.empty(room, np.int64)
+    values = np.empty((room, 2 * kinds + 1), np.float32)
+    edges = np.zeros(len(asked) + 1, np.int64)
+    totals = np.zeros((len(asked), kinds))
     for query in range(len(asked)):
         for pair in range(starts[query], stops[query]):
             found[count] = rows[items[pair]]

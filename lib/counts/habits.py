@@ -23,20 +23,23 @@ def habits(requests: Requests, now: float) -> tuple[Scores, dict[str, Array]]:
 
     Only a request for the next visit is told when things happened: a session's own history comes without times.
     """
-    histories, count = requests.histories.last(LATEST_EVENTS), len(requests)
+    histories = requests.histories.last(LATEST_EVENTS)
+    count = len(requests)
     rows, places = histories.places()
     moments = np.where(np.isnan(requests.moments), now, requests.moments)
     ages = np.nan_to_num(moments[rows] - requests.times[places]).clip(min=0)
     steps = histories.stops[rows] - 1 - places
     idle = np.bincount(rows, ages * (steps == 0), count)
     is_dated = (requests.returning & ~requests.searching)[rows]
-    ages, kinds = ages * is_dated, np.where(is_dated, requests.kinds[places], -1)
+    ages = ages * is_dated
+    kinds = np.where(is_dated, requests.kinds[places], -1)
 
     begins = (np.diff(rows, prepend=-1) != 0) | (np.diff(ages, prepend=0) < -VISIT_GAP)
     visits = np.bincount(rows, begins, count)
     visits_ago = visits.cumsum()[rows] - begins.cumsum()
     pairs, first, entries = np.unique(rows << 32 | histories.values[places], return_index=True, return_inverse=True)
-    owners, size = pairs >> 32, len(pairs)
+    owners = pairs >> 32
+    size = len(pairs)
     last = np.zeros(size, np.int64)
     last[entries] = np.arange(len(entries))
     once = np.unique(begins.cumsum() << 32 | entries, return_index=True)[1]  # an item in a visit

@@ -74,13 +74,18 @@ class Lexicon(NamedTuple):
 def _like(lexicon: Lexicon, starts: Array, grams: Array, weights: Array) -> tuple[Array, Array, Array]:
     """`starts` has the edges between the words' `grams`, which are rows of the lexicon or -1."""
     _, _, gram_edges, gram_words, gram_weights = lexicon
-    size, room = len(lexicon.word_keys), 0
+    size = len(lexicon.word_keys)
+    room = 0
     for word in range(len(starts) - 1):
         known = grams[starts[word] : starts[word + 1]]
         known = known[known >= 0]
         room += min(size, (gram_edges[known + 1] - gram_edges[known]).sum())
-    edges, words, cosines = np.zeros(len(starts), np.int64), np.empty(room, np.int64), np.empty(room, np.float32)
-    places, met, sums = np.empty(size, np.int32), np.empty(size, np.int64), np.empty((size, 1), np.float32)
+    edges = np.zeros(len(starts), np.int64)
+    words = np.empty(room, np.int64)
+    cosines = np.empty(room, np.float32)
+    places = np.empty(size, np.int32)
+    met = np.empty(size, np.int64)
+    sums = np.empty((size, 1), np.float32)
     for word in range(len(starts) - 1):
         count = 0
         for at in range(starts[word], starts[word + 1]):

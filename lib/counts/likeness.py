@@ -29,7 +29,8 @@ def _likeness(vectors: Array, starts: Array, stops: Array, history: Array, rows:
 def likeness(vectors: ItemVectors, histories: Ragged, rows: Array, items: Array) -> dict[str, Array]:
     """Cosines of (pairs,) items with the histories of those rows. `vectors` are of unit length."""
     latest = histories.last(LATEST)
-    history, stops = latest.pairs()[1], latest.lengths.cumsum()
+    history = latest.pairs()[1]
+    stops = latest.lengths.cumsum()
     needed, places = np.unique(np.append(items, history), return_inverse=True)
     found = _likeness(vectors[needed], stops - latest.lengths, stops, places[len(items) :], rows, places[: len(items)])
     return dict(zip(NAMES, found, strict=True))

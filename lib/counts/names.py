@@ -24,7 +24,8 @@ def _codes_in(texts: pa.Array) -> tuple[Array, pa.Array]:
     lists = pc.split_pattern_regex(texts.cast(pa.string()), r"[\s,;:()\[\]|\x{2E80}-\x{D7FF}]+")
     words = pc.list_flatten(lists)
     with_digit = pc.match_substring_regex(words, r"\d")
-    rows, codes = pc.list_parent_indices(lists).filter(with_digit), squashed(normalize(words.filter(with_digit)))
+    rows = pc.list_parent_indices(lists).filter(with_digit)
+    codes = squashed(normalize(words.filter(with_digit)))
     long = pc.greater_equal(pc.utf8_length(codes), SHORTEST_CODE)
     return np.asarray(rows.filter(long)), codes.filter(long)
 
@@ -37,7 +38,8 @@ class NameIndex(NamedTuple):
     @classmethod
     def of(cls, items: pa.Table, text_columns: list[str], code_columns: list[str]) -> Self:
         """`text_columns` has the title first."""
-        everyone, found = np.arange(len(items)), []
+        everyone = np.arange(len(items))
+        found = []
         whole = dict.fromkeys(code_columns, CODE)
         whole |= dict.fromkeys(text_columns[:1], TITLE) | {Columns.ITEM: ID}
         for name, kind in whole.items():
@@ -49,7 +51,8 @@ class NameIndex(NamedTuple):
         ]
         names = pa.concat_tables(tables).group_by(["key", "item"]).aggregate([("kind", "max")])
         names = names.sort_by([("key", "ascending"), ("kind_max", "descending"), ("item", "ascending")])
-        keys, kinds = names["key"].to_numpy(), names["kind_max"].to_numpy()
+        keys = names["key"].to_numpy()
+        kinds = names["kind_max"].to_numpy()
         earlier = np.arange(len(keys)) - np.searchsorted(keys, keys)
         kept = (keys != 0) & ((earlier <= MOST_HOLDERS) | (kinds > CODE))  # enough to show that a code is common
         return cls(keys[kept], names["item"].to_numpy()[kept], kinds[kept])
@@ -58,15 +61,15 @@ class NameIndex(NamedTuple):
 @kernel
 def _named(keys: Array, index: NameIndex, first: int) -> Array:
     """(any, 3): a query, an entry and the kind of name. The index's items are the entries from `first` on."""
-    starts, stops = np.searchsorted(index.name_keys, keys), np.searchsorted(index.name_keys, keys, "right")
-    found, count = np.empty(((stops - starts).sum(), 3), np.int64), 0
+    starts = np.searchsorted(index.name_keys, keys)
+    stops = np.searchsorted(index.name_keys, keys, "right")
+    found = np.empty(((stops - starts).sum(), 3), np.int64)
+    count = 0
     for query in range(len(keys)):
         for at in range(starts[query], stops[query]):
-            found[count, 0], found[count, 1], found[count, 2] = (
-                query,
-                first + index.name_items[at],
-                index.name_kinds[at],
-            )
+            found[count, 0] = query
+            found[count, 1] = first + index.name_items[at]
+            found[count, 2] = index.name_kinds[at]
             count += 1
     return found
 

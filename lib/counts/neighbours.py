@@ -49,10 +49,12 @@ def _fill_occurrences(newest_first: Array, log_users: Array, index: _Occurrences
     """Writes to its `events`, `users` and `reaches`."""
     places = index.edges[:-1].copy()
     for event in newest_first:
-        item, user = index.items[event], log_users[event]
+        item = index.items[event]
+        user = log_users[event]
         place = places[item]
         if place < index.edges[item + 1]:
-            index.events[place], index.users[place] = event, user
+            index.events[place] = event
+            index.users[place] = user
             index.reaches[place, 0] = min(REACH, event - index.user_edges[user])
             index.reaches[place, 1] = min(REACH, index.user_edges[user + 1] - event - 1)
             places[item] += 1
@@ -61,12 +63,18 @@ def _fill_occurrences(newest_first: Array, log_users: Array, index: _Occurrences
 @inner_kernel
 def _set_gains(gains: Array, back: int, share: float) -> None:
     """Writes to (2, gaps, LANES) `gains` what an event adds, and what it adds for each unit of its freshness."""
-    latest, earlier = 0.6**back, 0.9**back
+    latest = 0.6**back
+    earlier = 0.9**back
     for gap in range(-REACH, REACH + 1):
-        weight, own = share / np.sqrt(max(1, abs(gap))), gains[0, gap + REACH]
-        own[0], own[1] = share * (gap == 1 and back == 0), weight * (gap > 0 and back == 0)
-        own[2], own[3] = weight * latest * (gap > 0), weight * earlier * (gap > 0)
-        own[4], own[5], own[6] = weight * (back == 0), weight * latest, weight * earlier
+        weight = share / np.sqrt(max(1, abs(gap)))
+        own = gains[0, gap + REACH]
+        own[0] = share * (gap == 1 and back == 0)
+        own[1] = weight * (gap > 0 and back == 0)
+        own[2] = weight * latest * (gap > 0)
+        own[3] = weight * earlier * (gap > 0)
+        own[4] = weight * (back == 0)
+        own[5] = weight * latest
+        own[6] = weight * earlier
         gains[1, gap + REACH, 7] = weight * earlier
 
 
@@ -81,14 +89,20 @@ def _count_near(
     values: Array,  # (room, NEAR) written to
 ) -> Array:
     edges, events, users, reaches, log_items, freshness, _, _ = index
-    bounds, places, count = np.zeros(len(starts) + 1, np.int64), np.empty(len(edges), np.int32), 0
-    latest_source, gains = np.empty(len(items), np.int8), np.zeros((2, 2 * REACH + 1, LANES), np.float32)
-    width, fresh_gains = values.shape[1], (2 * REACH + 1) * LANES
+    bounds = np.zeros(len(starts) + 1, np.int64)
+    places = np.empty(len(edges), np.int32)
+    count = 0
+    latest_source = np.empty(len(items), np.int8)
+    gains = np.zeros((2, 2 * REACH + 1, LANES), np.float32)
+    width = values.shape[1]
+    fresh_gains = (2 * REACH + 1) * LANES
     for row in range(len(starts)):
         first = count
         for back in range(min(SOURCES, stops[row] - starts[row])):
-            source, earlier = history[stops[row] - 1 - back], np.float32(0.9**back)
-            start, stop = edges[source], edges[source + 1]
+            source = history[stops[row] - 1 - back]
+            earlier = np.float32(0.9**back)
+            start = edges[source]
+            stop = edges[source + 1]
             _set_gains(gains, back, 1 / (stop - start + 3))  # a rare item's few neighbours are trusted less
             for number in range(start, stop):
                 coming = np.int64(events[min(number + AHEAD, stop - 1)])
@@ -106,7 +120,8 @@ def _count_near(
                     if not (first <= entry < count and items[np.uint64(entry)] == item):
                         entry, count = entry_of(item, first, count, places, items, values)
                         latest_source[entry] = -1
-                    at, fresh = (gap + REACH) * LANES, repeat(freshness, event + gap, LANES)
+                    at = (gap + REACH) * LANES
+                    fresh = repeat(freshness, event + gap, LANES)
                     gain = multiply_add(load(gains, at, LANES), load(gains, fresh_gains + at, LANES), fresh)
                     sums = load(values, entry * width, LANES)
                     store(values, entry * width, multiply_add(sums, gain, splat(np.float32(1), LANES)))
@@ -127,13 +142,18 @@ def _count_alike(
     values: Array,  # (room, ALIKE) written to
 ) -> Array:
     edges, _, holders, _, log_items, freshness, totals, user_edges = index
-    bounds, places, count = np.zeros(len(starts) + 1, np.int64), np.empty(len(edges), np.int32), 0
+    bounds = np.zeros(len(starts) + 1, np.int64)
+    places = np.empty(len(edges), np.int32)
+    count = 0
     room = min(len(user_edges), SHARED_ITEMS * OCCURRENCES)
-    user_places, users = np.empty(len(user_edges), np.int32), np.empty(room, np.int64)
+    user_places = np.empty(len(user_edges), np.int32)
+    users = np.empty(room, np.int64)
     overlaps = np.empty((room, 2), np.float32)  # the overlap, and the last item that added to it
-    latest_peer, similarities = np.empty(len(items), np.int32), np.empty(room, np.float32)
+    latest_peer = np.empty(len(items), np.int32)
+    similarities = np.empty(room, np.float32)
     for row in range(len(starts)):
-        found, length = 0, min(SHARED_ITEMS, stops[row] - starts[row])
+        found = 0
+        length = min(SHARED_ITEMS, stops[row] - starts[row])
         for back in range(length):
             source = history[stops[row] - 1 - back]
             weight = np.log(1 + len(log_items) / (totals[source] + 1)) * 0.5 ** (2 * back / length)
@@ -156,7 +176,8 @@ def _count_alike(
             prefetch(log_items, user_edges[users[peer] + 1] - 1)
             prefetch(freshness, user_edges[users[peer] + 1] - 1)
         for peer in peers:
-            stop, similarity = user_edges[users[peer] + 1], similarities[peer]
+            stop = user_edges[users[peer] + 1]
+            similarity = similarities[peer]
             for event in range(stop - 1, max(user_edges[users[peer]], stop - PEER_EVENTS) - 1, -1):
                 known = count
                 entry, count = entry_of(log_items[event], bounds[row], count, places, items, values)
@@ -172,13 +193,16 @@ def _count_alike(
 class Neighbours:
     def __init__(self, log: Log, count: int, now: float) -> None:
         """For a catalog of `count` items. Histories of one event tell nothing, so anonymous events may be missing."""
-        self.log, self.count, self.now = log, count, now
+        self.log = log
+        self.count = count
+        self.now = now
 
     @cached_property
     def _index(self) -> _Occurrences:
         log = self.log
         events = np.flatnonzero((log.histories.lengths > 1)[log.users])
-        ages, items = self.now - log.times, log.items.astype(np.int32)
+        ages = self.now - log.times
+        items = log.items.astype(np.int32)
         half_life = max(1.0, np.quantile(ages[events], 0.1)) if len(events) else 1.0
         totals = np.bincount(items[events], minlength=self.count)
         edges = np.append(0, np.minimum(totals, OCCURRENCES).cumsum())

@@ -35,9 +35,12 @@ def _spellings(parts: list[Ragged]) -> Ragged:
 
 def _word_counts(documents: Documents) -> tuple[sparse.csr_array, Array, Ragged]:
     """(items, words) counts; and the words' sorted keys and their code points."""
-    parts, keys, spellings = [], [np.empty(0, np.uint64)], []
+    parts = []
+    keys = [np.empty(0, np.uint64)]
+    spellings = []
     for chunk in chunks(documents):
-        (title_rows, titles), (detail_rows, details) = split_words(chunk.titles), split_words(chunk.details)
+        (title_rows, titles) = split_words(chunk.titles)
+        (detail_rows, details) = split_words(chunk.details)
         words = _spellings([titles, details])
         own, first, columns = np.unique(word_keys(words), return_index=True, return_inverse=True)
         weights = np.repeat(np.array([1, DETAILS_WEIGHT], np.float32), [len(titles), len(details)])
@@ -63,13 +66,17 @@ class WordIndex(NamedTuple):
     def of(cls, documents: Documents, base: WordIndex | None = None) -> Self:
         """Items that are added to a `base` are weighed as if they were in it."""
         counts, keys, spellings = _word_counts(documents)
-        by_word, bags, items = counts.tocsc(), word_bags(spellings), counts.shape[0]
+        by_word = counts.tocsc()
+        bags = word_bags(spellings)
+        items = counts.shape[0]
         holders = np.diff(by_word.indptr)
         if base:
-            rarity, mean = base.rarity, base.mean_words
+            rarity = base.rarity
+            mean = base.mean_words
             idf = inverse_frequency(holders + base.holders(keys), items + base.item_count)
         else:
-            rarity, mean = Rarity.of(bags, holders, items), max(1e-9, float(counts.sum())) / max(1, items)
+            rarity = Rarity.of(bags, holders, items)
+            mean = max(1e-9, float(counts.sum())) / max(1, items)
             idf = inverse_frequency(holders, items)
         vectors = rarity.vectors(bags)
         totals = counts @ np.column_stack([vectors.lengths**2, idf, np.ones(len(idf))])
@@ -93,7 +100,8 @@ class WordIndex(NamedTuple):
 
     def holders(self, keys: Array) -> Array:
         """The number of items with each of these words."""
-        words, edges = sorted_positions(keys, self.lexicon.word_keys), self.postings.word_edges
+        words = sorted_positions(keys, self.lexicon.word_keys)
+        edges = self.postings.word_edges
         return np.where(words >= 0, edges[words + 1] - edges[words], 0)
 
     def tensors(self) -> dict[str, Array]:

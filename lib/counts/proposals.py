@@ -58,7 +58,10 @@ def _read(
             if len(mask) and (items[entry] < 0 or not mask[items[entry]]):
                 continue
             is_met[entry >> 3] |= 1 << (entry & 7)
-            places[entry], met[count], sums[count, 0], sums[count, 1] = count, entry, weight, term
+            places[entry] = count
+            met[count] = entry
+            sums[count, 0] = weight
+            sums[count, 1] = term
             count += 1
         passed += 1
     return passed, count
@@ -68,7 +71,8 @@ def _read(
 def _keep_best(met: Array, sums: Array, sizes: Array, items: Array, kept: Array) -> int:
     """Writes to `kept` as many of the `met` entries as fit, by their sums and their brevity. Returns how many."""
     if len(met) > len(kept):
-        scores, heap = np.empty(len(met), np.float32), np.zeros(len(kept), np.int64)
+        scores = np.empty(len(met), np.float32)
+        heap = np.zeros(len(kept), np.int64)
         for place, entry in enumerate(met):
             scores[place] = sizes[entry, 0]  # in a loop of its own, so that many are fetched at once
         for place in range(len(met)):
@@ -94,20 +98,28 @@ def propose(
 
     `items` has each entry's row of the catalog, or -1. (catalog,) `mask` has those allowed, unless it is empty.
     """
-    word_edges, word_items, entries = postings.word_edges, postings.word_items, len(items)
+    word_edges = postings.word_edges
+    word_items = postings.word_items
+    entries = len(items)
     counts = np.zeros(len(terms.distinct), np.int64)  # of each term's postings
     for term, word in enumerate(terms.distinct):
         for other in likes.words[likes.edges[word] : likes.edges[word + 1]]:
             counts[term] += word_edges[other + 1] - word_edges[other]
-    edges, room = np.zeros(len(terms.edges), np.int64), min(reads, entries)
+    edges = np.zeros(len(terms.edges), np.int64)
+    room = min(reads, entries)
     found = np.empty(min(int(counts.sum()), min(most, entries) * (len(edges) - 1)), np.int64)
-    is_met, met = np.zeros(entries // 8 + 1, np.uint8), np.empty(room, np.int32)
+    is_met = np.zeros(entries // 8 + 1, np.uint8)
+    met = np.empty(room, np.int32)
     tally = _Tally(is_met, np.empty(entries, np.int32), met, np.empty((room, 2), np.float32))
     for query in range(len(edges) - 1):
-        first, own = terms.edges[query], counts[terms.edges[query] : terms.edges[query + 1]]
-        left, count = reads, 0
+        first = terms.edges[query]
+        own = counts[terms.edges[query] : terms.edges[query + 1]]
+        left = reads
+        count = 0
         for done, term in enumerate(np.argsort(own)):  # a rare word leaves its share to the others
-            word, share, read = terms.distinct[first + term], left // (len(own) - done), 0
+            word = terms.distinct[first + term]
+            share = left // (len(own) - done)
+            read = 0
             # Of the items that have only the last word, its first are its best.
             limit = min(room, count + most) if done == len(own) - 1 else room
             for like in range(likes.edges[word], likes.edges[word + 1]):

@@ -9,7 +9,8 @@ from sidflow.lib.index.allowed import Allowed
 from sidflow.lib.kernels import inner_kernel, kernel
 from sidflow.lib.ragged import Ragged
 
-LOW, SCATTER = 0xFFFFFFFF, 0x9E3779B1
+LOW = 0xFFFFFFFF
+SCATTER = 0x9E3779B1
 
 
 @inner_kernel
@@ -32,7 +33,8 @@ def entry_of(item: int, first: int, count: int, places: Array, items: Array, val
 @kernel
 def _values_at(edges: Array, items: Array, values: Array, rows: Array, wanted: Array) -> Array:
     """(columns, pairs). A request's wanted items go in a small hash table, where its entries are looked up."""
-    found, bounds = np.zeros((values.shape[1], len(wanted)), np.float32), np.searchsorted(rows, np.arange(len(edges)))
+    found = np.zeros((values.shape[1], len(wanted)), np.float32)
+    bounds = np.searchsorted(rows, np.arange(len(edges)))
     for row in range(len(edges) - 1):
         size = 16
         while size < 8 * (bounds[row + 1] - bounds[row]):
@@ -100,5 +102,6 @@ class Scores(NamedTuple):
         """(requests, at most count) items in no order, or -1."""
         if not len(self.items):
             return np.empty((len(barred), 0), np.int64)
-        mask, bits = np.empty(0, bool) if allowed is None else allowed.mask, self.values.view(np.int32)
+        mask = np.empty(0, bool) if allowed is None else allowed.mask
+        bits = self.values.view(np.int32)
         return _best(self.edges, self.items, bits, self.names.index(name), count, barred.keys, mask)

@@ -87,11 +87,13 @@ class IndexedTexts(Texts):
 
     def __init__(self, item_ids: pa.Array, words: Words, names: Names) -> None:
         super().__init__(pa.table({Columns.ITEM: item_ids}))
-        self.words, self.names = words, names
+        self.words = words
+        self.names = names
 
     @classmethod
     def extending(cls, words: WordIndex, names: NameIndex, added: Texts, layout: Layout, item_ids: pa.Array) -> Self:
-        word_indexes, name_indexes = [words], {0: names}
+        word_indexes = [words]
+        name_indexes = {0: names}
         if len(added.items):
             word_indexes.append(added.word_index(words))
             name_indexes[words.item_count] = added.name_index()

@@ -32,7 +32,8 @@ def _add_events(events: Array, items: Array, times: Array, flags: Array, now: fl
     """Writes to `tallies`. `flags` are (4, all events): named, repeated, bought, and the first in a named visit."""
     sums, counts, spans = tallies
     for event in events:
-        item, time = items[event], times[event]
+        item = items[event]
+        time = times[event]
         for place in range(len(_RATES)):
             worth = np.exp2(-min((now - time) * _RATES[place], 100))
             sums[item, 0, place] += worth
@@ -40,7 +41,8 @@ def _add_events(events: Array, items: Array, times: Array, flags: Array, now: fl
         counts[item, 0] += 1
         for place in range(3):
             counts[item, place + 1] += flags[place, event]
-        spans[item, 0], spans[item, 1] = min(spans[item, 0], time), max(spans[item, 1], time)
+        spans[item, 0] = min(spans[item, 0], time)
+        spans[item, 1] = max(spans[item, 1], time)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,16 +58,19 @@ class Trends:
     @classmethod
     def at_moments(cls, log: Log, count: int, moments: Array) -> Iterator[Self]:
         """As they stood at each of these rising times. Together they cost about one pass over the log."""
-        named, earlier = np.asarray(log.user_ids.is_valid())[log.users], log.earlier_same
+        named = np.asarray(log.user_ids.is_valid())[log.users]
+        earlier = log.earlier_same
         flags = np.stack([named, named & (earlier >= 0), log.kinds == 2, named & (earlier < log.visit_starts)])
-        spans, has_clicks = np.tile([np.inf, -np.inf], (count, 1)), (log.kinds != 2).any()
+        spans = np.tile([np.inf, -np.inf], (count, 1))
+        has_clicks = (log.kinds != 2).any()
         tallies = _Tallies(np.zeros((count, 2, len(HALF_LIVES))), np.zeros((count, 4)), spans)
         for before, now in zip([-np.inf, *moments], moments, strict=False):
             if before > -np.inf:
                 tallies.sums[:] *= np.exp2((before - now) * _RATES)
             new = np.flatnonzero((log.times > before) & (log.times <= now))
             _add_events(new, log.items, log.times, flags, float(now), tallies)
-            (trending, visitors), (first, last) = tallies.sums.transpose(1, 2, 0), spans.T
+            (trending, visitors) = tallies.sums.transpose(1, 2, 0)
+            (first, last) = spans.T
             events, by_users, repeated, bought = tallies.counts.T
             columns = [
                 *(each / max(each.max(initial=0), 1e-30) for each in trending),

@@ -42,11 +42,15 @@ def _match(
     values: Array,  # (pairs, NAMES) added to
 ) -> None:
     _, _, item_edges, item_words, item_counts, vocabulary, sizes = postings
-    places, hits = np.empty(len(vocabulary), np.int32), np.empty((1024, 2), np.int64)
+    places = np.empty(len(vocabulary), np.int32)
+    hits = np.empty((1024, 2), np.int64)
     for query in range(start, stop):
-        first, words = terms.edges[query], terms.distinct[terms.edges[query] : terms.edges[query + 1]]
-        room, count = (likes.edges[words + 1] - likes.edges[words]).sum(), 0
-        met, cosines = np.empty(room, np.int64), np.empty((room, len(words)), np.float32)
+        first = terms.edges[query]
+        words = terms.distinct[terms.edges[query] : terms.edges[query + 1]]
+        room = (likes.edges[words + 1] - likes.edges[words]).sum()
+        count = 0
+        met = np.empty(room, np.int64)
+        cosines = np.empty((room, len(words)), np.float32)
         for term, word in enumerate(words):
             for like in range(likes.edges[word], likes.edges[word + 1]):
                 row, count = entry_of(likes.words[like], 0, count, places, met, cosines)
@@ -57,13 +61,15 @@ def _match(
                 prefetch(item_words, item_edges[coming])
                 prefetch(item_counts, item_edges[coming])
                 prefetch(sizes, 3 * coming)
-            item, found = entries[pair], 0
+            item = entries[pair]
+            found = 0
             if not 0 <= item < len(sizes):
                 continue
             for at in range(item_edges[item], min(item_edges[item + 1], item_edges[item] + len(hits))):
                 row = places[item_words[at]]
                 if 0 <= row < count and met[row] == item_words[at]:
-                    hits[found, 0], hits[found, 1] = at, row
+                    hits[found, 0] = at
+                    hits[found, 1] = row
                     found += 1
             for term in range(len(words)):
                 best = rarity = np.float32(0)  # a query's word counts by its best match
@@ -71,14 +77,18 @@ def _match(
                     cosine = cosines[hits[hit, 1], term]
                     if not cosine:
                         continue
-                    other, times = item_words[hits[hit, 0]], item_counts[hits[hit, 0]]
-                    idf, length = vocabulary[other, 0], vocabulary[other, 1]
+                    other = item_words[hits[hit, 0]]
+                    times = item_counts[hits[hit, 0]]
+                    idf = vocabulary[other, 0]
+                    length = vocabulary[other, 1]
                     values[pair, 0] += cosine * terms.lengths[first + term] * length * np.sqrt(times) / sizes[item, 0]
                     if cosine > best:
-                        best, rarity = cosine, idf
+                        best = cosine
+                        rarity = idf
                     if other == same[words[term]]:
                         for setting in range(len(BM25_SETTINGS)):
-                            k1, b = np.float32(BM25_SETTINGS[setting, 0]), np.float32(BM25_SETTINGS[setting, 1])
+                            k1 = np.float32(BM25_SETTINGS[setting, 0])
+                            b = np.float32(BM25_SETTINGS[setting, 1])
                             damping = times + k1 * (1 - b + b * sizes[item, 2])
                             values[pair, 5 + setting] += idf * times * (k1 + 1) / damping
                 if best:
@@ -99,11 +109,13 @@ class Words:
         """For normalised queries; and (queries,) figures of each query as a whole."""
         rows, words = split_words(queries)
         early = np.flatnonzero(np.arange(len(rows)) - np.searchsorted(rows, rows) < QUERY_WORDS)
-        rows, words = rows[early], words.take(early)
+        rows = rows[early]
+        words = words.take(early)
         keys, first, distinct = np.unique(word_keys(words), return_index=True, return_inverse=True)
         vectors = self.indexes[0].rarity.vectors(word_bags(words.take(first)))
         holders = sum(index.holders(keys) for index in self.indexes)[distinct]  # type: ignore[index]
-        idf, lengths = inverse_frequency(holders, len(self.layout.items)), vectors.lengths[distinct]
+        idf = inverse_frequency(holders, len(self.layout.items))
+        lengths = vectors.lengths[distinct]
         counts = np.bincount(rows, minlength=len(queries))
         terms = Terms(
             np.append(0, counts.cumsum()),
@@ -125,8 +137,12 @@ class Matches:
 
     def __init__(self, words: Words, terms: Terms, similar: list[tuple[Array, Likes]], allowed: Allowed | None) -> None:
         """`similar` has, for each index, the distinct words' own rows of its lexicon, and those like them."""
-        self.words, self.terms, self.similar = words, terms, similar
-        mask, parts, first = np.empty(0, bool) if allowed is None else allowed.mask, [], 0
+        self.words = words
+        self.terms = terms
+        self.similar = similar
+        mask = np.empty(0, bool) if allowed is None else allowed.mask
+        parts = []
+        first = 0
         for index, (_, likes) in zip(words.indexes, similar, strict=True):
             items = words.layout.items[first : first + index.item_count]
             edges, entries = propose(terms, likes, index.postings, items, mask, words.most, words.reads)
@@ -137,7 +153,8 @@ class Matches:
         self._proposed: Scores | None = None
 
     def _values(self, edges: Array, entries: Array) -> Array:
-        values, work = np.zeros((len(entries), len(NAMES)), np.float32), PAIR_COST * len(entries)
+        values = np.zeros((len(entries), len(NAMES)), np.float32)
+        work = PAIR_COST * len(entries)
         for index, (same, likes) in zip(self.words.indexes, self.similar, strict=True):
             in_parallel(_match, len(edges) - 1, work, self.terms, same, likes, index.postings, edges, entries, values)
             entries = entries - index.item_count

@@ -36,12 +36,18 @@ def _tf_idf(starts: Array, columns: Array, idf: Array, is_known: Array, weights:
 
     `starts` is (title, details and id; documents + 1), into `columns`. The next two are (features,).
     """
-    data, indices = np.empty(len(columns), np.float32), np.empty(len(columns), np.int32)
-    edges, counts, places = np.zeros(starts.shape[1], np.int32), np.zeros(len(idf), np.int32), np.full(len(idf), -1)
-    values, count = np.empty(len(idf), np.float32), 0
+    data = np.empty(len(columns), np.float32)
+    indices = np.empty(len(columns), np.int32)
+    edges = np.zeros(starts.shape[1], np.int32)
+    counts = np.zeros(len(idf), np.int32)
+    places = np.full(len(idf), -1)
+    values = np.empty(len(idf), np.float32)
+    count = 0
     for document in range(len(edges) - 1):
         for field in range(3):
-            own, weight, squares = columns[starts[field, document] : starts[field, document + 1]], weights[field], 0.0
+            own = columns[starts[field, document] : starts[field, document + 1]]
+            weight = weights[field]
+            squares = 0.0
             if field == 2 and len(own):
                 # An id with no learned vector is noise beside text. Alone, it still tells items apart.
                 weight = weight * is_known[own[0]] + (count == edges[document])
@@ -57,7 +63,9 @@ def _tf_idf(starts: Array, columns: Array, idf: Array, is_known: Array, weights:
             for column in own:
                 if counts[column]:
                     if places[column] < edges[document]:
-                        places[column], indices[count], data[count] = count, column, 0
+                        places[column] = count
+                        indices[count] = column
+                        data[count] = 0
                         count += 1
                     data[places[column]] += values[column] * weight / max(np.sqrt(squares), 1e-9)
                     counts[column] = 0
@@ -72,7 +80,8 @@ def _directions(weights: Array, columns: Array, edges: Array, vectors: Array) ->
     for row in range(len(sums)):
         own = sums[row]
         for entry in range(edges[row], edges[row + 1]):
-            weight, vector = weights[entry], vectors[columns[entry]]
+            weight = weights[entry]
+            vector = vectors[columns[entry]]
             for place in range(len(own)):
                 own[place] += weight * vector[place]
         own /= np.float32(max(np.sqrt(dot(own, own)), 1e-20))

@@ -35,10 +35,12 @@ class Examples:
         """From `pairs` (query, item_id, weight) and `neighbours` (item_id, other_id, weight)."""
         queries = pc.unique(pairs[Columns.QUERY])
         ids = items[Columns.ITEM]
-        first, second = positions(neighbours[Columns.ITEM], ids), positions(neighbours["other_id"], ids)
+        first = positions(neighbours[Columns.ITEM], ids)
+        second = positions(neighbours["other_id"], ids)
         asked = positions(pairs[Columns.QUERY], queries)
         # Square roots keep a few heavy queries and pairs from filling every batch.
-        searched, together = np.sqrt(pairs["weight"].to_numpy()), np.sqrt(neighbours["weight"].to_numpy())
+        searched = np.sqrt(pairs["weight"].to_numpy())
+        together = np.sqrt(neighbours["weight"].to_numpy())
         searched = searched / np.bincount(asked)[asked] ** 0.25
         if len(searched):  # queries say what an item is; what was bought with it says less
             together = together * min(0.5, 0.1 * searched.sum() / max(together.sum(), 1e-30))

@@ -34,7 +34,8 @@ POPULARITY = 0.5  # how much of an item's chance of being a negative is given ba
 class _TwoTowers(nn.Module):
     def __init__(self, tower: nn.Module, embed: Callable[[Array], Tensor]) -> None:
         super().__init__()
-        self.tower, self.embed = tower, embed
+        self.tower = tower
+        self.embed = embed
 
     def forward(self, batch: Batch) -> Tensor:
         rows, places = np.unique(np.concatenate([batch.left, batch.items]), return_inverse=True)
@@ -81,7 +82,9 @@ def fit_encoder(
 ) -> tuple[Encoder, History]:
     """`cases` (query, previous_id, item_id) choose when to stop. A `previous` DSSM lends its vectors as the start."""
     torch.manual_seed(seed)
-    dssm, items, ids = config.model == "dssm", examples.item_count, examples.documents.ids[: examples.item_count]
+    dssm = config.model == "dssm"
+    items = examples.item_count
+    ids = examples.documents.ids[: examples.item_count]
     size, extra = (1024, 256) if dssm else (64, 0)
     epochs = (4 if dssm else 1) if config.epochs is None else config.epochs
     pairs = 2 * max(len(examples.left), items) if dssm else len(examples.left)
@@ -111,7 +114,8 @@ def fit_encoder(
     else:
         from sidflow.lib.encoder.transformer import Transformer
 
-        transformer, texts = Transformer(config.model), documents.texts()
+        transformer = Transformer(config.model)
+        texts = documents.texts()
         model = _TwoTowers(transformer, lambda rows: transformer(texts.take(rows).to_pylist()))
         optimizer = torch.optim.AdamW(model.parameters(), config.learning_rate or 1e-4, fused=True)
 

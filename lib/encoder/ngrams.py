@@ -50,7 +50,9 @@ def _features(points: Array, firsts: Array, ends: Array) -> tuple[Array, Array]:
             if kind == SPACE:
                 continue
             length = at - start
-            padded[0], padded[1 : length + 1], padded[length + 1] = 32, points[start:at], 32
+            padded[0] = 32
+            padded[1 : length + 1] = points[start:at]
+            padded[length + 1] = 32
             word = hash_span(points, start, at, 2)
             if kind != UNSPACED:
                 keys[count] = word
@@ -82,14 +84,16 @@ def bags(texts: pa.Array) -> Bags:
 
 @kernel
 def _split(points: Array, edges: Array) -> tuple[Array, Array, Array]:
-    found, count = np.empty((3, len(points)), np.int64), 0
+    found = np.empty((3, len(points)), np.int64)
+    count = 0
     for text in range(len(edges) - 1):
         before = SPACE
         for at in range(edges[text], edges[text + 1]):
             kind = _kind(points[at])
             if kind != SPACE:
                 if kind != before or kind == UNSPACED:
-                    found[0, count], found[1, count] = text, at
+                    found[0, count] = text
+                    found[1, count] = at
                     count += 1
                 found[2, count - 1] = at + 1
             before = kind

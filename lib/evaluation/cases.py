@@ -120,7 +120,8 @@ class Cases:
 
         shares = np.empty(len(self))
         for rows in model.chunks(self.requests):
-            requests, targets = self.requests.take(rows), model.tensor(self.targets[rows, None])
+            requests = self.requests.take(rows)
+            targets = model.tensor(self.targets[rows, None])
             with torch.no_grad():
                 scores = model.scores(requests)
             rivals = torch.ones_like(scores, dtype=torch.bool).scatter_(1, targets, False)
@@ -131,5 +132,6 @@ class Cases:
 
     def validator(self, model: Ranker, **options: Any) -> Validate:
         """NDCG@100, which is less noisy than @10. With too few cases there is none."""
-        enough, some = len(self) >= 2 * FEWEST_OF_A_KIND, self.for_repeated_use(model)
+        enough = len(self) >= 2 * FEWEST_OF_A_KIND
+        some = self.for_repeated_use(model)
         return (lambda: float(ndcg(some.ranks(model, 100, **options), 100).mean())) if enough else None

@@ -61,7 +61,9 @@ def query_pairs(events: pa.Table, most: int, about: pa.Array | None = None) -> p
 
 def neighbour_pairs(events: pa.Table, reach: int, most: int, about: pa.Array | None = None) -> pa.Table:
     """Likewise: item_id, other_id (the earlier one), key and grains. `events` are in the order of a log."""
-    (ids, numbers), weights, parts = _encoded(events[Columns.ITEM]), events[Columns.WEIGHT].to_numpy(), []
+    (ids, numbers) = _encoded(events[Columns.ITEM])
+    weights = events[Columns.WEIGHT].to_numpy()
+    parts = []
     for earlier, later, share in near_events(events[Columns.OWNER].to_numpy(), numbers, reach):
         parts.append((numbers[later], numbers[earlier], share * weights[later]))
     later, earlier, shares = (np.concatenate(columns) for columns in zip(*parts, strict=True))

@@ -33,7 +33,8 @@ def periods(counts: Mapping[int, float], most: float, length: int = LONGEST) -> 
 def start_of_newest(events: pa.Table, most: int) -> Moment | None:
     """From which on there are `most` ordinary events, so that a flood crowds none out. None if that takes all."""
     ordinary = is_ordinary(events)
-    times, positions = microseconds(events)[ordinary], events[Columns.POSITION].to_numpy()[ordinary]
+    times = microseconds(events)[ordinary]
+    positions = events[Columns.POSITION].to_numpy()[ordinary]
     surplus = len(times) - most
     if surplus <= 0:
         return None
@@ -42,5 +43,6 @@ def start_of_newest(events: pa.Table, most: int) -> Moment | None:
 
 
 def is_from(events: pa.Table, start: Moment) -> Array:
-    times, (time, position) = microseconds(events), start
+    times = microseconds(events)
+    (time, position) = start
     return np.asarray((times > time) | ((times == time) & (events[Columns.POSITION].to_numpy() >= position)))

@@ -36,7 +36,8 @@ class LogCounts(NamedTuple):
     @classmethod
     def of(cls, events: pa.Table, validation_share: float) -> Self:
         """They have the columns of `with_sessions`, and an `owner`."""
-        times, named = microseconds(events), np.asarray(events[Columns.USER].is_valid())
+        times = microseconds(events)
+        named = np.asarray(events[Columns.USER].is_valid())
         days, counts = np.unique(times // DAY, return_counts=True)
         times = times[np.asarray(events[Columns.TIME].is_valid())]
         is_timed = len(times) > 0

@@ -44,7 +44,8 @@ def later_in_history(owners: Array) -> Array:
 
 
 def _judging_sessions(events: pa.Table, plan: SplitPlan) -> Array:
-    days, users = microseconds(events) // DAY, events[Columns.USER]
+    days = microseconds(events) // DAY
+    users = events[Columns.USER]
     draws = uniform(np.where(users.is_valid(), combined(column_digests(users), days), events[Columns.KEY].to_numpy()))
     places = sorted_positions(days, np.array(list(plan.judging_days), np.int64))
     rates = np.array([*plan.judging_days.values(), 0])[places]
@@ -54,7 +55,8 @@ def _judging_sessions(events: pa.Table, plan: SplitPlan) -> Array:
 def assign_roles(events: pa.Table, plan: SplitPlan) -> Array:
     """(events,) roles. They are in the order of a log, and have the columns of `with_sessions`."""
     if plan.split == "time":
-        judge, validation = _judging_sessions(events, plan), microseconds(events) >= plan.validation_from
+        judge = _judging_sessions(events, plan)
+        validation = microseconds(events) >= plan.validation_from
     elif plan.split == "none":
         judge = uniform(events[Columns.KEY].to_numpy()) < plan.judging_rate
         validation = np.zeros(len(events), bool)

@@ -12,7 +12,9 @@ NO_DAY = np.iinfo(np.int64).min // DAY  # of an event with no time
 REPEATS_A_DAY = 5  # of one user's events of one type on one item
 REPEATS_WITHOUT_TIMES = 50
 FREE_EVENTS = 50  # that any user or item may add to a day
-SESSION_EVENTS, LATER_IN_SESSION, TOO_POPULAR = "session_events", "later_in_session", "too_popular"
+SESSION_EVENTS = "session_events"
+LATER_IN_SESSION = "later_in_session"
+TOO_POPULAR = "too_popular"
 
 
 def microseconds(events: pa.Table) -> Array:
@@ -35,7 +37,8 @@ def _numbers_of(keys: Array) -> Array:
 def later_in_group(*columns: Array) -> Array:
     """(rows,): how many later rows have the same values in all the columns, which hold integers from 0 up."""
     groups = numbered(group_numbers(np.column_stack(columns)))[1]
-    later, sizes = np.empty(len(groups), np.int64), np.bincount(groups)
+    later = np.empty(len(groups), np.int64)
+    sizes = np.bincount(groups)
     later[order_by(groups)] = sizes.cumsum().repeat(sizes) - np.arange(len(groups)) - 1
     return later
 
@@ -52,7 +55,8 @@ def _too_popular(days: Array, items: Array, positions: Array) -> Array:
     """(events,): enough of those of each day's top item to leave it a third of the day."""
     day_numbers = _numbers_of(days)
     pairs = _numbers_of(combined(day_numbers, items))
-    own, totals = np.bincount(pairs)[pairs], np.bincount(day_numbers)[day_numbers]
+    own = np.bincount(pairs)[pairs]
+    totals = np.bincount(day_numbers)[day_numbers]
     allowed = np.maximum(FREE_EVENTS, (totals - own) / 2)
     return np.asarray((days != NO_DAY) & (uniform(combined(positions)) * own >= allowed))
 
@@ -60,9 +64,12 @@ def _too_popular(days: Array, items: Array, positions: Array) -> Array:
 def with_sessions(events: pa.Table) -> pa.Table:
     """Whole sessions, oldest first and without repeats, with each event's `key` and the three columns above."""
     events = events.take(np.lexsort((events[Columns.POSITION].to_numpy(), microseconds(events))))
-    days, positions = microseconds(events) // DAY, events[Columns.POSITION].to_numpy()
+    days = microseconds(events) // DAY
+    positions = events[Columns.POSITION].to_numpy()
     users = np.where(events[Columns.USER].is_valid(), column_digests(events[Columns.USER]), combined(positions))
-    sessions, items, keys = _numbers_of(combined(users, days)), column_digests(events[Columns.ITEM]), event_keys(events)
+    sessions = _numbers_of(combined(users, days))
+    items = column_digests(events[Columns.ITEM])
+    keys = event_keys(events)
     kept = ~_repeats(events, sessions, items, keys)
     columns = {
         Columns.KEY: keys[kept],

@@ -85,5 +85,6 @@ def change_by_rows(old: Array, new: Array) -> Change:
         return Change("corrected")
     # Where rows repeat within a file, any two days share them by chance, and only their order tells.
     if max(len(np.unique(keys)) / len(keys) for keys in (old, new)) < 0.9:
-        old, new = _runs(old), _runs(new)
+        old = _runs(old)
+        new = _runs(new)
     return Change("corrected" if 3 * held_by(old, new).sum() >= min(len(old), len(new)) else "rotated")

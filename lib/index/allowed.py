@@ -15,7 +15,8 @@ class Allowed:
     """It keeps what is derived from it, so only the first request with a filter reads the whole catalog."""
 
     def __init__(self, mask: Array) -> None:
-        self.mask, self.count = mask, int(np.count_nonzero(mask))
+        self.mask = mask
+        self.count = int(np.count_nonzero(mask))
         self._derived: dict[Any, Any] = {}
 
     @property

@@ -59,7 +59,8 @@ def _copy_rows(values: Array, order: Array, file: Path) -> Array:
 def write_base(
     folder: Path, blocks: Blocks, searches: Searches | None, recall: float, rng: np.random.Generator
 ) -> Tunings:
-    tables, figures = [], []
+    tables = []
+    figures = []
     with tempfile.TemporaryFile(dir=folder) as unordered:
         for table, block in blocks:
             own = _Compact.of(block, _stamps(table, block))
@@ -82,7 +83,9 @@ def write_base(
         writer.write_table(ids)
     entries = {"keys": texts.keys, "scales": vectors.scales, "lengths": lengths[order], "stamps": stamps[order]}
     save_file(entries, folder / files.ENTRIES)
-    words, names, layout = texts.word_index(), texts.name_index(), Layout.of(len(order))
+    words = texts.word_index()
+    names = texts.name_index()
+    layout = Layout.of(len(order))
     save_file(words.tensors() | names._asdict(), folder / files.TEXTS)
 
     tunings = Tunings(similar=tune(vectors, ivf, vectors[sample_rows(len(order), QUERIES, rng)], recall), queries=None)
@@ -107,7 +110,10 @@ def write_no_changes(folder: Path, layout: pa.Schema, width: int) -> None:
 def write_changes(folder: Path, stamps: Array, blocks: Blocks, most: int) -> bool:
     """Of a catalog against a base with these `stamps`. It gives up if over `most` items have been added, or dropped."""
     order = np.argsort(stamps)
-    ordered, is_current, parts, added = stamps[order], np.zeros(len(stamps), bool), [], 0
+    ordered = stamps[order]
+    is_current = np.zeros(len(stamps), bool)
+    parts = []
+    added = 0
     for table, block in blocks:
         own = _stamps(table, block)
         entries = sorted_positions(own, ordered)

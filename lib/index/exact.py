@@ -5,7 +5,8 @@ import numpy as np
 from sidflow.lib.arrays import Array
 from sidflow.lib.index.vectors import ItemVectors
 
-QUERIES_AT_ONCE, ITEMS_AT_ONCE = 512, 4096
+QUERIES_AT_ONCE = 512
+ITEMS_AT_ONCE = 4096
 
 
 def nearest(queries: Array, items: Array | ItemVectors, k: int, among: Array | None = None) -> tuple[Array, Array]:

@@ -26,15 +26,14 @@ from sidflow.lib.index.vectors import Vectors
 from sidflow.lib.mapped import mapped_array, mapped_tensors
 
 # Of the base. Its entries are in the order of the lists, so that one query's vectors lie together.
-VALUES, ENTRIES, IDS, TEXTS, IVF, TUNINGS = (
-    "values.npy",
-    "entries.safetensors",
-    "ids.arrow",
-    "texts.safetensors",
-    "ivf",
-    "tunings.json",
-)
-CHANGES, ADDED_TEXTS = "changes.safetensors", "added.parquet"
+VALUES = "values.npy"
+ENTRIES = "entries.safetensors"
+IDS = "ids.arrow"
+TEXTS = "texts.safetensors"
+IVF = "ivf"
+TUNINGS = "tunings.json"
+CHANGES = "changes.safetensors"
+ADDED_TEXTS = "added.parquet"
 
 
 class Tunings(BaseModel):
@@ -55,19 +54,23 @@ class ItemIndex:
 
     @classmethod
     def load(cls, base: Path, changes: Path) -> Self:
-        entries, changed = mapped_tensors(base / ENTRIES), load_file(changes / CHANGES)
-        added, count = Texts(pq.ParquetFile(changes / ADDED_TEXTS).read(use_threads=False)), len(entries["keys"])
+        entries = mapped_tensors(base / ENTRIES)
+        changed = load_file(changes / CHANGES)
+        added = Texts(pq.ParquetFile(changes / ADDED_TEXTS).read(use_threads=False))
+        count = len(entries["keys"])
         layout = Layout.of(count + len(added.items), changed["dropped"])
 
         def current(name: str, own: Array) -> Array:
             return np.concatenate([entries[name], own])[layout.entries]
 
-        values, scales = mapped_array(base / VALUES), current("scales", changed["scales"])
+        values = mapped_array(base / VALUES)
+        scales = current("scales", changed["scales"])
         vectors = Vectors(values, changed["values"], layout.entries, scales)
         ids = pa.ipc.open_file(pa.memory_map(str(base / IDS))).read_all()[Columns.ITEM]
         ids = pa.concat_arrays([*ids.chunks, *added.items[Columns.ITEM].chunks]).filter(layout.items >= 0)
         tensors = mapped_tensors(base / TEXTS)
-        words, names = WordIndex.of_tensors(tensors), NameIndex(*(tensors[name] for name in NameIndex._fields))
+        words = WordIndex.of_tensors(tensors)
+        names = NameIndex(*(tensors[name] for name in NameIndex._fields))
         texts = IndexedTexts.extending(words, names, added, layout, ids)
         texts.keys = current("keys", digests(added.items[Columns.ITEM]))
         ivf = Ivf.read(base / IVF).on(layout.items[:count], vectors)

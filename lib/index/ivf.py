@@ -15,7 +15,8 @@ from sidflow.lib.kernels import kernel
 from sidflow.lib.quantize.packing import round_up
 
 CODE_BITS, CODE_WIDTH = 4, 4  # for that many dimensions
-SAMPLES_A_LIST, CODE_SAMPLES = 48, 4096
+SAMPLES_A_LIST = 48
+CODE_SAMPLES = 4096
 ROWS_AT_ONCE = 16_384
 
 
@@ -58,7 +59,8 @@ def _padded(vectors: Array) -> Array:
 @kernel
 def _probes(orders: Array, passing: Array, scanned: int) -> Array:
     """(queries, any) lists or -1: the first of each query's `orders` that hold enough (lists,) `passing` items."""
-    probes, widest = np.empty(orders.shape, np.int64), 1
+    probes = np.empty(orders.shape, np.int64)
+    widest = 1
     counts = np.zeros(len(orders), np.int64)
     for query in range(len(orders)):
         wanted = scanned
@@ -88,7 +90,9 @@ class Ivf:
 
     def __init__(self, index: Any, clusters: Clusters, items: Array) -> None:
         """`clusters.lists` and `items` are (entries,): each one's list, and its row of the catalog or -1."""
-        self.index, (self.centroids, self.lists), self.items = index, clusters, items
+        self.index = index
+        (self.centroids, self.lists) = clusters
+        self.items = items
         self.width = self.centroids.shape[1]
 
     @cached_property
@@ -104,7 +108,8 @@ class Ivf:
         import faiss
         from faiss.contrib.ivf_tools import add_preassigned
 
-        centroids, count = _padded(clusters.centroids), vectors.shape[0]
+        centroids = _padded(clusters.centroids)
+        count = vectors.shape[0]
         lists, width = centroids.shape
         quantizer = faiss.IndexFlatL2(width)
         quantizer.add(centroids)
@@ -136,7 +141,8 @@ class Ivf:
         index = self.index
         is_new = np.ones(vectors.shape[0], bool)
         is_new[items[items >= 0]] = False
-        new, lists = np.flatnonzero(is_new), [self.lists]
+        new = np.flatnonzero(is_new)
+        lists = [self.lists]
         for start in range(0, len(new), ROWS_AT_ONCE):
             block = _padded(vectors[new[start : start + ROWS_AT_ONCE]][:, : self.width])
             lists.append(index.quantizer.assign(block, 1)[:, 0])
@@ -168,7 +174,8 @@ class Ivf:
     def depths(self, queries: Array, entries: Array) -> Array:
         """How many items each query must scan to meet each of its (queries, any) entries."""
         orders = self._orders(queries)
-        sizes, depths = self._everything.passing[orders], np.empty_like(orders)
+        sizes = self._everything.passing[orders]
+        depths = np.empty_like(orders)
         np.put_along_axis(depths, orders, sizes.cumsum(1) - sizes + 1, 1)
         return np.take_along_axis(depths, self.lists[entries], 1)
 
@@ -179,9 +186,12 @@ class Ivf:
         passing, selector = self._everything if allowed is None else allowed.kept(self._select)
         probes = _probes(self._orders(queries), passing, max(scanned, count))
         options = faiss.SearchParametersIVF()
-        options.nprobe, options.sel = probes.shape[1], selector
-        asked, coarse = _padded(queries[:, : self.width]), np.zeros(probes.shape, np.float32)
-        scores, entries = np.empty((len(asked), count), np.float32), np.empty((len(asked), count), np.int64)
+        options.nprobe = probes.shape[1]
+        options.sel = selector
+        asked = _padded(queries[:, : self.width])
+        coarse = np.zeros(probes.shape, np.float32)
+        scores = np.empty((len(asked), count), np.float32)
+        entries = np.empty((len(asked), count), np.int64)
         # `search_preassigned` itself takes no selector.
         arrays = map(faiss.swig_ptr, (probes, coarse, scores, entries))
         self.index.search_preassigned_c(len(asked), faiss.swig_ptr(asked), count, *arrays, False, options)

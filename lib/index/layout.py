@@ -23,6 +23,7 @@ class Layout(NamedTuple):
 
     def reordered(self, rows: Array) -> Self:
         """For a catalog of these rows of this one."""
-        items, entries = np.full(len(self.items), -1, np.int32), self.entries[rows]
+        items = np.full(len(self.items), -1, np.int32)
+        entries = self.entries[rows]
         items[entries] = np.arange(len(rows))
         return type(self)(items, entries)

@@ -14,7 +14,8 @@ from sidflow.lib.index.ivf import ROWS_AT_ONCE
 from sidflow.lib.index.vectors import Vectors, compact
 from sidflow.lib.mapped import mapped_array
 
-VALUES, FIGURES = "index-values.npy", "index-figures.safetensors"
+VALUES = "index-values.npy"
+FIGURES = "index-figures.safetensors"
 MEAN_SAMPLES = 8192
 VectorsOf = Callable[[Array], Array]  # (items,) to (items, width)
 
@@ -54,7 +55,9 @@ class LearnedVectors:
     @classmethod
     def read(cls, folder: Path, places: Array, vectors_of: VectorsOf, is_scored: Array) -> Self:
         """For a catalog whose items have these stored `places`. Those with -1 are worked out."""
-        stored, values, new = load_file(folder / FIGURES), mapped_array(folder / VALUES), np.flatnonzero(places < 0)
+        stored = load_file(folder / FIGURES)
+        values = mapped_array(folder / VALUES)
+        new = np.flatnonzero(places < 0)
         added, scales, lengths = _centred(vectors_of, new, is_scored, stored["mean"])
         places = places.astype(np.int32)
         places[new] = len(values) + np.arange(len(new))

@@ -36,7 +36,8 @@ def _best(vectors: ItemVectors, queries: Array, proposed: Array, k: int) -> Foun
     each = np.arange(len(queries))[:, None]
     if 2 * k < proposed.shape[1]:
         places = losses.argpartition(k, 1)[:, :k]
-        losses, proposed = losses[each, places], proposed[each, places]
+        losses = losses[each, places]
+        proposed = proposed[each, places]
     places = losses.argsort(1)[:, :k]
     return Found(-losses[each, places], proposed[each, places])
 
@@ -67,7 +68,8 @@ class VectorSearch:
                 return self.among(queries, k, None)
         elif self.ivf is None or count >= allowed.count or not len(queries) or allowed.is_few:
             return self.among(queries, k, allowed.rows)
-        parts, step = [], max(1, PAIRS_AT_ONCE // count)
+        parts = []
+        step = max(1, PAIRS_AT_ONCE // count)
         for start in range(0, len(queries), step):
             some = np.ascontiguousarray(queries[start : start + step], np.float32)
             proposed = self.ivf.propose(some, count, scanned, allowed)
@@ -91,7 +93,8 @@ def recall(found: Array, best: Array) -> float:
 
 def tune(vectors: ItemVectors, ivf: Ivf, queries: Array, target: float, hints: Array | None = None) -> Tuning:
     """The least effort that reaches the target, for a new index. Half the misses may be in lists not scanned."""
-    best, cut = VectorSearch(vectors).nearest(queries, DEPTH), max(1, int(TUNING_SHARE * len(queries)))
+    best = VectorSearch(vectors).nearest(queries, DEPTH)
+    cut = max(1, int(TUNING_SHARE * len(queries)))
     hinted = np.full((len(queries), 1), -1) if hints is None else hints
     depths = ivf.depths(queries, best.items) * (best.items[..., None] != hinted[:, None]).all(2)
     effort = Effort(int(np.quantile(depths[:cut], (1 + target) / 2, method="higher")), 4 * DEPTH)

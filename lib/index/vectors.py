@@ -27,9 +27,11 @@ class ItemVectors(Protocol):
 @kernel
 def compact(vectors: Array) -> tuple[Array, Array]:
     """(n, width) int8 values, and the (n,) scales that give them unit length."""
-    values, scales = np.zeros(vectors.shape, np.int8), np.zeros(len(vectors), np.float32)
+    values = np.zeros(vectors.shape, np.int8)
+    scales = np.zeros(len(vectors), np.float32)
     for row in range(len(vectors)):
-        step, squares = np.abs(vectors[row]).max() / 127, 0.0
+        step = np.abs(vectors[row]).max() / 127
+        squares = 0.0
         if step > 0:
             for place in range(vectors.shape[1]):
                 values[row, place] = rounded = np.rint(vectors[row, place] / step)
@@ -80,7 +82,8 @@ def _products(
 def _rows(items: Array, values: Array, added: Array, places: Array, scales: Array) -> Array:
     found = np.empty((len(items), values.shape[1]), np.float32)
     for row, item in enumerate(items):
-        place, scale = places[item], scales[item]
+        place = places[item]
+        scale = scales[item]
         own = values[place] if place < len(values) else added[place - len(values)]
         for column in range(len(own)):
             found[row, column] = scale * np.float32(own[column])
@@ -122,12 +125,15 @@ class Vectors:
 
     def all_products(self, queries: Array) -> Array:
         """(queries, items)."""
-        rows, items = np.arange(len(queries)), np.arange(len(self.places))
+        rows = np.arange(len(queries))
+        items = np.arange(len(self.places))
         return self.products(queries, rows.repeat(len(items)), np.tile(items, len(rows))).reshape(len(rows), -1)
 
     def products(self, queries: Array, rows: Array, items: Array) -> Array:
-        found, queries = np.empty(len(rows), np.float32), np.ascontiguousarray(queries, np.float32)
-        work, own = RANDOM_READ * len(rows) * queries.shape[1], (self.values, self.added, self.places, self.scales)
+        found = np.empty(len(rows), np.float32)
+        queries = np.ascontiguousarray(queries, np.float32)
+        work = RANDOM_READ * len(rows) * queries.shape[1]
+        own = (self.values, self.added, self.places, self.scales)
         in_parallel(_products, len(rows), work, queries, rows, items, *own, found)
         return found
 
@@ -136,7 +142,8 @@ class SideBySide:
     """Each item's vectors, joined end to end without a copy."""
 
     def __init__(self, *parts: Vectors) -> None:
-        self.parts, self._edges = parts, np.cumsum([0, *(part.shape[1] for part in parts)]).tolist()
+        self.parts = parts
+        self._edges = np.cumsum([0, *(part.shape[1] for part in parts)]).tolist()
 
     @property
     def shape(self) -> tuple[int, ...]:

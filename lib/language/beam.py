@@ -42,7 +42,8 @@ def beam_search(
     reader: Reader, vocabulary: Vocabulary, prompts: int, width: int, leading: Array | None, whole_vocabulary: bool
 ) -> Beams:
     """The best leaves of each prompt, among the (nodes,) `leading`. That mask changes no score."""
-    trie, everyone = vocabulary.trie, np.arange(prompts)
+    trie = vocabulary.trie
+    everyone = np.arange(prompts)
     going = Beams(everyone, np.zeros(prompts, np.int64), np.zeros(prompts), everyone)
     done = going.take(everyone[:0])
     while True:
@@ -53,7 +54,8 @@ def beam_search(
         # Among the tokens that can follow, an only one is certain, so the model need not be asked.
         ends = beams.nodes if whole_vocabulary else trie.past_only_children(beams.nodes)
         is_done = trie.fan_out[ends] == 0
-        done, going = beams._replace(nodes=ends).take(is_done), beams.take(~is_done)
+        done = beams._replace(nodes=ends).take(is_done)
+        going = beams.take(~is_done)
         if is_done.all():
             return done
         reader.advance(going.rows, vocabulary.numbers[trie.tokens[going.nodes]])

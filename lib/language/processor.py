@@ -18,8 +18,10 @@ class SidLogitsProcessor(LogitsProcessor):  # type: ignore[misc]
     def __init__(self, vocabulary: Vocabulary, leading: Array | None) -> None:
         if vocabulary.end is None:
             raise InputError("The tokenizer needs an `eos_token`, with which `generate` ends an ID.")
-        self.vocabulary, self.leading = vocabulary, leading
-        self.prompts, self.length = torch.empty(0, 0), 0
+        self.vocabulary = vocabulary
+        self.leading = leading
+        self.prompts = torch.empty(0, 0)
+        self.length = 0
 
     def _written(self, input_ids: Tensor) -> Array:
         """(rows, any) tokens after the prompts, which may themselves end with an ID."""
@@ -32,7 +34,9 @@ class SidLogitsProcessor(LogitsProcessor):  # type: ignore[misc]
         return input_ids[:, self.prompts.shape[1] :].numpy(force=True)
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        vocabulary, written, result = self.vocabulary, self._written(input_ids), torch.full_like(scores, -torch.inf)
+        vocabulary = self.vocabulary
+        written = self._written(input_ids)
+        result = torch.full_like(scores, -torch.inf)
         is_decoders_start = self.prompts.shape[1] == 1 and self.prompts[0].tolist() != vocabulary.lead
         lead = vocabulary.lead if is_decoders_start else []
         if written.shape[1] < len(lead):

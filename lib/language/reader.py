@@ -24,7 +24,8 @@ class _Head(nn.Module):
         return self.whole.weight
 
     def forward(self, states: Tensor) -> Tensor:
-        whole, states = self.whole, states[:, -1:]
+        whole = self.whole
+        states = states[:, -1:]
         if self.wanted is None or type(whole) is not nn.Linear:  # an adapted or quantised layer cannot be cut
             return whole(states)  # type: ignore[no-any-return]
         bias = None if whole.bias is None else whole.bias[self.wanted]
@@ -90,6 +91,7 @@ class Reader:
         if self.encoded is None:
             self.mask = functional.pad(self.mask[chosen], (0, 1), value=1)
         else:
-            self.mask, self.encoded = self.mask[chosen], self.encoded[chosen]
+            self.mask = self.mask[chosen]
+            self.encoded = self.encoded[chosen]
         if self.cache is not None:
             self.cache.reorder_cache(chosen)

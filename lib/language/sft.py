@@ -31,7 +31,8 @@ def about_items(sids: list[str], titles: list[str | None]) -> Iterator[Conversat
 def next_items(log: Log, events: Array, sids: list[str]) -> Iterator[Conversation]:
     for part in np.array_split(events, 1 + len(events) // 10_000):
         requests = log.requests(part)
-        histories, profiles = requests.histories.last(HISTORY), log.profiles.take(requests.users).to_pylist()
+        histories = requests.histories.last(HISTORY)
+        profiles = log.profiles.take(requests.users).to_pylist()
         for row, (event, query) in enumerate(zip(part, requests.queries.to_pylist(), strict=True)):
             known = {
                 "Profile": _plain(", ".join(f"{name} {value}" for name, value in profiles[row] or ())),

@@ -43,12 +43,14 @@ class Vocabulary:
     """Every ID ends at a leaf of `trie`. Where another tool's IDs collide, a leaf has several items."""
 
     def __init__(self, ids: pa.Array, tokenizer: Any) -> None:
-        self.trie, self.end = Trie(ids), tokenizer.eos_token_id
+        self.trie = Trie(ids)
+        self.end = tokenizer.eos_token_id
         if (is_prefix := self.trie.fan_out[self.trie.paths[:, -1]] > 0).any():
             if self.end is None:
                 raise InputError("Some IDs begin with others, so the tokenizer needs an `eos_token` to end them with.")
             self.trie = Trie(_ended(ids, is_prefix, tokenizer.eos_token))
-        known, names = tokenizer.get_vocab(), self.trie.names.to_pylist()
+        known = tokenizer.get_vocab()
+        names = self.trie.names.to_pylist()
         if lacking := [name for name in names if name not in known]:
             raise InputError(
                 f"The tokenizer lacks {len(lacking):,} of the IDs' tokens: {some(lacking)}. Use the tokenizer that the "

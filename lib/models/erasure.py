@@ -18,7 +18,8 @@ def without_users(tensors: Mapping[str, Array], is_forgotten: Callable[[Array], 
     A tensor beside the keys has a row for each, or is ragged `values` with their `sizes`. What lies deeper, such as
     DHE's network, is shared by all users.
     """
-    result, removed = dict(tensors), 0
+    result = dict(tensors)
+    removed = 0
     for prefix in _user_prefixes(tensors):
         kept = ~is_forgotten(tensors[f"{prefix}keys"])
         removed += int((~kept).sum())

@@ -29,7 +29,8 @@ from sidflow.lib.models.migrations import FORMAT, upgraded_weights
 from sidflow.lib.models.published import Published
 from sidflow.lib.question import Question
 
-LEARNED, COMPLETED = "histories.parquet", "completed.parquet"
+LEARNED = "histories.parquet"
+COMPLETED = "completed.parquet"
 
 
 class Description(BaseModel):

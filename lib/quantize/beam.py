@@ -13,7 +13,8 @@ def _cheapest(costs: Array, count: int) -> Array:
     """The columns of each row's `count` least costs, in order; the lowest column wins a tie."""
     count = min(count, costs.shape[1])
     limit = np.partition(costs, count - 1, axis=1)[:, count - 1, None]
-    below, ties = costs < limit, costs == limit
+    below = costs < limit
+    ties = costs == limit
     wanted = below | (ties & (ties.cumsum(axis=1, dtype=np.int32) <= count - below.sum(axis=1, keepdims=True)))
     columns = np.nonzero(wanted)[1].reshape(len(costs), count)
     return np.take_along_axis(columns, np.take_along_axis(costs, columns, 1).argsort(axis=1, kind="stable"), 1)
@@ -25,7 +26,8 @@ def _search(x: Array, codebooks: Sequence[Array], width: int, keep: int) -> tupl
     paths = np.empty((len(x), 1, 0), np.int32)
     for level, codebook in enumerate(codebooks, 1):
         origin = codebook[0].astype(np.float64)  # a common offset would cancel the product's digits
-        centroids, shifted = codebook - origin, residuals - origin
+        centroids = codebook - origin
+        shifted = residuals - origin
         errors = (shifted.reshape(-1, x.shape[1]) @ (-2 * centroids.T)).reshape(len(x), -1, len(centroids))
         errors += (centroids**2).sum(axis=1)
         errors += (shifted**2).sum(axis=2, keepdims=True)

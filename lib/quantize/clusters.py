@@ -31,7 +31,8 @@ def _choose(start: int, stop: int, batch: Batch, places: int, weights: Array, pr
     prices: (k,)
     labels: (n,), written
     """
-    near, costs = batch.near, batch.costs
+    near = batch.near
+    costs = batch.costs
     for row in range(start, stop):
         best = np.float32(np.inf)
         label = np.uint32(0)
@@ -45,7 +46,8 @@ def _choose(start: int, stop: int, batch: Batch, places: int, weights: Array, pr
             best = cost if better else best
             label = index if better else label
             error = distance if better else error
-        labels[row], batch.errors[row] = label, error
+        labels[row] = label
+        batch.errors[row] = error
 
 
 @kernel
@@ -66,7 +68,8 @@ def _move(first: int, last: int, batch: Batch, labels: Array, totals: Totals) ->
     movers = np.empty(len(labels) + 1, np.int32)
     count = 0
     for row in range(len(labels)):
-        old, new = olds[row], labels[row]
+        old = olds[row]
+        new = labels[row]
         movers[count] = row
         count += (old != new) & (((first <= old) & (old < last)) | ((first <= new) & (new < last)))
     for at in range(count):
@@ -142,7 +145,9 @@ class Clusters:
     """Room for `size` clusters, of which the first `active` are in use."""
 
     def __init__(self, shard: Shard, size: int, group: ProcessGroup) -> None:
-        self.shard, self.size, self.group = shard, size, group
+        self.shard = shard
+        self.size = size
+        self.group = group
         self.active = 1
         self.local = Totals(np.zeros((size, shard.width)), *np.zeros((3, size)))
         self.means = np.zeros((size, shard.width), np.float32)
@@ -154,7 +159,8 @@ class Clusters:
 
     def refresh(self, everything: bool = False) -> None:
         """Move the centroids whose rows have changed to their means, over the whole group."""
-        local, active = self.local, self.active
+        local = self.local
+        active = self.active
         self.counts, marks = self.group.total(np.stack([local.counts[:active], local.stale[:active]]))
         stale = np.arange(active) if everything else np.flatnonzero(marks)
         local.stale[:] = 0

@@ -48,7 +48,8 @@ def likely_codes(x: Array, levels: Sequence[Level], device: str) -> tuple[Array,
     """Codes from float64 products, and the rows that came too near a tie for those to decide."""
     available(device)
     books = [[torch.tensor(array, dtype=torch.float64, device=device) for array in level] for level in levels]
-    codes, doubtful = [], []
+    codes = []
+    doubtful = []
     for residuals in torch.tensor(x).split(max(1, (1 << 26) // max(len(level.prices) for level in levels))):
         residuals = residuals.to(device, torch.float64)
         path = []

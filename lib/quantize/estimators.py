@@ -24,7 +24,9 @@ class _Residuals:
     """What the fitted levels leave of the vectors, worked out as it is read."""
 
     def __init__(self, vectors: Vectors, book: Codebooks, size: int) -> None:
-        self.vectors, self.book, self.shape = vectors, book, vectors.shape
+        self.vectors = vectors
+        self.book = book
+        self.shape = vectors.shape
         self.codes = np.empty((vectors.shape[0], size), np.int32)
         self.coded = np.zeros(vectors.shape[0], np.int8)  # levels of `codes` that hold each row's code
 
@@ -78,7 +80,8 @@ class ResidualQuantizer:
 
     def fit(self, x: Array | Vectors, *, start: Sequence[Array] | None = None, group: ProcessGroup = ALONE) -> Self:
         """Fit on (n, d) vectors. `start` warm-starts each level; `group` shares the fit with other processes."""
-        vectors, config = as_vectors(x), self.config
+        vectors = as_vectors(x)
+        config = self.config
         count = group.total(np.array([vectors.shape[0]]))[0]
         if not count:
             raise InputError("There are no vectors to fit on.")
@@ -113,7 +116,8 @@ class ResidualQuantizer:
         return fit_level(vectors, size, slack, seed, self.config.precision == "auto", group, start)
 
     def _encode(self, block: Array, first_row: int = 0) -> tuple[Array, Array]:
-        book, config = self._codebooks, self.config
+        book = self._codebooks
+        config = self.config
         codes = np.empty((len(block), len(self.sizes)), np.int32)
         known = len(self.sizes)
         if config.beam > 1:

@@ -52,7 +52,8 @@ def _pack_centroids(start: int, stop: int, book: Codebooks, level: int, rows: Ro
     book: `packed`, `lengths`, `roundings` and `allowances` are written
     rows: the words of `book.packed`, as `new_centroids` gives them; written
     """
-    width, unit = book.centroids.shape[1], book.units[level]
+    width = book.centroids.shape[1]
+    unit = book.units[level]
     vector = np.empty(width, np.float32)
     # float32 rounding in packing and in the last steps of a score, and on the float path, in every addition
     relative = EPSILON * (8 + (width if rows.values.itemsize == 4 else 0))
@@ -65,7 +66,8 @@ def _pack_centroids(start: int, stop: int, book: Codebooks, level: int, rows: Ro
         lost = pack_centroid(vector, rows, index, book.packed)
         rounding = np.sqrt(lost) * (1 + width * EPSILON) + relative * np.sqrt(norm)
         price = book.prices[index] / unit**2
-        book.lengths[index], book.roundings[index] = 2 * np.sqrt(norm), 2 * rounding
+        book.lengths[index] = 2 * np.sqrt(norm)
+        book.roundings[index] = 2 * rounding
         book.allowances[index] = 8 * EPSILON * (norm + abs(price)) + 1e-30
         book.packed.biases[index] = norm + price - book.allowances[index]
 
@@ -124,8 +126,12 @@ def _encode(
     errors: (n, levels) squared, after each level; written
     out: (n, d) the last residuals, written unless it is empty
     """
-    width, centroids, prices = x.shape[1], book.centroids, book.prices
-    lengths, roundings, origins = book.lengths, book.roundings, book.origins
+    width = x.shape[1]
+    centroids = book.centroids
+    prices = book.prices
+    lengths = book.lengths
+    roundings = book.roundings
+    origins = book.origins
     scores = new_scores(book.packed)
     size, across = scores.shape
     words = np.zeros((size, spare.words.shape[1]), spare.words.dtype)
@@ -173,11 +179,13 @@ def _encode(
                             candidates[found] = column + trailing_zeros(lanes)
                             found += candidates[found] < end
                             lanes &= lanes - 1
-                    winner, least = candidates[0] if found else first, np.inf
+                    winner = candidates[0] if found else first
+                    least = np.inf
                     for place in range(found if found > 1 else 0):
                         cost = _cost(residuals, row, centroids, prices, candidates[place])
                         if cost < least:
-                            winner, least = candidates[place], cost
+                            winner = candidates[place]
+                            least = cost
                     codes[block + row, level] = winner - first
                 index = first + codes[block + row, level]
                 error = 0.0

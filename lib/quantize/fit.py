@@ -35,7 +35,8 @@ def growth_steps(size: int) -> list[int]:
 
     It doubles at first, then takes ever smaller steps, so that the last centroids go where they gain most.
     """
-    sizes, ratio = [size], 1.3
+    sizes = [size]
+    ratio = 1.3
     while sizes[-1] > 1:
         sizes.append(min(sizes[-1] - 1, int(np.ceil(sizes[-1] / ratio))))
         ratio = min(2, ratio * 1.1)
@@ -44,7 +45,8 @@ def growth_steps(size: int) -> list[int]:
 
 class _Fit:
     def __init__(self, clusters: Clusters, seed: int, by_count: bool, warm: bool) -> None:
-        self.clusters, self.by_count = clusters, by_count
+        self.clusters = clusters
+        self.by_count = by_count
         self.least_saving = 0.02 if warm else 0.0  # after a warm start, moving a centroid changes published IDs
         self.well_placed = False  # whether a sample showed that moving centroids would gain nothing
         self.seeds = count(seed * 1000 + 1)

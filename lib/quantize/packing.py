@@ -69,13 +69,16 @@ def new_centroids(count: int, width: int, int8: bool) -> tuple[Centroids, Rows]:
 def _pack(vector: Array, rows: Rows, row: int, top: np.float32) -> float:
     """As `pack_row`. On the int8 path, values run from `-top` to `top`."""
     values = rows.values
-    norm, lost, sum_ = np.float32(0), np.float32(0), np.float32(0)
+    norm = np.float32(0)
+    lost = np.float32(0)
+    sum_ = np.float32(0)
     scale = np.float32(1)
     if values.itemsize == 1:
         peak = np.float32(1e-30)
         for i in range(len(vector)):
             peak = larger(peak, abs(vector[i]))
-        scale, inverse = peak / top, top / peak
+        scale = peak / top
+        inverse = top / peak
         for i in range(len(vector)):
             level = np.rint(vector[i] * inverse)
             values[row, i] = np.int32(level)
@@ -87,7 +90,9 @@ def _pack(vector: Array, rows: Rows, row: int, top: np.float32) -> float:
         for i in range(len(vector)):
             values[row, i] = vector[i]
             norm += vector[i] * vector[i]
-    rows.scales[row], rows.offsets[row], rows.norms[row] = scale, -CENTROID_ZERO * sum_, norm
+    rows.scales[row] = scale
+    rows.offsets[row] = -CENTROID_ZERO * sum_
+    rows.norms[row] = norm
     return lost  # type: ignore[return-value]
 
 
@@ -116,11 +121,14 @@ def pack_centroid(vector: Array, rows: Rows, index: int, centroids: Centroids) -
     rows, centroids: k centroids, as `new_centroids` gives them; all but `biases` are written
     """
     lost = _pack(vector, rows, index, np.float32(CENTROID_ZERO - 1))
-    values, words, panels = rows.values, rows.words, centroids.panels
+    values = rows.values
+    words = rows.words
+    panels = centroids.panels
     if values.itemsize == 1:
         for i in range(4 * panels.shape[1]):
             values[index, i] = np.int32(values[index, i]) + CENTROID_ZERO
-    panel, column = index // TILE, index % TILE
+    panel = index // TILE
+    column = index % TILE
     for word in range(panels.shape[1]):
         panels[panel, word, column] = words[index, word]
     centroids.factors[index] = -2 * rows.scales[index]

@@ -46,7 +46,8 @@ def _cheapest(start: int, stop: int, near: Array, costs: Array, changes: Array, 
     labels: (n,), written
     """
     for row in range(start, stop):
-        best, label = np.float32(np.inf), np.int32(0)
+        best = np.float32(np.inf)
+        label = np.int32(0)
         for place in range(SHORTLIST):
             cost = costs[row, place] + changes[np.uint32(near[row, place])]
             label = near[row, place] if cost < best else label
@@ -63,7 +64,8 @@ def _least_gaps(first: int, last: int, batch: Batch, sample: int, centroids: Cen
     gaps: (GAPS, padded k) in rising order, updated
     """
     scores = new_scores(centroids)
-    first, last = first * TILE, last * TILE
+    first = first * TILE
+    last = last * TILE
     for block in range(0, sample, len(scores)):
         end = min(block + len(scores), sample)
         score_block(batch.rows, block, end, centroids, first, last, scores)
@@ -92,7 +94,10 @@ def _precise_costs(
     whole: all the shard's rows; `costs` is written
     """
     vector = np.empty(block.shape[1], np.float32)
-    origin, inverse, near, costs = frame.origin, 1 / frame.unit, whole.near, whole.costs
+    origin = frame.origin
+    inverse = 1 / frame.unit
+    near = whole.near
+    costs = whole.costs
     for row in range(start, stop):
         for i in range(len(vector)):
             vector[i] = (block[row, i] - origin[i]) * inverse
@@ -109,7 +114,8 @@ class Balancer:
     """Brings every cluster's size to within `slack` (a share) of the mean."""
 
     def __init__(self, clusters: Clusters, slack: float) -> None:
-        self.clusters, self.slack = clusters, slack
+        self.clusters = clusters
+        self.slack = slack
         self.fair = clusters.shard.group_rows / clusters.size
 
     def _excess(self, sizes: Array, prices: Array) -> Array:
@@ -181,13 +187,15 @@ class Balancer:
         work = sample * clusters.packed.panels.nbytes
         in_parallel(_least_gaps, len(clusters.packed.panels), work, batch, sample, clusters.packed, gaps)
         ranks = np.clip(-excess / 2 * sample / clusters.size - 1, 0, GAPS - 1).astype(int)
-        near, costs = batch.near[:sample], batch.costs[:sample]
+        near = batch.near[:sample]
+        costs = batch.costs[:sample]
         leads = costs[:, 1] - costs[:, 0]
         return self._mean_by_cluster(everyone, gaps[ranks, everyone]), self._mean_by_cluster(near[:, 0], leads)
 
     def _search(self, precise: bool) -> Array:
         """Make new shortlists, and return each cluster's excess. `precise` uses the original vectors for costs."""
-        clusters, shard = self.clusters, self.clusters.shard
+        clusters = self.clusters
+        shard = self.clusters.shard
         for batch in shard.batches():
             clusters.score(batch)
         if precise:
@@ -209,9 +217,11 @@ class Balancer:
         for _ in range(steps):
             prices = self._moved(prices, rates * np.clip(excess, -1, 1))
             prices = np.clip(prices, start - fall, start + rise).astype(np.float32)
-            previous, excess = excess, self._excess(self._sizes(prices - start), prices)
+            previous = excess
+            excess = self._excess(self._sizes(prices - start), prices)
             if self._imbalance(excess) <= 1.02 * least:
-                best, least = prices, min(least, self._imbalance(excess))
+                best = prices
+                least = min(least, self._imbalance(excess))
             if least <= tolerance:
                 break
             rates *= np.where(excess * previous < 0, 0.5, np.where(excess * previous > 0, 1.5, 1))
@@ -231,7 +241,8 @@ class Balancer:
             imbalance = self._imbalance(excess)
             failures = 0 if imbalance < 0.95 * least else failures + 1
             if imbalance < least:
-                best, least = clusters.prices.copy(), imbalance
+                best = clusters.prices.copy()
+                least = imbalance
             if imbalance <= tolerance or failures == 3:
                 break
             self._tune(excess, 12, tolerance, 0.5**failures)

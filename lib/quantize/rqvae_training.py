@@ -61,7 +61,8 @@ class Autoencoder(nn.Module):
 class Trainer:
     def __init__(self, x: Array, config: QuantizerConfig, seed: int) -> None:
         torch.manual_seed(seed)
-        self.config, self.seed = config, seed
+        self.config = config
+        self.seed = seed
         self.mean = x.mean(axis=0, dtype=np.float64)
         self.scale = np.array([x.var(axis=0).mean() ** 0.5 or 1])
         self.x = torch.tensor((x - self.mean) / self.scale, dtype=torch.float32, device=config.device)

@@ -49,14 +49,26 @@ def score_block(rows: Rows, start: int, stop: int, centroids: Centroids, first: 
     rows, centroids: n rows and k centroids
     scores: from `new_scores`, with at least `stop - start` rows; written
     """
-    words, offsets, scales, panels = rows.words, rows.offsets, rows.scales, centroids.panels
-    stride, depth, across = words.shape[1], panels.shape[1], scores.shape[1]
+    words = rows.words
+    offsets = rows.offsets
+    scales = rows.scales
+    panels = centroids.panels
+    stride = words.shape[1]
+    depth = panels.shape[1]
+    across = scores.shape[1]
     for column in range(first, last, TILE):
         for r0 in range(start, stop, TILE_ROWS):
-            r1, r2, r3 = min(r0 + 1, stop - 1), min(r0 + 2, stop - 1), min(r0 + 3, stop - 1)
-            r4, r5 = min(r0 + 4, stop - 1), min(r0 + 5, stop - 1)
-            s0, s1, s2 = repeat(offsets, r0, TILE), repeat(offsets, r1, TILE), repeat(offsets, r2, TILE)
-            s3, s4, s5 = repeat(offsets, r3, TILE), repeat(offsets, r4, TILE), repeat(offsets, r5, TILE)
+            r1 = min(r0 + 1, stop - 1)
+            r2 = min(r0 + 2, stop - 1)
+            r3 = min(r0 + 3, stop - 1)
+            r4 = min(r0 + 4, stop - 1)
+            r5 = min(r0 + 5, stop - 1)
+            s0 = repeat(offsets, r0, TILE)
+            s1 = repeat(offsets, r1, TILE)
+            s2 = repeat(offsets, r2, TILE)
+            s3 = repeat(offsets, r3, TILE)
+            s4 = repeat(offsets, r4, TILE)
+            s5 = repeat(offsets, r5, TILE)
             for word in range(depth):
                 panel = load(panels, column * depth + word * TILE, TILE)
                 s0 = multiply_add(s0, panel, repeat(words, r0 * stride + word, TILE))
@@ -65,7 +77,8 @@ def score_block(rows: Rows, start: int, stop: int, centroids: Centroids, first: 
                 s3 = multiply_add(s3, panel, repeat(words, r3 * stride + word, TILE))
                 s4 = multiply_add(s4, panel, repeat(words, r4 * stride + word, TILE))
                 s5 = multiply_add(s5, panel, repeat(words, r5 * stride + word, TILE))
-            factor, bias = load(centroids.factors, column, TILE), load(centroids.biases, column, TILE)
+            factor = load(centroids.factors, column, TILE)
+            bias = load(centroids.biases, column, TILE)
             at = (r0 - start) * across + column
             store(scores, at, to_float(s0) * repeat(scales, r0, TILE) * factor + bias)
             store(scores, at + across, to_float(s1) * repeat(scales, r1, TILE) * factor + bias)
@@ -78,7 +91,8 @@ def score_block(rows: Rows, start: int, stop: int, centroids: Centroids, first: 
 @kernel
 def lane_minima(scores: Array, row: int, first: int, last: int) -> tuple[Any, Any]:
     """The least score in each lane of a row, and the centroid that has it. `scores` is from `new_scores`."""
-    best, where = splat(FAR, LANES), splat(np.int32(first), LANES)
+    best = splat(FAR, LANES)
+    where = splat(np.int32(first), LANES)
     for column in range(first, last, LANES):
         score = load(scores, row * scores.shape[1] + column, LANES)
         where = where_less(score, best, lane_numbers() + splat(np.int32(column), LANES), where)
@@ -98,8 +112,11 @@ def search(start: int, stop: int, rows: Rows, centroids: Centroids, count: int, 
     """
     scores = new_scores(centroids)
     last = (count + TILE - 1) // TILE * TILE
-    keys, minima = np.empty(LANES, np.float32), np.empty(LANES, np.float32)
-    holders, ranks, order = np.empty(LANES, np.int32), np.empty(LANES, np.int32), np.zeros(LANES, np.uint32)
+    keys = np.empty(LANES, np.float32)
+    minima = np.empty(LANES, np.float32)
+    holders = np.empty(LANES, np.int32)
+    ranks = np.empty(LANES, np.int32)
+    order = np.zeros(LANES, np.uint32)
     one = splat(np.int32(1), LANES)
     for block in range(start, stop, len(scores)):
         end = min(block + len(scores), stop)
@@ -130,11 +147,14 @@ def rescore(start: int, stop: int, rows: Rows, centroids: Centroids, places: int
     near: (n, SHORTLIST)
     costs: (n, SHORTLIST), written
     """
-    words, others = rows.words, centroids.words
+    words = rows.words
+    others = centroids.words
     stride = words.shape[1]
     zero = load(np.zeros(LANES, words.dtype), 0, LANES)
     for row in range(start, stop):
-        offset, scale, norm = rows.offsets[row], rows.scales[row], rows.norms[row]
+        offset = rows.offsets[row]
+        scale = rows.scales[row]
+        norm = rows.norms[row]
         for place in range(places):
             index = np.uint32(near[row, place])
             sums = zero

@@ -80,7 +80,8 @@ def _pack(start: int, stop: int, block: Array, frame: Frame, places: Array, rows
     lost: (n,) squared rounding errors, written; infinity for a row that is too large or not finite
     """
     vector = np.empty(block.shape[1], np.float32)
-    origin, inverse = frame.origin, 1 / frame.unit
+    origin = frame.origin
+    inverse = 1 / frame.unit
     for row in range(start, stop):
         length = np.float32(0)
         for i in range(len(vector)):

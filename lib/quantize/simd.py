@@ -28,7 +28,8 @@ _INT = ir.IntType(32)
 
 class Vector(types.Type):  # type: ignore[misc]
     def __init__(self, dtype: Any, width: int) -> None:
-        self.dtype, self.width = dtype, width
+        self.dtype = dtype
+        self.width = width
         super().__init__(f"Vector({dtype}, {width})")
 
 
@@ -120,10 +121,13 @@ def _add_byte_products(builder: Any, sums: Any, unsigned: Any, signed: Any) -> A
     """For one register: add to each lane the four products of its bytes."""
     if _VNNI:
         return _call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * _REGISTER}", sums.type, sums, unsigned, signed)
-    by_bytes, by_halves = "avx2.pmadd.ub.sw", "avx2.pmadd.wd"
+    by_bytes = "avx2.pmadd.ub.sw"
+    by_halves = "avx2.pmadd.wd"
     if _AVX512:
-        by_bytes, by_halves = "avx512.pmaddubs.w.512", "avx512.pmaddw.d.512"
-    as_bytes, as_halves = ir.VectorType(ir.IntType(8), 4 * _REGISTER), ir.VectorType(ir.IntType(16), 2 * _REGISTER)
+        by_bytes = "avx512.pmaddubs.w.512"
+        by_halves = "avx512.pmaddw.d.512"
+    as_bytes = ir.VectorType(ir.IntType(8), 4 * _REGISTER)
+    as_halves = ir.VectorType(ir.IntType(16), 2 * _REGISTER)
     factors = builder.bitcast(unsigned, as_bytes), builder.bitcast(signed, as_bytes)
     pairs = _call(builder, f"llvm.x86.{by_bytes}", as_halves, *factors)
     ones = ir.Constant(as_halves, [1] * as_halves.count)

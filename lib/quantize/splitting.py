@@ -30,7 +30,8 @@ def _rows_in_slots(first: int, last: int, labels: Array, slots: Array) -> Array:
     labels: (n,)
     slots: (k + 1,) each cluster's place among the m that are being cut, or -1
     """
-    rows, count = np.empty(len(labels) + 1, np.int32), 0
+    rows = np.empty(len(labels) + 1, np.int32)
+    count = 0
     for row in range(len(labels)):
         rows[count] = row
         slot = slots[labels[row]]
@@ -50,7 +51,10 @@ def _sum_with_random_signs(
     sums: (m, d), added to
     counts: (m,) the sums of the weights, added to
     """
-    values, words, scales, labels = batch.rows.values, batch.rows.words, batch.rows.scales, batch.labels
+    values = batch.rows.values
+    words = batch.rows.words
+    scales = batch.rows.scales
+    labels = batch.labels
     own = _rows_in_slots(first, last, labels, slots)
     for at in range(len(own)):
         fetch_ahead(words, own, at, len(own))
@@ -76,12 +80,16 @@ def _sum_beyond_planes(
     normals, levels: (m, d), (m,); a plane is where `normal . x == level`
     sums, counts: (m, d), (m,), added to
     """
-    values, words, scales, labels = batch.rows.values, batch.rows.words, batch.rows.scales, batch.labels
+    values = batch.rows.values
+    words = batch.rows.words
+    scales = batch.rows.scales
+    labels = batch.labels
     own = _rows_in_slots(first, last, labels, slots)
     for at in range(len(own)):
         fetch_ahead(words, own, at, len(own))
         row = own[at]
-        slot, scale = slots[labels[row]], scales[row]
+        slot = slots[labels[row]]
+        scale = scales[row]
         height = np.float32(0)
         for i in range(normals.shape[1]):
             height += normals[slot, i] * np.float32(values[row, i])
@@ -112,7 +120,8 @@ def _next_planes(
     normals, levels: (m, d), (m,), written
     """
     for slot in range(first, last):
-        cluster, half = cuts.clusters[slot], cuts.counts[slot]
+        cluster = cuts.clusters[slot]
+        half = cuts.counts[slot]
         size = sizes[cluster]
         length = 0.0
         level = 0.0
@@ -181,10 +190,12 @@ def split(clusters: Clusters, sources: Array, into: Array, share: float) -> None
 
 def cheapest_merges(clusters: Clusters) -> tuple[Array, Array]:
     """For each cluster, the neighbour that it could join for the least added error (Ward's cost), and that error."""
-    active, counts = clusters.active, clusters.counts
+    active = clusters.active
+    counts = clusters.counts
     rows = new_rows(active, clusters.shard.width, clusters.shard.int8)
     _pack_all(clusters.means[:active], rows)
-    near, distances = np.empty((active, SHORTLIST), np.int32), np.empty((active, SHORTLIST), np.float32)
+    near = np.empty((active, SHORTLIST), np.int32)
+    distances = np.empty((active, SHORTLIST), np.float32)
     in_parallel(search, active, active * rows.words.nbytes, rows, clusters.packed, active, near, distances)
     own = np.arange(active)[:, None]
     weights = counts[own] * counts[near] / np.maximum(counts[own] + counts[near], 1)

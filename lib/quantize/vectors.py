@@ -69,7 +69,8 @@ class SampledVectors:
     """A random share of the rows."""
 
     def __init__(self, vectors: Vectors, share: float, seed: int) -> None:
-        self.vectors, self.chosen = vectors, np.random.default_rng(seed).random(vectors.shape[0], np.float32) < share
+        self.vectors = vectors
+        self.chosen = np.random.default_rng(seed).random(vectors.shape[0], np.float32) < share
         self.shape = int(self.chosen.sum()), vectors.shape[1]
 
     def blocks(self) -> Iterator[Array]:

@@ -70,7 +70,8 @@ def _compared(cases: list[Cases], own: list[Array], rival: list[Array]) -> Compa
 
 def _against_baseline(answers: Answers) -> AgainstBaseline:
     name = max(answers.baselines, key=lambda name: answers.cases.ndcg(answers.baselines[name]).mean())
-    plain, champion = [answers.baselines[name]], None
+    plain = [answers.baselines[name]]
+    champion = None
     if answers.champion is not None:
         champion = _compared([answers.cases], [answers.champion], plain)
     return AgainstBaseline(answers.question, name, _compared([answers.cases], [answers.challenger], plain), champion)
@@ -84,11 +85,13 @@ def event_score(answers: list[Answers]) -> float:
     total = events = 0.0
     asks_only_visits = all(each.question == Question.NEXT_VISIT for each in answers)
     for each in answers:
-        requests, sizes = each.cases.requests, each.cases.wanted.lengths.clip(min=1)
+        requests = each.cases.requests
+        sizes = each.cases.wanted.lengths.clip(min=1)
         gains = each.cases.hits(each.challenger) @ ndcg(np.arange(1, each.challenger.shape[1] + 1), DEPTH)
         # Where a visit's later events are cases of their own, it stands only for its first.
         weights = ((requests.histories.lengths > 0) | requests.searching) * (sizes if asks_only_visits else 1)
-        total, events = total + weights @ (gains / sizes), events + weights.sum()
+        total = total + weights @ (gains / sizes)
+        events = events + weights.sum()
     return float(total / max(1, events))
 
 
@@ -133,7 +136,8 @@ def verdict(result: Comparison, tolerance: float) -> Verdict:
     """
     if result.cases < FEWEST_CASES:
         return "not judged"
-    allowed, noise = tolerance * result.rival, ONE_SIDED_95 * result.error
+    allowed = tolerance * result.rival
+    noise = ONE_SIDED_95 * result.error
     if result.gain < -allowed and result.gain + noise < 0:
         return "worse"
     return "no worse" if result.gain - noise >= -RULED_OUT * allowed else "not judged"

@@ -65,7 +65,8 @@ def column_faults(
 
     `of_others` has values that were published for some row, where no row should take over another's.
     """
-    before, after = normalize(old).to_pylist(), normalize(new).to_pylist()
+    before = normalize(old).to_pylist()
+    after = normalize(new).to_pylist()
     rows = zip(before, after, old.to_pylist(), new.to_pylist(), strict=True)
     changed = [row for row in rows if row[0] and row[0] != row[1]]
     distinct = len({_words(text) for text in before if text})

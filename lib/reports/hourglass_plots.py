@@ -8,8 +8,11 @@ from sidflow.lib.arrays import Array
 from sidflow.lib.sids.counts import Counts
 
 BANDS = 16
-FLOW_WIDTH, FLOW_HEIGHT, NODE_WIDTH = 900, 400, 26
-RANK_WIDTH, RANK_HEIGHT = 240, 150
+FLOW_WIDTH = 900
+FLOW_HEIGHT = 400
+NODE_WIDTH = 26
+RANK_WIDTH = 240
+RANK_HEIGHT = 150
 
 
 class Node(NamedTuple):
@@ -43,11 +46,15 @@ def _bands(counts: Array) -> Array:
 def flow_plot(counts: Counts) -> tuple[list[Node], list[Ribbon]]:
     """Levels as columns of bands, each as tall as its items. Bands keep the plot readable at any number of codes."""
     bands = [_bands(level) for level in counts.levels]
-    gap, step = 3, (FLOW_WIDTH - NODE_WIDTH) / max(1, len(bands) - 1)
+    gap = 3
+    step = (FLOW_WIDTH - NODE_WIDTH) / max(1, len(bands) - 1)
     scale = (FLOW_HEIGHT - gap * (BANDS - 1)) / max(level.sum() for level in counts.levels)
-    nodes, tops, ribbons = [], [], []
+    nodes = []
+    tops = []
+    ribbons = []
     for level, (items, band) in enumerate(zip(counts.levels, bands, strict=True)):
-        sizes, codes = np.bincount(band, items), np.bincount(band)
+        sizes = np.bincount(band, items)
+        codes = np.bincount(band)
         tops.append((np.cumsum(sizes) - sizes) * scale + gap * np.arange(len(sizes)))
         for number, size in enumerate(sizes):
             label = f"{codes[number]:,} codes hold {size / max(sizes.sum(), 1):.1%} of the items"
@@ -56,7 +63,8 @@ def flow_plot(counts: Counts) -> tuple[list[Node], list[Ribbon]]:
         upper, lower = np.divmod(links.keys, len(bands[level + 1]))
         cells = bands[level][upper] * BANDS + bands[level + 1][lower]
         flows = np.bincount(cells, links.items, BANDS**2).reshape(BANDS, BANDS) * scale
-        left, right = level * step + NODE_WIDTH, (level + 1) * step
+        left = level * step + NODE_WIDTH
+        right = (level + 1) * step
         middle = (left + right) / 2
         for source, target in zip(*flows.nonzero(), strict=True):
             start = tops[level][source] + flows[source, :target].sum()

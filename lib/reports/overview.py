@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from sidflow.lib.reports.pages import render
 
-WIDTH, HEIGHT = 300, 110
+WIDTH = 300
+HEIGHT = 110
 
 
 class Reading(NamedTuple):
@@ -43,7 +44,8 @@ def _lines(chart: Chart) -> dict[str, list[_Dot]]:
     for place, reading in enumerate(chart.readings):
         x = WIDTH * (place + 0.5) / len(chart.readings)
         for name, value in reading.values.items():
-            y, label = HEIGHT * (1 - max(0, value) / _top(chart)), f"{reading.at}, {name}: {value:{chart.form}}"
+            y = HEIGHT * (1 - max(0, value) / _top(chart))
+            label = f"{reading.at}, {name}: {value:{chart.form}}"
             lines.setdefault(name, []).append(_Dot(round(x, 1), round(y, 1), label, reading.is_held))
     return lines
 

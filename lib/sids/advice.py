@@ -24,7 +24,8 @@ def advise(diagnosis: Diagnosis, is_balanced: bool | None, command: str) -> list
         advice.append(Advice("The most used tokens of level 2 can be left out.", f"{command} --set ids.remove=top"))
     for number in crowded:
         if number == len(sizes) > 2:
-            text, fewer = f"Level {number} tells few items apart, so the IDs can do without it.", sizes[:-1]
+            text = f"Level {number} tells few items apart, so the IDs can do without it."
+            fewer = sizes[:-1]
         elif is_balanced:
             text = f"Level {number} is crowded though it is balanced, as when many items have the same text. "
             text += "Give those texts of their own, or the level fewer codes."

@@ -19,7 +19,8 @@ from sidflow.lib.quantize.vectors import Vectors, as_block, check_width, spans
 from sidflow.lib.sids.config import IdConfig
 from sidflow.lib.subspace import leading_subspace
 
-WIDTH, REACH = 64, 3
+WIDTH = 64
+REACH = 3
 SAMPLE = 50_000  # of the items, to learn behaviour from vectors
 
 
@@ -65,7 +66,8 @@ class Behaviour:
         item_ids = item_ids.take(np.argsort(keys))
         keys = np.sort(keys)
         items = positions(events[Columns.ITEM], item_ids)
-        events, items = events.filter(items >= 0), items[items >= 0]
+        events = events.filter(items >= 0)
+        items = items[items >= 0]
         if not len(items):
             raise InputError(
                 "`ids.behaviour`, `ids.popularity` and `ids.recency` need events, and none names one of the items."
@@ -81,7 +83,8 @@ class Behaviour:
             variance = x.var(0).sum() or 1
             vectors *= np.sqrt(variance * config.behaviour / (1 - config.behaviour))
             y = vectors[positions(sample[0], item_ids)]
-            x, y = x[y.any(1)] - mean, y[y.any(1)]
+            x = x[y.any(1)] - mean
+            y = y[y.any(1)]
             slopes = np.linalg.solve(x.T @ x + variance * np.eye(x.shape[1]), x.T @ y)
             guess = np.vstack([slopes, y.sum(0) / max(1, len(y)) - mean @ slopes]).astype(np.float32)
         values = {"pop": np.bincount(items, minlength=len(keys)), "rec": np.zeros(len(keys), np.int64)}
@@ -120,7 +123,9 @@ class JoinedVectors:
     """Vectors with their behaviour, worked out as they are read."""
 
     def __init__(self, vectors: Vectors, item_ids: pa.Array, behaviour: Behaviour) -> None:
-        self.vectors, self.item_ids, self.behaviour = vectors, item_ids, behaviour
+        self.vectors = vectors
+        self.item_ids = item_ids
+        self.behaviour = behaviour
         self.shape = vectors.shape[0], vectors.shape[1] + behaviour.vectors.shape[1]
         check_width(vectors.shape[1], len(behaviour.guess) - 1)
 

@@ -15,7 +15,8 @@ from sidflow.lib.idmap import positions
 from sidflow.lib.sids.parsing import code_matrix
 
 DEPTHS = 3
-FEWEST_PAIRS, MOST_PAIRS = 100, 1_000_000
+FEWEST_PAIRS = 100
+MOST_PAIRS = 1_000_000
 SURE = 4  # standard errors
 LEAST_EXCESS = 0.02  # of the pairs that chance would keep apart
 FITTING_ROUNDS = 100
@@ -68,7 +69,8 @@ def _pairs_within(groups: Array) -> int:
 def _by_attribute(name: str, column: pa.Array, prefixes: list[Array]) -> Iterator[Agreement]:
     encoded = pc.if_else(pc.equal(column, ""), None, column).dictionary_encode()
     values = np.asarray(encoded.indices.fill_null(-1), np.int64)
-    is_known, kinds = values >= 0, len(encoded.dictionary)
+    is_known = values >= 0
+    kinds = len(encoded.dictionary)
     values = values[is_known]
     if not 2 <= kinds <= len(values) / 2:  # a title or a link groups nothing
         return
@@ -104,12 +106,16 @@ def _information(lifts: Array) -> float:
 
 def _by_behaviour(earlier: Array, later: Array, prefixes: list[Array]) -> tuple[list[Agreement], float]:
     """From (pairs,) items. Chance pairs them at random, but never an item with itself."""
-    count, items = len(earlier), len(prefixes[0])
+    count = len(earlier)
+    items = len(prefixes[0])
     first, second = (np.bincount(side, minlength=items) / count for side in (earlier, later))
-    itself, agreements, lifts = first @ second, [], [np.ones(count)]
+    itself = first @ second
+    agreements = []
+    lifts = [np.ones(count)]
     distinct = len(np.unique(earlier * items + later))  # a pair that recurs is no new evidence
     for depth, groups in enumerate(prefixes, 1):
-        is_shared, masses = groups[earlier] == groups[later], np.bincount(groups, second)
+        is_shared = groups[earlier] == groups[later]
+        masses = np.bincount(groups, second)
         observed = float(is_shared.mean())
         chance = max(0.0, float((np.bincount(groups, first) @ masses - itself) / (1 - itself)))
         is_clear = _is_clear(observed, chance, distinct)
@@ -145,7 +151,9 @@ def measure_coherence(
 ) -> Coherence | None:
     """`ids` are as `code_matrix` takes them, and `pairs` as `chosen_together` gives them. `attributes` has `item_id`
     and columns of text. None, where those have too little to go by."""
-    prefixes, agreements, bits = _prefixes(ids), list[Agreement](), None
+    prefixes = _prefixes(ids)
+    agreements = list[Agreement]()
+    bits = None
     if attributes is not None:
         rows = positions(attributes[Columns.ITEM], item_ids)
         known = attributes.drop_columns(Columns.ITEM).filter(rows >= 0)

@@ -51,7 +51,8 @@ class Counts:
         levels = [np.bincount(column[column >= 0], minlength=size) for column, size in zip(codes.T, sizes, strict=True)]
         links = []
         for level in range(1, len(sizes)):
-            upper, lower = codes[:, level - 1], codes[:, level]
+            upper = codes[:, level - 1]
+            lower = codes[:, level]
             keys = (upper.astype(np.int64) * sizes[level] + lower)[(upper >= 0) & (lower >= 0)]
             links.append(Links(*np.unique(keys, return_counts=True)))
         groups = np.unique(np.unique(group_numbers(codes), return_counts=True)[1], return_counts=True)

@@ -60,7 +60,8 @@ def uniform_gini(items: int, size: int) -> float:
 
 
 def _level(counts: Array) -> LevelStatistics:
-    size, items = len(counts), int(counts.sum())
+    size = len(counts)
+    items = int(counts.sum())
     shares = counts[counts > 0] / max(items, 1)
     entropy = float((shares * np.log2(1 / shares)).sum())
     measured = gini(counts)

@@ -31,7 +31,8 @@ class Assignments(NamedTuple):
 
     @classmethod
     def from_table(cls, table: pa.Table, levels: int) -> Self:
-        codes, paths = to_matrix(table["codes"], levels), to_matrix(table["path"], levels)
+        codes = to_matrix(table["codes"], levels)
+        paths = to_matrix(table["path"], levels)
         return cls(table[Columns.ITEM].combine_chunks(), codes, paths, table["separator"].to_numpy())
 
     def to_table(self) -> pa.Table:
@@ -61,7 +62,8 @@ class NeedsAllItemsError(Exception):
 def _next_separators(paths: Array, taken: Assignments, order: Array) -> Array:
     """Number the rows of each path in the given order, going on from the last separator taken there."""
     numbers = group_numbers(np.concatenate([taken.paths, paths]) if len(taken.paths) else paths)
-    old, new = numbers[: len(taken.paths)], numbers[len(taken.paths) :]
+    old = numbers[: len(taken.paths)]
+    new = numbers[len(taken.paths) :]
     order = order[np.argsort(new[order], kind="stable")]
     new = new[order]
     ranks = np.arange(len(new), dtype=np.int32)
@@ -79,7 +81,8 @@ class _Reassigner:
     """Assigns other paths to the items whose own is at capacity, making the shortest moves first."""
 
     def __init__(self, scheme: Scheme, quantizer: ResidualQuantizer, taken: Assignments) -> None:
-        self.scheme, self.quantizer = scheme, quantizer
+        self.scheme = scheme
+        self.quantizer = quantizer
         order = np.argsort(taken.separators, kind="stable")
         self.used = dict(zip(self._keys(taken.paths[order]), (taken.separators[order] + 1).tolist(), strict=True))
 
@@ -102,7 +105,8 @@ class _Reassigner:
             group, place = divmod(offer, errors.shape[1])
             while waiting[group] and (separator := self.used.get(keys[offer], 0)) < self.scheme.capacity:
                 row = waiting[group].pop()
-                assignments.paths[row], assignments.separators[row] = paths[group, place], separator
+                assignments.paths[row] = paths[group, place]
+                assignments.separators[row] = separator
                 self.used[keys[offer]] = separator + 1
 
     def reassign(self, assignments: Assignments, rows: Array, vectors: Array, keep_first: bool) -> None:

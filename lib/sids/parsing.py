@@ -60,7 +60,8 @@ def _ends_with_separator(codes: Array) -> bool:
         return False
     paths = group_numbers(codes[:, :-1])
     if last.min() < 0:  # some tools add one only where IDs collide
-        paths, last = paths[last >= 0], last[last >= 0]
+        paths = paths[last >= 0]
+        last = last[last >= 0]
     first = last == last.min()
     once_a_path = len(np.unique(paths[first])) == first.sum() >= 0.8 * len(np.unique(paths))
     return bool(last.min() <= 1 and once_a_path and (first.all() or first.sum() > (last == last.max()).sum()))

@@ -25,9 +25,13 @@ class Trie:
         numbers = positions(flat.dictionary, names)[np.asarray(flat.indices)]
         self.spelling = Ragged.of_lengths(numbers, np.asarray(pc.list_value_length(ids))).padded()  # (items, depth)
         self.paths = np.zeros((len(ids), self.spelling.shape[1] + 1), np.int64)  # (items, depth + 1) nodes
-        parents, tokens, self.spans, count = [np.array([-1])], [np.array([-1])], [], 1
+        parents = [np.array([-1])]
+        tokens = [np.array([-1])]
+        self.spans = []
+        count = 1
         for depth, column in enumerate(self.spelling.T):
-            going, above = column >= 0, self.paths[:, depth]
+            going = column >= 0
+            above = self.paths[:, depth]
             edges, places = numbered(above[going] * len(names) + column[going])
             self.paths[:, depth + 1] = above
             self.paths[going, depth + 1] = count + places
@@ -35,7 +39,9 @@ class Trie:
             tokens.append(edges % len(names))
             self.spans.append(slice(int(tokens[-1].min()), int(tokens[-1].max()) + 1))  # the tokens of this depth
             count += len(edges)
-        self.parents, self.tokens, nodes = np.concatenate(parents), np.concatenate(tokens), np.arange(count)
+        self.parents = np.concatenate(parents)
+        self.tokens = np.concatenate(tokens)
+        nodes = np.arange(count)
         self.fan_out = np.bincount(self.parents[1:], minlength=count)
         stops = 1 + self.fan_out.cumsum()
         self.children = Ragged(nodes, stops - self.fan_out, stops)
@@ -60,7 +66,8 @@ class Trie:
 
     def allowed(self, nodes: Array, depth: int) -> Array:
         """(nodes, tokens of this depth): those that lead on from each node."""
-        span, (rows, children) = self.spans[depth], self.children.take(nodes).pairs()
+        span = self.spans[depth]
+        (rows, children) = self.children.take(nodes).pairs()
         allowed = np.zeros((len(nodes), span.stop - span.start), bool)
         allowed[rows, self.tokens[children] - span.start] = True
         return allowed

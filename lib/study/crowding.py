@@ -8,8 +8,10 @@ from sidflow.lib.reports.comparison import Row, Section
 from sidflow.lib.sids.diagnosis import Diagnosis
 from sidflow.lib.study.variants import diagnosed
 
-MOST_ITEMS, BINS = 100_000, 40
-SYNTHETIC_ITEMS, SYNTHETIC_SIZE = 20_000, 64
+MOST_ITEMS = 100_000
+BINS = 40
+SYNTHETIC_ITEMS = 20_000
+SYNTHETIC_SIZE = 64
 
 
 def _unbalanced(x: Array, sizes: list[int], seed: int) -> tuple[Diagnosis, Array]:

@@ -47,7 +47,8 @@ class Choice(NamedTuple):
 def _ranks_given_first(model: Retriever, cases: Cases) -> Array:
     ranks = np.empty(len(cases.targets))
     for rows in model.chunks(cases.requests):
-        requests, targets = cases.requests.take(rows), cases.targets[rows]
+        requests = cases.requests.take(rows)
+        targets = cases.targets[rows]
         barred = requests.histories.only(~requests.searching).distinct()
         found = model.best(
             requests, min(10, len(model.catalog)), barred, [], mode="generative", first=model.trie.paths[targets, 1]
@@ -67,7 +68,8 @@ class Experiment:
         self.validation, self.test = map(cases.take, np.array_split(np.arange(len(cases.targets)), 2))
 
     def train(self, variant: Variant) -> Trained:
-        began, rng = time.monotonic(), seeded(self.seed)
+        began = time.monotonic()
+        rng = seeded(self.seed)
         config = self.retriever.model_copy(
             update={"loss": (variant.settings or {}).get("retriever.loss", "cross-entropy")}
         )
@@ -102,7 +104,8 @@ class Experiment:
         return Section(title="Kinds of ID", text=text, rows=rows, bars=["Recall@10", "NDCG@10"])
 
     def _head_and_tail(self, plain: Trained) -> Section:
-        second, size = plain.variant.codes[:, 1], plain.variant.diagnosis.levels[1].size
+        second = plain.variant.codes[:, 1]
+        size = plain.variant.diagnosis.levels[1].size
         head = np.isin(
             second[self.test.targets], np.argsort(-np.bincount(second), kind="stable")[: max(1, round(HEAD * size))]
         )
@@ -145,7 +148,8 @@ def choose(results: dict[str, Trained]) -> tuple[str, Choice]:
         if each.variant.settings and name != DEFAULT
     }
     best = max(gains, key=lambda name: gains[name].mean())
-    gain, noise = gains[best].mean(), margin(gains[best]) * ndtri(1 - 0.05 / len(gains)) / ndtri(0.975)
+    gain = gains[best].mean()
+    noise = margin(gains[best]) * ndtri(1 - 0.05 / len(gains)) / ndtri(0.975)
     figures = f"{gain:+.4f} in validation NDCG@10 against balanced IDs, where noise reaches {noise:.4f}"
     if gain <= noise:
         return DEFAULT, Choice(

@@ -18,7 +18,10 @@ from sidflow.lib.sids.diagnosis import Diagnosis, diagnose
 from sidflow.lib.sids.ledger import Assignments, assign_ids
 from sidflow.lib.sids.scheme import Scheme
 
-PLAIN, DEFAULT, RANDOM, SWAPPED = "plain", "balanced", "random IDs", "levels 1 and 2 swapped"
+PLAIN = "plain"
+DEFAULT = "balanced"
+RANDOM = "random IDs"
+SWAPPED = "levels 1 and 2 swapped"
 UNBALANCED = {"quantizer.balance": False}
 
 
@@ -82,7 +85,8 @@ def variants(
         yield variant(f"top {count} of level 2 removed", UNBALANCED | {"ids.remove": "top", "ids.top_k": count})
     for name, loss in ("Focal", "focal"), ("MiLe", "mile"):
         yield plain._replace(name=f"plain, {name} loss", settings=UNBALANCED | {"retriever.loss": loss})
-    owners, items = events["owner"].to_numpy(), events[Columns.ITEM].to_numpy()
+    owners = events["owner"].to_numpy()
+    items = events[Columns.ITEM].to_numpy()
     if ((owners[1:] == owners[:-1]) & (items[1:] != items[:-1])).any():
         yield variant("balanced, with behaviour", {"ids.behaviour": 0.5})
     statistics = {"ids.popularity": 8}

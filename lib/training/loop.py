@@ -69,9 +69,11 @@ def train(
 
     In a group of workers, each one calls this with batches of its own.
     """
-    device, learner = next(model.parameters()).device, shared(model)
+    device = next(model.parameters()).device
+    learner = shared(model)
     rates = [torch.optim.lr_scheduler.LambdaLR(optimizer, schedule.rate) for optimizer in optimizers]
-    history, best = History(), dict[str, torch.Tensor]()
+    history = History()
+    best = dict[str, torch.Tensor]()
 
     def share_done() -> float:
         return schedule.done / max(1, schedule.total)
@@ -80,7 +82,8 @@ def train(
         if schedule.is_round_over(number):  # the time ran out
             continue
         model.train()
-        total, first = torch.zeros((), device=device), schedule.done
+        total = torch.zeros((), device=device)
+        first = schedule.done
         recent: list[torch.Tensor] = []
         for _ in progress(_round(schedule, number), f"{label}, round {number} of {schedule.rounds}", share_done):
             with mixed_precision(device):
@@ -116,5 +119,6 @@ def train(
             break
     if best:
         model.load_state_dict(best)
-    history.steps, history.share_of_plan = schedule.done, schedule.total / (schedule.rounds * schedule.steps)
+    history.steps = schedule.done
+    history.share_of_plan = schedule.total / (schedule.rounds * schedule.steps)
     return history

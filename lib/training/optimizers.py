@@ -10,7 +10,8 @@ from sidflow.lib.training.loop import mixed_precision
 
 MEMORY = 0.98  # Adam's second beta
 MOMENTUM = 0.95  # Muon's
-NEWTON_SCHULZ, NEWTON_SCHULZ_STEPS = (3.4445, -4.775, 2.0315), 5
+NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
+NEWTON_SCHULZ_STEPS = 5
 
 
 class RowAdagrad(torch.optim.Optimizer):
@@ -21,7 +22,8 @@ class RowAdagrad(torch.optim.Optimizer):
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
             for table in group["params"]:
-                rows, gradient = table.grad._indices()[0], table.grad._values()
+                rows = table.grad._indices()[0]
+                gradient = table.grad._values()
                 squares = self.state[table].setdefault("squares", table.new_zeros(len(table)))
                 squares.index_add_(0, rows, gradient.norm(dim=1) ** 2)
                 table.index_add_(
@@ -52,7 +54,8 @@ class RowAdam(torch.optim.Optimizer):
         state["decayed"] += rate * decay
         assert table.grad is not None
         summed = table.grad.coalesce()
-        rows, gradient = summed.indices()[0], summed.values()
+        rows = summed.indices()[0]
+        gradient = summed.values()
         squares, last_step, last_decayed = state["rows"][rows].unbind(1)
         squares = squares * MEMORY ** (state["step"] - last_step) + (1 - MEMORY) * gradient.square().mean(1)
         sizes = rate / ((squares / (1 - MEMORY ** state["step"])).sqrt() + 1e-8)

@@ -39,7 +39,8 @@ class Schedule:
     def of(cls, steps: float, rounds: int = 5, seconds: float = math.inf) -> Self:
         """For one process's `steps`. Several workers see as many batches in fewer, longer steps."""
         shared = max(steps / worker_count(), min(steps, FEWEST_SHARED_STEPS))
-        rounds, gain = max(1, min(rounds, int(shared) // 25)), math.sqrt(steps / shared) if shared else 1
+        rounds = max(1, min(rounds, int(shared) // 25))
+        gain = math.sqrt(steps / shared) if shared else 1
         return cls(rounds, max(1, round(shared / rounds)), patience=3, seconds=seconds, gain=gain)
 
     def rate(self, step: int) -> float:
@@ -51,12 +52,15 @@ class Schedule:
 
     def advance(self) -> None:
         """After a step."""
-        self.done, now = self.done + 1, time.monotonic()
-        planned, spent = self.rounds * self.steps - self.done, now - self._began
+        self.done = self.done + 1
+        now = time.monotonic()
+        planned = self.rounds * self.steps - self.done
+        spent = now - self._began
         self.left = planned
         if self.done <= SETTLING_STEPS:
             self._settled = now
         elif self.seconds < math.inf:
             fitting = max(0, self.seconds - spent) * (self.done - SETTLING_STEPS) / max(now - self._settled, 1e-9)
             hope = 1 + HOPE * max(0, 1 - spent / (HOPEFUL_SHARE * self.seconds))
-            self.left, self.total = min(planned, int(fitting)), self.done + min(planned, int(hope * fitting))
+            self.left = min(planned, int(fitting))
+            self.total = self.done + min(planned, int(hope * fitting))

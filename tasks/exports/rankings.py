@@ -63,7 +63,9 @@ def export_rankings(
         return pa.table({key: ids} | found.to_dict("list"), layout)
 
     def tables() -> Iterator[pa.Table]:
-        ids, size, runner = _ids(run, release, kind, name), max(1, RESULTS_A_TASK // max(1, k)), run.runner()
+        ids = _ids(run, release, kind, name)
+        size = max(1, RESULTS_A_TASK // max(1, k))
+        runner = run.runner()
         for wave in range(0, len(ids), size * TASKS_AT_ONCE):
             some = ids[wave : wave + size * TASKS_AT_ONCE]
             yield from runner.map(answer, [some[at : at + size].to_pylist() for at in range(0, len(some), size)], kind)
@@ -85,7 +87,9 @@ def write_daily_exports(run: Run) -> list[str]:
     """Bring the files of `exports.folder` up to the published release. Returns notes."""
     from sidflow.serving.choice import choose_model
 
-    release, settings, notes = releases.published(run.workspace), run.config.exports, []
+    release = releases.published(run.workspace)
+    settings = run.config.exports
+    notes = []
     for kind, key in KEYS.items():
         location = f"{settings.folder}/{kind}.parquet"
         try:

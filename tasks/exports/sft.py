@@ -27,7 +27,8 @@ def _write(location: str, conversations: Iterable[Conversation]) -> int:
 def export_sft(run: Run, release: Release, folder: str) -> dict[str, int]:
     """Returns the conversations in each file, and the number of tokens."""
     table = store.read_table(run.at(release.ids.folder, "sids"), [Columns.ITEM, "sid"]).combine_chunks()
-    sids, splits = table["sid"].to_pylist(), {}
+    sids = table["sid"].to_pylist()
+    splits = {}
     splits["train"] = about_items(sids, read_titles(run.workspace, release, table[Columns.ITEM]).to_pylist())
     splits["validation"] = iter(())
     if release.data.events:

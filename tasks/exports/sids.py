@@ -73,7 +73,8 @@ def export_sids(
     workspace: Workspace, release: Release, location: str, since: Release | None = None, titles: bool = False
 ) -> int:
     """With `since`, only the items that were added, retired or moved. Returns the rows written."""
-    write, source = sid_writer(location), workspace.at(release.ids.folder, "sids")
+    write = sid_writer(location)
+    source = workspace.at(release.ids.folder, "sids")
     if titles and write is _write_index:
         raise InputError("An .index.json has no room for titles. Name a .parquet or a .csv file.")
     if since is None and not titles:

@@ -90,7 +90,8 @@ def count_traffic(run: Run, data: Data, spans: list[Span], since: datetime | Non
     """Each span's events, and the usual number. Days before `since` say nothing of what is usual."""
     dates = [span.day for span in spans if span.day]
     by_hour = hourly_events(run, data, min(dates) - timedelta(TRAFFIC_DAYS)) if dates else {}
-    rows, nothing = {log.content: rows_read(log) for log in data.logs}, np.zeros(24)
+    rows = {log.content: rows_read(log) for log in data.logs}
+    nothing = np.zeros(24)
     days = []
     for span in spans:
         if span.day is None:
@@ -113,7 +114,8 @@ def _first_of_each_user(events: pa.Table) -> pa.Table:
 
 def sample_events(run: Run, data: Data, days: list[Day]) -> list[pa.Table]:
     """For each day, the first events of a sample of its users, in the order of a log. No other day's files are read."""
-    dates, contents = [day.span.day for day in days if day.span.day], {day.span.content for day in days}
+    dates = [day.span.day for day in days if day.span.day]
+    contents = {day.span.content for day in days}
 
     def is_needed(first: datetime | None, last: datetime | None, content: str) -> bool:
         return any(first.date() <= day <= last.date() for day in dates) if first and last else content in contents
@@ -123,7 +125,8 @@ def sample_events(run: Run, data: Data, days: list[Day]) -> list[pa.Table]:
     parts: list[list[pa.Table]] = [[SCHEMA.empty_table()] for _ in days]
     for index in range(len(pieces.pieces)):
         events = pieces.load(index)
-        users, rows = column_digests(events[Columns.USER]), combined(events[Columns.POSITION].to_numpy())
+        users = column_digests(events[Columns.USER])
+        rows = combined(events[Columns.POSITION].to_numpy())
         draws = uniform(np.where(users != 0, users, rows))
         for day, own in zip(days, parts, strict=True):
             own.append(events.filter(in_span(events, data.logs, day.span) & (draws * day.events < SAMPLE)))
@@ -144,7 +147,9 @@ def top_item(run: Run, data: Data, sample: pa.Table) -> TopItem | None:
         return None
     counts = pc.value_counts(sample[Columns.ITEM])
     top = counts[int(np.argmax(counts.field("counts")))].as_py()
-    item, share, named = top["values"], top["counts"] / len(sample), 0.0
+    item = top["values"]
+    share = top["counts"] / len(sample)
+    named = 0.0
     if share > run.config.gates.max_item_share:  # only then does it matter, and it takes a pass over the catalog
         named = _named_share(run, data, item, sample.filter(pc.field(Columns.ITEM) == item)[Columns.QUERY])
     return TopItem(item, share, named)

@@ -61,7 +61,8 @@ def window_start(run: Run, data: Data) -> datetime | None:
 
 def load_piece(own: EventPiece, data: Data, start: datetime | None = None) -> pa.Table:
     """The positive events, with normalised queries, and a `position` that gives the order of files and rows."""
-    table, moment = own.piece.read([*reader.FIELDS, "row"]), pc.field(Columns.TIME)
+    table = own.piece.read([*reader.FIELDS, "row"])
+    moment = pc.field(Columns.TIME)
     table = table.filter(pc.field(Columns.TYPE) != "impression")
     if start:
         table = table.filter(moment.is_null() | (moment >= start))
@@ -85,7 +86,8 @@ class EventPieces:
     @classmethod
     def of(cls, run: Run, data: Data, start: datetime | None = None, skip: frozenset[str] = frozenset()) -> Self:
         """`skip` has the contents of files to pass over."""
-        start, stop = max(filter(None, (start, window_start(run, data))), default=None), data.as_of
+        start = max(filter(None, (start, window_start(run, data))), default=None)
+        stop = data.as_of
 
         def overlaps(first: datetime | None, last: datetime | None) -> bool:
             return not (start and last and last < start) and not (stop and first and first >= stop)

@@ -55,7 +55,8 @@ class HistoryReader(NamedTuple):
         ids = events[Columns.USER].filter(np.diff(events[Columns.OWNER].to_numpy(), prepend=-1) > 0).combine_chunks()
         if self.users is None:
             return pa.table({Columns.USER: ids})
-        parts, room = [], self.settings.max_events // 5
+        parts = []
+        room = self.settings.max_events // 5
         for piece in store.pieces(self.users):
             table = piece.read()
             silent = positions(table[Columns.USER], ids) < 0

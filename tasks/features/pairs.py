@@ -33,7 +33,8 @@ def count_pairs(
 
     With `since`, they are of the events from then on, and of those for validation too.
     """
-    reach, most = run.config.features.neighbours, run.config.encoder.max_pairs
+    reach = run.config.features.neighbours
+    most = run.config.encoder.max_pairs
     enough = EVENTS_A_STEP * run.config.encoder.max_steps
     wanted = pc.field(Columns.ROLE) == int(Role.TRAIN)
     if since:

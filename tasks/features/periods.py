@@ -108,7 +108,8 @@ class _Buckets(NamedTuple):
         period = np.searchsorted(self.starts, days, "right") - 1
         numbers = (self.parts.cumsum() - self.parts)[period]
         if self.parts.max() > 1:  # an event with no user is alone, so that anonymous traffic does not pile up
-            users, rows = column_digests(events[Columns.USER]), combined(events[Columns.POSITION].to_numpy())
+            users = column_digests(events[Columns.USER])
+            rows = combined(events[Columns.POSITION].to_numpy())
             numbers += (np.where(users != 0, users, rows) >> np.uint64(1)).astype(np.int64) % self.parts[period]
         return np.where((period >= 0) & (days < self.stops[period]), numbers, -1)
 
@@ -126,9 +127,11 @@ class _Wanted(NamedTuple):
 
 
 def _write_slices(root: str, folder: str, part: int, size: int, events: pa.Table) -> list[Slice]:
-    events, slices = with_sessions(events), list[Slice]()
+    events = with_sessions(events)
+    slices = list[Slice]()
     for start in range(0, len(events), size):
-        some, file = events[start : start + size], f"{folder}/days/part-{part:05}-{len(slices):03}.parquet"
+        some = events[start : start + size]
+        file = f"{folder}/days/part-{part:05}-{len(slices):03}.parquet"
         store.write_parquet(f"{root}/{file}", some.schema, [some], (Columns.TIME, Columns.POSITION), is_cache=True)
         last, first = ((int(microseconds(one)[0]), one[Columns.POSITION][0].as_py()) for one in (some[-1:], some[:1]))
         slices.append(Slice(last, first, file, len(some), int(is_ordinary(some).sum())))
@@ -142,7 +145,8 @@ def _build(run: Run, data: Data, wanted: list[Period], folders: list[str]) -> li
     spans = [(each.piece.time_range(), each.piece.timeless_rows() > 0) for each in pieces]
     reads = [[n for n, span in enumerate(spans) if period.overlaps(*span)] for period in wanted]
     homes = [(number, part) for number, period in enumerate(wanted) for part in range(period.parts)]
-    root, buckets = run.workspace.root, _Buckets.of(wanted)
+    root = run.workspace.root
+    buckets = _Buckets.of(wanted)
     sources = {n: _Wanted(pieces[n], data, buckets) for own in reads for n in own}
 
     def write(bucket: int, events: pa.Table) -> list[Slice]:

@@ -108,17 +108,20 @@ class Features(BaseModel):
 
 def _first_slices(slices: Sequence[Slice], most: int) -> int:
     """How many it takes to have `most` ordinary events, or to fill the room. All and one more, if they do neither."""
-    rows, ordinary = np.cumsum([each.rows for each in slices]), np.cumsum([each.ordinary for each in slices])
+    rows = np.cumsum([each.rows for each in slices])
+    ordinary = np.cumsum([each.ordinary for each in slices])
     return 1 + int(np.count_nonzero((ordinary < most) & (rows < FLOOD_ROOM * most)))
 
 
 def _latest_slices(run: Run, data: Data, window: datetime | None) -> list[Slice]:
-    most, waiting = run.config.features.max_events, log_periods(run, data, window)
+    most = run.config.features.max_events
+    waiting = log_periods(run, data, window)
     slices: list[Slice] = []
     while waiting and _first_slices(slices, most) > len(slices):
         lacking = most - sum(each.ordinary for each in slices)
         count = 1 + int(np.searchsorted(np.cumsum([period.events for period in waiting]), lacking))
-        built, waiting = build_periods(run, data, waiting[:count]), waiting[count:]
+        built = build_periods(run, data, waiting[:count])
+        waiting = waiting[count:]
         slices = sorted([*slices, *(each for period in built for each in period.slices)], reverse=True)
     return slices[: _first_slices(slices, most)]
 
@@ -143,7 +146,8 @@ def _splitter(log: LogCounts, settings: Settings, cases: int) -> Splitter:
 
 def split_events(run: Run, data: Data) -> Features:
     """It reads only the latest `features.max_events`, so that a longer log costs no more."""
-    settings, cases = run.config.features, run.config.gates.cases
+    settings = run.config.features
+    cases = run.config.gates.cases
     window = ingested.window_start(run, data)
     slices = _latest_slices(run, data, window)
     keep_cached(run.workspace, [each.file for each in slices])
@@ -152,7 +156,8 @@ def split_events(run: Run, data: Data) -> Features:
         latest = Stretch(slices, data.catalog.folder, window)
         events = latest.read(run.workspace.root)
         if start := start_of_newest(events, settings.max_events):
-            latest, events = latest._replace(start=start), events.filter(is_from(events, start))
+            latest = latest._replace(start=start)
+            events = events.filter(is_from(events, start))
         events = by_user(events)
         log = LogCounts.of(events, settings.validation_share)
         splitter = _splitter(log, settings, cases)
@@ -183,12 +188,14 @@ def older_stretches(run: Run, data: Data, features: Features, enough: float = ma
 
     They stop at the period with which there are `enough` events, the latest included.
     """
-    latest, most = features.latest, run.config.features.max_events
+    latest = features.latest
+    most = run.config.features.max_events
     periods = log_periods(run, data, latest.window)
     count = 1 + int(np.searchsorted(np.cumsum([period.events for period in periods]), enough))
     built = build_periods(run, data, periods[:count])
     slices = sorted({each for period in built for each in period.slices} - set(latest.slices), reverse=True)
-    whole, stretches = latest._replace(start=None), []
+    whole = latest._replace(start=None)
+    stretches = []
     if latest.start:
         cut = [each for each in latest.slices if each.first < latest.start]
         stretches.append(whole._replace(slices=cut, stop=latest.start))

@@ -60,7 +60,8 @@ def validate_input(run: Run, data: Data, parent: Release | None) -> list[Finding
     logs = new_logs(data, parent)
     catalog = Source.of(run.at(data.catalog.folder, "rows"), columns=[Columns.ITEM])
     seen = [Source.of(*(run.at(folder, "seen") for folder in logs))] if logs else []
-    as_of, runner = data.as_of, run.runner(data.catalog.rows)
+    as_of = data.as_of
+    runner = run.runner(data.catalog.rows)
 
     def count(_: int, items: pa.Table, *tables: pa.Table) -> tuple[int, int, list[str]]:
         if not tables:
@@ -77,7 +78,8 @@ def validate_input(run: Run, data: Data, parent: Release | None) -> list[Finding
     events, unknown, examples = zip(
         *runner.grouped(count, by_text(Columns.ITEM), [catalog, *seen], buckets, "validate"), strict=True
     )
-    share, bound = float(sum(unknown) / max(1, sum(events))), run.config.validation.max_unknown
+    share = float(sum(unknown) / max(1, sum(events)))
+    bound = run.config.validation.max_unknown
     finding = (
         f"{sum(unknown):,} events ({share:.1%}) name items that the catalog lacks, such as {some(chain(*examples), 3)}"
     )

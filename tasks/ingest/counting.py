@@ -30,7 +30,8 @@ class _Periods:
 
 def _shared_period(log: LogFile, others: Sequence[LogFile]) -> tuple[datetime, datetime]:
     assert log.first and log.last
-    first, last = min(each.first for each in others if each.first), max(each.last for each in others if each.last)
+    first = min(each.first for each in others if each.first)
+    last = max(each.last for each in others if each.last)
     return max(log.first, first), min(log.last, last)
 
 
@@ -64,7 +65,8 @@ def _without_rows(run: Run, log: LogFile, rows: Array, overlap: str) -> LogFile 
 def count_once(run: Run, index: LogIndex) -> tuple[list[LogFile], LogIndex]:
     """The logs that add events, each with only those; and the index with what spares the next run this work."""
     logs = list({(log.content, log.left_out): log for log in index.files.values()}.values())
-    periods, marks = _Periods(logs), digests(pa.array([log.folder for log in logs], pa.string()))
+    periods = _Periods(logs)
+    marks = digests(pa.array([log.folder for log in logs], pa.string()))
     overlaps = {}
     for number, log in enumerate(logs):
         if (earlier := periods.earlier_overlapping(number)).any():
@@ -82,7 +84,8 @@ def count_once(run: Run, index: LogIndex) -> tuple[list[LogFile], LogIndex]:
 
 def copy_notes(changed: dict[str, LogFile], logs: list[LogFile], before: LogIndex) -> list[str]:
     """Of the files that this run has read. One that is only known content under another name is no news."""
-    known, added = {log.content for log in before.files.values()}, {log.content: log.events for log in logs}
+    known = {log.content for log in before.files.values()}
+    added = {log.content: log.events for log in logs}
     notes = []
     for source, log in changed.items():
         if log.content not in known and (copies := log.events - added.get(log.content, 0)):

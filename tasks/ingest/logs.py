@@ -30,11 +30,13 @@ def _sources(run: Run) -> list[str]:
 
 def read_logs(run: Run, index: LogIndex) -> tuple[dict[str, LogFile], list[Withdrawal]]:
     """The entries that this run adds to the index or changes in it, and the files that bring withdrawn content."""
-    inputs, known = run.config.inputs, index.files
+    inputs = run.config.inputs
+    known = index.files
     settings = fingerprint(*reading_settings(inputs, run.config.events))
     by_content = {log.content: log for log in known.values() if log.settings == settings and not log.left_out}
     refused = {(each.source, each.stamp) for each in index.withdrawn}
-    withdrawn, again = {each.content for each in index.withdrawn}, []
+    withdrawn = {each.content for each in index.withdrawn}
+    again = []
     sources = _sources(run)
     stamps = {source: files.stamp(source) for source in sources}
     stale = [
@@ -43,7 +45,8 @@ def read_logs(run: Run, index: LogIndex) -> tuple[dict[str, LogFile], list[Withd
         if (source, stamp) not in refused
         and not (source in known and (known[source].stamp, known[source].settings) == (stamp, settings))
     ]
-    wanted, unread = [], dict[str, NewFile]()
+    wanted = []
+    unread = dict[str, NewFile]()
     for source, content in zip(stale, side_by_side(files.digest, stale, label="checksums"), strict=True):
         if content in withdrawn and not (source in known and known[source].content == content):  # a copy left in stays
             again.append(Withdrawal(source=source, content=content, stamp=stamps[source]))

@@ -18,7 +18,8 @@ from sidflow.tasks.ingest.checks import check_readings
 
 def read_loose_events(inputs: Inputs, settings: Events) -> pa.Table:
     """The positive events, in the order of a log."""
-    files, parts = [], []
+    files = []
+    parts = []
     for source in find_files(inputs.events):
         with tempfile.TemporaryDirectory() as folder:
             reading = read_events(source, folder, inputs, settings)

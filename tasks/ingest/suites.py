@@ -57,7 +57,8 @@ def _still_filled(before: pa.Table | None) -> Iterator[Any]:
 
 
 def _events_suite(run: Run, events: pa.Table, parent: Release | None) -> list[Any]:
-    expect, before = great_expectations().expectations, None
+    expect = great_expectations().expectations
+    before = None
     if parent and parent.data.logs:
         optional = [name for name in FIELDS if name != Columns.ITEM]
         before = _sample([run.at(parent.data.logs[-1].folder, "events")], optional, MOST_ROWS)
@@ -75,7 +76,8 @@ def _events_suite(run: Run, events: pa.Table, parent: Release | None) -> list[An
 
 def _snapshot_suite(run: Run, table: pa.Table, before: Snapshot | None) -> list[Any]:
     """With nothing to compare it with, a column should at least have some value."""
-    expect, attributes = great_expectations().expectations, table.column_names[1:]
+    expect = great_expectations().expectations
+    attributes = table.column_names[1:]
     if before is None:
         some = expect.ExpectColumnProportionOfNonNullValuesToBeBetween
         return [some(column=name, min_value=0, strict_min=True, severity="warning") for name in attributes]
@@ -86,7 +88,8 @@ def _snapshot_suite(run: Run, table: pa.Table, before: Snapshot | None) -> list[
 
 
 def _results(run: Run, data: Data, parent: Release | None) -> Iterator[Result]:
-    own, logs = run.config.validation.suites, [run.at(folder, "events") for folder in new_logs(data, parent)]
+    own = run.config.validation.suites
+    logs = [run.at(folder, "events") for folder in new_logs(data, parent)]
     if logs:
         events = _sample(logs, list(FIELDS), MOST_ROWS)
         if suite := _events_suite(run, events, parent):

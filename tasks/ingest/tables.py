@@ -30,7 +30,8 @@ logger = logging.getLogger(__name__)
 
 
 def _snapshot(run: Run, locations: list[str], key: str) -> Snapshot | None:
-    inputs, sources = run.config.inputs, files.find_files(locations)
+    inputs = run.config.inputs
+    sources = files.find_files(locations)
 
     def build(folder: str) -> Snapshot:
         with without_forgotten(read_register(run.workspace), run.workspace.root, folder) as draft:
@@ -106,10 +107,12 @@ class Ingested(NamedTuple):
 
 def ingest(run: Run, index: LogIndex) -> Ingested:
     """Read the run's inputs, beside the logs of `index`. It changes nothing that another run reads."""
-    inputs, as_of = run.config.inputs, run.config.as_of
+    inputs = run.config.inputs
+    as_of = run.config.as_of
     require_input(inputs)
     changed, withdrawn = read_logs(run, index)
-    items, users = _snapshot(run, inputs.items, Columns.ITEM), _snapshot(run, inputs.users, Columns.USER)
+    items = _snapshot(run, inputs.items, Columns.ITEM)
+    users = _snapshot(run, inputs.users, Columns.USER)
     readings = [log.reading for log in changed.values()]
     readings += [reading for snapshot in (items, users) if snapshot for reading in snapshot.readings]
     folders = {log.reading.source: log.folder for log in changed.values()}

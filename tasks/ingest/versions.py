@@ -104,7 +104,9 @@ class Versions:
     """Takes a run's new and changed files into the index. An event keeps its place in the order of files."""
 
     def __init__(self, run: Run, known: dict[str, LogFile], changed: dict[str, LogFile]) -> None:
-        self.run, self.known, self.changed = run, known, dict(changed)
+        self.run = run
+        self.known = known
+        self.changed = dict(changed)
         self.arrived = {log.content: source for source, log in changed.items()}
         self.files: dict[str, LogFile] = {}
         self.notes: list[str] = []
@@ -145,7 +147,8 @@ class Versions:
 
     def _place_changed(self, name: str, old: LogFile, source: str) -> None:
         """`old` is what `source` held last, or with a `name` of its own, what it held before that."""
-        new, is_last = self.changed[source], name == source
+        new = self.changed[source]
+        is_last = name == source
         change = compare(self.run, old, new) if is_last or _share_a_period(old, new) else Change("rotated")
         if change.kind == "rotated":
             self._keep(name, old, source, change)

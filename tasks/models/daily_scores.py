@@ -70,12 +70,14 @@ def _rank_searches(model: SearchModel, sample: pa.Table, wanted: Array) -> Ranks
 def _rank_events(stored: Stored, model: Published, sample: pa.Table, wanted: Array) -> Ranks:
     """Each event as a request would have it: after its user's stored history, and for a model that takes a history,
     after the earlier events of the sample too."""
-    inputs, owners = SPECS[stored.description.name].inputs, sample[Columns.OWNER].to_numpy()
+    inputs = SPECS[stored.description.name].inputs
+    owners = sample[Columns.OWNER].to_numpy()
     user_ids = sample[Columns.USER].take(np.unique(owners, return_index=True)[1]).combine_chunks()
     users = stored.histories_of(user_ids).drop_columns(Columns.USER).append_column(Columns.USER, user_ids)
     item_ids = model.catalog.table[Columns.ITEM]
     read = [Columns.ITEM, Columns.TYPE, Columns.TIME, *{Columns.QUERY} & set(inputs)]
-    past, today = Log.of_histories(users, item_ids), Log.of(users, owners, sample.select(read), item_ids)
+    past = Log.of_histories(users, item_ids)
+    today = Log.of(users, owners, sample.select(read), item_ids)
     log, is_today = past.followed_by(today)
     chosen = np.zeros(len(log), bool)
     chosen[is_today] = wanted[today.rows]

@@ -76,12 +76,14 @@ class Trial:
     @classmethod
     def of(cls, run: Run, release: Release, events: pa.Table, only_new: bool) -> Self:
         history = latest_events(run, split_events(run, release.data))
-        known, named = catalog_ids(run, release.data), pc.unique(events[Columns.ITEM])
+        known = catalog_ids(run, release.data)
+        named = pc.unique(events[Columns.ITEM])
         item_ids = pa.concat_arrays([known, named.filter(positions(named, known) < 0)])
         queries = normalize_queries(events[Columns.QUERY].combine_chunks())
         events = events.drop_columns(Columns.QUERY).append_column(Columns.QUERY, queries)
         users, owners = _users(history, events)
-        past, future = _log(users, owners[0], history, item_ids), _log(users, owners[1], events, item_ids)
+        past = _log(users, owners[0], history, item_ids)
+        future = _log(users, owners[1], events, item_ids)
         log, is_future = past.followed_by(future)
         cases = after_cut(log, is_future, list(Question))
         if visits := cases.get(Question.NEXT_VISIT):
@@ -117,10 +119,8 @@ class Trial:
         if question == Question.SEARCH:
             frame[Columns.QUERY] = cases.requests.queries.to_pylist()
         if question == Question.NEXT_ITEM:
-            ids, histories = (
-                self.item_ids.to_numpy(zero_copy_only=False),
-                cases.requests.histories.last(LONGEST_HISTORY),
-            )
+            ids = self.item_ids.to_numpy(zero_copy_only=False)
+            histories = cases.requests.histories.last(LONGEST_HISTORY)
             frame["history"] = [ids[histories[row]].tolist() for row in range(len(cases))]
         return frame[[name for name in frame if name in inputs]]
 
@@ -176,13 +176,15 @@ class Trial:
         cases = self.cases[question]
 
         def with_interval(name: str, values: Array) -> dict[str, float]:
-            mean, spread = float(values.mean()), TWO_SIDED_95 * standard_error(values, cases.requests.users)
+            mean = float(values.mean())
+            spread = TWO_SIDED_95 * standard_error(values, cases.requests.users)
             lowest = -1 if name == "gain" else 0
             return {name: mean, f"{name}_low": max(lowest, mean - spread), f"{name}_high": min(1, mean + spread)}
 
         figures = [cases.figures(each.offered, k) for each in answers]
         order = sorted(range(len(answers)), key=lambda n: (answers[n].kind != "baseline", -figures[n]["ndcg"].mean()))
-        rows, strongest = [], figures[order[0]]["ndcg"]
+        rows = []
+        strongest = figures[order[0]]["ndcg"]
         for number in order:
             name, kind, release, _ = answers[number]
             row: dict[str, Any] = {"task": "search" if question == Question.SEARCH else "recommend"}

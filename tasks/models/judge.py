@@ -75,7 +75,8 @@ class Bench:
 
     def ask(self, cases: Cases, model: Published, counts: bool = True) -> Array:
         """(cases, depth) items, best first. One that the other side lacks is -1."""
-        own_ids, requests = model.catalog.table[Columns.ITEM], self.for_model(cases, model).requests
+        own_ids = model.catalog.table[Columns.ITEM]
+        requests = self.for_model(cases, model).requests
         rows = np.append(positions(own_ids, self.item_ids), -1)
         if not (model.blend and counts):
             return np.asarray(rows[model.rank(requests, DEPTH, counts=False).items])
@@ -160,7 +161,8 @@ def _ask_champion(
 
 def judge_model(run: Run, draft: Draft, features: Features, name: str, champion: Draft | None) -> Judged:
     """`draft` has the challenger, and `champion` is the release that has its rival."""
-    sides, spec = [draft, champion] if champion else [draft], SPECS[name]
+    sides = [draft, champion] if champion else [draft]
+    spec = SPECS[name]
 
     def build(_: str) -> Judged:
         bench = model_bench(run, sides, features, name)

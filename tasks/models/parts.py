@@ -78,7 +78,8 @@ def load_catalog(parts: dict[str, str], columns: list[str] | None = None) -> Cat
 
 
 def model_parts(run: Run, release: Draft, model: str) -> dict[str, str]:
-    generation, record = release.generation, release.models.get(model)
+    generation = release.generation
+    record = release.models.get(model)
     parts = {"model": run.at(record.folder, "model")} if record and record.folder else {}
     if model in SPECS and not SPECS[model].reads_ids:
         return parts | {"catalog": described_catalog(run, release.data.catalog.folder)}

@@ -21,7 +21,8 @@ class Report(NamedTuple):
 
 
 def report_model(run: Run, name: str, record: ModelRecord, judged: Judged, findings: list[Finding]) -> Report:
-    title, file = title_of(name), f"{record.folder}/report.html"
+    title = title_of(name)
+    file = f"{record.folder}/report.html"
     verdict = f"{judged.scored.sentence} {judged.remark}".strip()
     if (share := record.metrics.get("share_of_plan", 1)) < MOST_OF_THE_PLAN:
         verdict += f" Its time allowed {share:.1%} of the planned steps; `{name}.minutes` sets that time."

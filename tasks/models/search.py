@@ -19,7 +19,8 @@ from sidflow.tasks.features.split import Features
 from sidflow.tasks.models.parts import described_catalog, load_catalog
 
 logger = logging.getLogger(__name__)
-PLAN, SECTIONS = "plan.safetensors", "sections.json"
+PLAN = "plan.safetensors"
+SECTIONS = "sections.json"
 
 
 def _purpose(run: Run, model: str) -> str:
@@ -32,7 +33,8 @@ def _inputs(run: Run, data: Data, model: str) -> str:
 
 def model_inputs(run: Run, draft: Draft, model: str) -> str:
     """The fingerprint of all that a model depends on, but for its champion and its search."""
-    config, generation = run.config, draft.generation.number if SPECS[model].reads_ids else None
+    config = run.config
+    generation = draft.generation.number if SPECS[model].reads_ids else None
     return fingerprint(draft.data.fingerprint, config.model_settings(model), config.features, config.seed, generation)
 
 

@@ -31,7 +31,8 @@ class Study(BaseModel):
 
 
 def study(run: Run, release: Draft, features: Features) -> Study:
-    config, data = run.config, release.data
+    config = run.config
+    data = release.data
     retriever = RetrieverConfig.model_validate(config.model_settings("retriever"))
 
     def build(_: str) -> Study:

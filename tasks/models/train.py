@@ -71,7 +71,8 @@ def _from_nothing(run: Run, trainer: Trainer, log: Log, everyone: Log, plan: Pla
     comparisons = trainer.method.compare(model, Cases.held_out(log), rng)
     release_memory()
     _index_if_large(model.eval(), run.config.index, rng, scores_only=True)
-    network, questions = asked_from(everyone, model), SPECS[trainer.name].questions()
+    network = asked_from(everyone, model)
+    questions = SPECS[trainer.name].questions()
     counted = trainer.features.folder, trainer.draft.generation.number
     first_stages: dict[Question, FirstStage] = run.kept.get("first stages", counted, dict)
     combiners = fit_combiners(everyone, model.catalog.texts, network, questions, rng, bool(model.index), first_stages)
@@ -103,8 +104,11 @@ def train_model(
 
     With nothing new to learn, the result is the champion itself. `sharing` models train on the cluster at once.
     """
-    spec, settings, data = SPECS[name], run.config.model_settings(name), draft.data
-    inputs, method = model_inputs(run, draft, name), spec.method(settings)
+    spec = SPECS[name]
+    settings = run.config.model_settings(name)
+    data = draft.data
+    inputs = model_inputs(run, draft, name)
+    method = spec.method(settings)
     last = champion.folder if champion and champion.search == search and not champion.is_worn else None
     seen = read_seen(run, last)
 
@@ -137,7 +141,9 @@ def train_model(
                 return Trained(record=champion)
         tracked = stack.enter_context(training_run(run.workspace, name, {"starts_from": origin}))
         if start and is_warm:
-            plan, sources, combiners = start.plan, [*sources, seen], start.combiners()
+            plan = start.plan
+            sources = [*sources, seen]
+            combiners = start.combiners()
             description.growth = growth
             with listening(tracked.add):
                 model = _from_champion(start, catalog, log, is_new, run.config.seed)

@@ -65,17 +65,23 @@ class Trainer:
     sharing: int  # models that train on the cluster at once
 
     def __post_init__(self) -> None:
-        run, data, spec = self.run, self.draft.data, SPECS[self.name]
-        self.method, self._runner = spec.method(run.config.model_settings(self.name)), run.training_runner(data.events)
+        run = self.run
+        data = self.draft.data
+        spec = SPECS[self.name]
+        self.method = spec.method(run.config.model_settings(self.name))
+        self._runner = run.training_runner(data.events)
         older = older_stretches(run, data, self.features) if self.method.streams else []
-        parts, latest = model_parts(run, self.draft, self.name), latest_stretch(run, self.features)
+        parts = model_parts(run, self.draft, self.name)
+        latest = latest_stretch(run, self.features)
         self._job = _Job(self.method, parts, HistoryReader.of_run(run, data), latest, older)
 
     def _on_executors(
         self, fit: Callable[[Catalog, Log, np.random.Generator], tuple[Ranker, History]], model: Ranker
     ) -> History:
         """Give `model` the weights that the executors fit."""
-        job, seed, file = self._job, self.run.config.seed, self.run.at(self.folder, "fitted.safetensors")
+        job = self._job
+        seed = self.run.config.seed
+        file = self.run.at(self.folder, "fitted.safetensors")
         device = "cpu" if self.run.config.device == "cpu" else "auto"  # an executor takes the GPU that it has, if any
 
         def work(rank: int, _: ProcessGroup) -> History:

@@ -51,7 +51,8 @@ def _has_changed(old: Snapshot | None, new: Snapshot | None) -> bool:
 
 
 def _lost_rows(run: Run, data: Data, subject: feeds.Subject, pair: SnapshotPair) -> list[Finding]:
-    events, gates = _recent(run, data, pair.key), run.config.gates
+    events = _recent(run, data, pair.key)
+    gates = run.config.gates
     named = events[pair.key]
     findings = [each for ending in pair.endings(named) for each in feeds.ending_findings(subject, ending, gates)]
     covered = _paired(positions(named, pair.new_ids) >= 0, positions(named, pair.old_ids) >= 0, events)
@@ -60,7 +61,8 @@ def _lost_rows(run: Run, data: Data, subject: feeds.Subject, pair: SnapshotPair)
 
 def _columns_in_use(run: Run, parent: Release, old: pa.Table, new: pa.Table) -> list[str]:
     """The text columns that were read, the title first, less any that the user has since left out or renamed."""
-    encoder, stated = parent.generation.encoder, run.config.encoder.text_columns
+    encoder = parent.generation.encoder
+    stated = run.config.encoder.text_columns
     columns = load_encoder(run.at(encoder)).columns if encoder else text_columns(old)
     columns = [name for name in columns if name in old.column_names and (stated is None or name in stated)]
     if encoder and run.config.refit != "always":  # only a new encoder finds a column under another name
@@ -86,9 +88,11 @@ def _published_among(pair: SnapshotPair, column: str, values: pa.Array) -> set[s
 
 
 def _spoilt_text(run: Run, parent: Release, pair: SnapshotPair) -> list[Finding]:
-    (old, new), findings = pair.sample(TEXT_ROWS), []
+    (old, new) = pair.sample(TEXT_ROWS)
+    findings = []
     for place, name in enumerate(_columns_in_use(run, parent, old, new)):
-        before, after = _values(old, name), _values(new, name)
+        before = _values(old, name)
+        after = _values(new, name)
         if identifies(before):
             of_others = _published_among(pair, name, after.filter(pc.not_equal(before, after)))
             faults = column_faults(before, after, of_others, is_title=place == 0)
@@ -99,7 +103,8 @@ def _spoilt_text(run: Run, parent: Release, pair: SnapshotPair) -> list[Finding]
 
 
 def _spoilt_profiles(run: Run, pair: SnapshotPair) -> list[Finding]:
-    (old, new), findings = pair.sample(TEXT_ROWS), []
+    (old, new) = pair.sample(TEXT_ROWS)
+    findings = []
     for name in old.column_names[1:]:
         if not identifies(before := _values(old, name)):  # no model reads names or addresses
             faults = column_faults(before, _values(new, name))
@@ -116,7 +121,8 @@ def _spoilt_vectors(pair: SnapshotPair) -> list[Finding]:
 
 def check_feeds(run: Run, data: Data, parent: Release) -> list[Finding]:
     """What the feeds themselves show, before anything is embedded or fitted. Unchanged ones are not read."""
-    published, findings = parent.data, []
+    published = parent.data
+    findings = []
     has_new_vectors = _has_changed(published.vectors, data.vectors)
     if _has_changed(published.catalog, data.catalog) or has_new_vectors:  # vectors may imply the catalog
         pair = SnapshotPair(run, Columns.ITEM, published.catalog, data.catalog)
@@ -131,7 +137,8 @@ def check_feeds(run: Run, data: Data, parent: Release) -> list[Finding]:
 
 def check_search(run: Run, draft: Draft, parent: Release) -> list[Finding]:
     """Ask the draft and the published release the same recent searches, each over its own catalog."""
-    new, old = draft.generation.encoder, parent.generation.encoder
+    new = draft.generation.encoder
+    old = parent.generation.encoder
     if not (new and old and _has_changed(parent.data.catalog, draft.data.catalog)) or draft.vectors == parent.vectors:
         return []
     searches = _recent(run, draft.data, Columns.QUERY)

@@ -48,7 +48,9 @@ def review_days(run: Run, data: Data, parent: Release) -> Review:
     suspect = [span for span in parent.data.suspect if span not in spans and span.content in contents]
     if not spans:
         return Review.of_nothing(data.suspecting(suspect), parent.days)
-    days, sound, findings = _earlier_days(run, parent), [], {}
+    days = _earlier_days(run, parent)
+    sound = []
+    findings = {}
     counted = count_traffic(run, data, spans, parent.baseline.traffic_since)
     samples = sample_events(run, data, counted)
     scored = score_champions(run, parent, samples)

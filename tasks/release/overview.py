@@ -17,7 +17,8 @@ CHAMPIONS = "encoder", *SPECS  # those that are scored on each new day
 
 def _judged(draft: Draft, model: str, question: Question) -> dict[str, float]:
     """Its NDCG@10 and the baseline's, on the same events, if it is new in this release."""
-    metrics, key = draft.models[model].metrics if model in draft.retrained else {}, question.replace(" ", "_")
+    metrics = draft.models[model].metrics if model in draft.retrained else {}
+    key = question.replace(" ", "_")
     if f"{key}_ndcg_10" not in metrics:
         return {}
     return {title_of(model): metrics[f"{key}_ndcg_10"], BASELINE: metrics[f"{key}_baseline_ndcg_10"]}
@@ -82,7 +83,8 @@ def _verdicts(manifest: Manifest, every: list[Release]) -> list[tuple[str, bool]
 
 def _parts(manifest: Manifest, every: list[Release]) -> list[Part]:
     assert manifest.release
-    days, suspect = manifest.release.days, manifest.release.data.suspect
+    days = manifest.release.days
+    suspect = manifest.release.data.suspect
 
     def by_day(title: str, values: Callable[[Day], dict[str, float]], form: str = ".3f") -> Chart:
         readings = (Reading(str(day.span.day or "new rows"), values(day), day.span in suspect) for day in days)
@@ -139,7 +141,8 @@ def release_row(manifest: Manifest, release: Release) -> dict[str, str]:
 
 
 def write_overview(workspace: Workspace) -> None:
-    manifest, every = releases.read_manifest(workspace), releases.all_releases(workspace)
+    manifest = releases.read_manifest(workspace)
+    every = releases.all_releases(workspace)
     if manifest.release:
         page = overview_page(
             _verdicts(manifest, every), _parts(manifest, every), [release_row(manifest, each) for each in every]

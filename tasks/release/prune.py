@@ -51,13 +51,15 @@ def _is_old(folder: str) -> bool:
 
 def prune(workspace: Workspace) -> None:
     with workspace.lock("prune"):
-        every, manifest = releases.all_releases(workspace), releases.read_manifest(workspace)
+        every = releases.all_releases(workspace)
+        manifest = releases.read_manifest(workspace)
         numbers = _numbers_to_keep(manifest, every, workspace.config.storage.keep_releases)
         kept = [release for release in every if release.number in numbers]
         dropped = [release for release in every if release.number not in numbers]
         if dropped:
             _delete_releases(workspace, dropped, kept)
-        outdated, cached = named_folders(*dropped), cached_folders(workspace)
+        outdated = named_folders(*dropped)
+        cached = cached_folders(workspace)
         delete_unneeded(
             workspace, manifest, kept, lambda folder: folder in outdated or (_is_old(folder) and folder not in cached)
         )

@@ -56,7 +56,8 @@ def _shared(run: Run, draft: Draft, parts: Mapping[str, str]) -> dict[str, str]:
 
 
 def _register(run: Run, draft: Draft, model: str, tags: dict[str, str], mlflow_run: str) -> ModelRecord:
-    record, generation = draft.models[model], draft.generation
+    record = draft.models[model]
+    generation = draft.generation
     if registry.holds(run.workspace, model, record):
         return record
     parts = registered_parts(run, draft, model)
@@ -69,7 +70,8 @@ def _register(run: Run, draft: Draft, model: str, tags: dict[str, str], mlflow_r
     if record.trained_until:
         tags = tags | {"trained_until": record.trained_until.isoformat()}
     record = record.model_copy(update={"run": mlflow_run, "prefix": run.config.storage.model_prefix})
-    name, shared = record.registered_name(model), _shared(run, draft, parts)
+    name = record.registered_name(model)
+    shared = _shared(run, draft, parts)
     return record.model_copy(update={"version": registry.register(model, name, parts, settings, tags, needs, shared)})
 
 
@@ -111,7 +113,8 @@ def _substance(draft: Draft, findings: list[Finding]) -> tuple[object, ...]:
 
 def publish(run: Run, draft: Draft, findings: list[Finding], promoted: bool = False) -> Release:
     """Raises `OvertakenError` if the draft's parent is no longer published."""
-    workspace, manifest = run.workspace, releases.read_manifest(run.workspace)
+    workspace = run.workspace
+    manifest = releases.read_manifest(run.workspace)
     if manifest.release and not promoted:
         findings = findings + timing_findings(draft.data.as_of, manifest.release.data.horizon, manifest.frozen)
     if decide(findings).publish:

@@ -19,8 +19,11 @@ from sidflow.storage.records import Snapshot
 
 class SnapshotPair:
     def __init__(self, run: Run, key: str, old: Snapshot, new: Snapshot) -> None:
-        self.key, self.old, self.new = key, old, new
-        self.old_rows, self.new_rows = run.at(old.folder, "rows"), run.at(new.folder, "rows")
+        self.key = key
+        self.old = old
+        self.new = new
+        self.old_rows = run.at(old.folder, "rows")
+        self.new_rows = run.at(new.folder, "rows")
         self._orders = run.at(old.folder, "order"), run.at(new.folder, "order")
 
     @cached_property

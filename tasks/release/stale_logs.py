@@ -20,7 +20,8 @@ def _deliveries(releases: list[Release]) -> list[Delivery]:
 
 def stale_logs(workspace: Workspace, release: Release, is_scheduled: bool, now: datetime) -> str | None:
     """What to tell, if anything. `release` is the published one; a held one's events have arrived all the same."""
-    data, choice = release.data, workspace.config.alerts.stale_logs
+    data = release.data
+    choice = workspace.config.alerts.stale_logs
     if choice == "never" or workspace.config.as_of or not data.events:
         return None
     deliveries = _deliveries(all_releases(workspace))

@@ -38,8 +38,10 @@ class _Sums:
 
 def _encode(runner: Runner, vectors: str, codebooks: str, device: str, target: str, keep_vectors: bool) -> _Sums:
     def encode(number: int, piece: store.Piece) -> _Sums:
-        quantizer, table = load_quantizer(codebooks, device), piece.read()
-        x, changed = to_matrix(table["embedding"]), table["changed"].to_numpy()
+        quantizer = load_quantizer(codebooks, device)
+        table = piece.read()
+        x = to_matrix(table["embedding"])
+        changed = table["changed"].to_numpy()
         codes, errors = (np.concatenate(parts) for parts in list(zip(*quantizer.encode_blocks(x), strict=True))[1:])
         columns = [Columns.ITEM, "title"]
         if keep_vectors:
@@ -105,15 +107,19 @@ def _assignments(run: Run, entries: list[LedgerEntry]) -> Source:
 
 
 def assign(run: Run, generation: Generation, vectors: str, parent: Release | None) -> Ids:
-    ledger, codebooks = read_ledger(run.workspace, generation.number), run.at(generation.quantizer)
+    ledger = read_ledger(run.workspace, generation.number)
+    codebooks = run.at(generation.quantizer)
     config = IdConfig.among(generation.recipe)
     is_same = parent and (parent.generation.number, parent.vectors) == (generation.number, vectors)
     if parent and is_same and parent.ids.restated().ledger_length == len(ledger):
         return parent.ids.restated()
 
     def build(folder: str) -> Ids:
-        quantizer, rows, fresh = load_quantizer(codebooks), run.at(vectors, "rows"), run.at(folder, "fresh")
-        items, sizes = sum(piece.rows for piece in store.pieces(rows)), list(quantizer.sizes)
+        quantizer = load_quantizer(codebooks)
+        rows = run.at(vectors, "rows")
+        fresh = run.at(folder, "fresh")
+        items = sum(piece.rows for piece in store.pieces(rows))
+        sizes = list(quantizer.sizes)
         runner = run.runner(items, quantizer.width)
         # Codes are the same on any device, and an executor may have no GPU.
         device = run.config.quantizer_on_device().device if isinstance(runner, LocalRunner) else "cpu"

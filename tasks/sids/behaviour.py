@@ -33,7 +33,8 @@ def _sample(table: str) -> tuple[pa.Array, Array]:
 
 
 def fit_behaviour(run: Run, features: Features, vectors: str) -> str:
-    config, table = run.config, run.at(vectors, "rows")
+    config = run.config
+    table = run.at(vectors, "rows")
 
     def build(folder: str) -> Folder:
         ids = store.read_table(table, [Columns.ITEM])[Columns.ITEM].combine_chunks()
@@ -51,7 +52,8 @@ def join_behaviour(run: Run, vectors: str, behaviour: str | None) -> str:
         return vectors
 
     def build(folder: str) -> Folder:
-        pieces, target = store.pieces(run.at(vectors, "rows")), run.at(folder, "rows")
+        pieces = store.pieces(run.at(vectors, "rows"))
+        target = run.at(folder, "rows")
 
         def join(number: int, piece: store.Piece) -> None:
             table = piece.read()

@@ -48,8 +48,10 @@ def blend_encoder(
         else:
             parts["vectors"] = run.at(vectors, "rows")
             parts["texts"] = searched_catalog(run, data.catalog.folder, run.config.encoder.text_columns)
-        catalog, search = load_catalog(parts), Question.SEARCH
-        ids, texts = catalog.table[Columns.ITEM].combine_chunks(), catalog.texts
+        catalog = load_catalog(parts)
+        search = Question.SEARCH
+        ids = catalog.table[Columns.ITEM].combine_chunks()
+        texts = catalog.texts
         network = encoder_network(load_encoder(run.at(encoder)), catalog.by_query)
         bench = Bench.of(run, data, features, ids, [read_seen(run, encoder)])
         log = bench.log.anonymous().learnable()
@@ -59,7 +61,8 @@ def blend_encoder(
             save_blend(target, combiners, counts)
 
         plain = replace(counts, texts=texts.reordered(ids)) if index else counts
-        answers, policy = [], combiners[search].policy
+        answers = []
+        policy = combiners[search].policy
         for cases in bench.cases([search]).values():
             requests = Requests.of_queries(cases.requests.queries)
             found = Blend(counts, network, combiners, bool(index)).rank(requests, DEPTH).items

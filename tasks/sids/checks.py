@@ -25,12 +25,15 @@ def _telling(results: list[Result]) -> list[Result]:
 
 def validate_ids(run: Run, data: Data, ids: Ids) -> Checked:
     """One ID for each item of the catalog, all distinct, with codes in range; read back from the stored table."""
-    runner, table, sizes = run.runner(ids.items), run.at(ids.folder, "sids"), ids.scheme.sizes
+    runner = run.runner(ids.items)
+    table = run.at(ids.folder, "sids")
+    sizes = ids.scheme.sizes
     buckets = run.buckets(runner, ids.items * ROW_BYTES)
     part = f", in one of {buckets} parts" if buckets > 1 else ""
 
     def by_item(_: int, sids: pa.Table, catalog: pa.Table) -> Result:
-        expect, levels = great_expectations().expectations, _levels(sids, len(sizes))
+        expect = great_expectations().expectations
+        levels = _levels(sids, len(sizes))
         known = {"in_catalog": positions(sids[Columns.ITEM], catalog[Columns.ITEM]) >= 0}
         suite = [
             expect.ExpectTableRowCountToEqual(value=len(catalog), description="There is one ID for each item"),

@@ -40,7 +40,9 @@ def load_quantizer(folder: str, device: str = "cpu") -> ResidualQuantizer:
 def fit_on_pieces(
     runner: Runner, quantizer: ResidualQuantizer, pieces: list[store.Piece], start: list[Array] | None = None
 ) -> ResidualQuantizer:
-    width, config, seed = vector_width(pieces[0]), quantizer.config, quantizer.seed
+    width = vector_width(pieces[0])
+    config = quantizer.config
+    seed = quantizer.seed
 
     def fit(rank: int, group: ProcessGroup) -> bytes:
         own = ParquetVectors(pieces[rank :: group.size], width)
@@ -61,11 +63,13 @@ def _linked_sample(pieces: list[store.Piece], old_sids: str) -> tuple[Array, Arr
 
 def fit_codebooks(run: Run, vectors: str, parent: Release | None) -> Codebooks:
     """After a `parent` with the same sizes, the fit starts from its clusters and keeps its numbering."""
-    pieces, config = store.pieces(run.at(vectors, "rows")), run.config.quantizer_on_device()
+    pieces = store.pieces(run.at(vectors, "rows"))
+    config = run.config.quantizer_on_device()
     items = sum(piece.rows for piece in pieces)
 
     def build(folder: str) -> Codebooks:
-        began, quantizer = time.monotonic(), storage.new_quantizer(config, items, run.config.seed)
+        began = time.monotonic()
+        quantizer = storage.new_quantizer(config, items, run.config.seed)
         x = old_codes = np.empty((0, 0))
         if parent and tuple(parent.ids.scheme.sizes) == quantizer.sizes:
             x, old_codes = _linked_sample(pieces, run.at(parent.ids.folder, "sids"))

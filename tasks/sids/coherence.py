@@ -26,7 +26,9 @@ def _sample(table: str, share: float, also: pa.Array, columns: list[str] | None 
 
 
 def check_meaning(run: Run, data: Data, features: Features | None, ids: Ids) -> Coherence | None:
-    share, nothing, pairs = SAMPLE / ids.items, pa.array([], pa.string()), None
+    share = SAMPLE / ids.items
+    nothing = pa.array([], pa.string())
+    pairs = None
     paired = nothing
     if features:
         pairs = chosen_together(store.read_table(run.at(features.table(Role.VALIDATION))))

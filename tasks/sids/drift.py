@@ -19,7 +19,8 @@ from sidflow.tasks.sids.codebooks import load_quantizer
 from sidflow.tasks.sids.retrieval import search_ranks
 
 RECENT = timedelta(days=2)
-CASES, FEWEST_CASES = 2000, 200
+CASES = 2000
+FEWEST_CASES = 200
 MOST_PIECES = 8
 FEWEST_CHANGED = 20
 
@@ -50,7 +51,9 @@ def figures_at_fit(release: Draft) -> dict[str, float]:
 
 
 def measure_drift(run: Run, release: Draft, parent: Draft) -> dict[str, float]:
-    ids, then, generation = release.ids, release.at_fit, release.generation
+    ids = release.ids
+    then = release.at_fit
+    generation = release.generation
     drift = {"changed_share": ids.changed / ids.items, "fit_loss": 1 - ids.fit / max(then["fit"], 1e-9)}
     now = figures_at_fit(release)
     drift |= {f"{name}_rise": now[name] - then[name] for name in now if name.startswith("crowding")}
@@ -76,7 +79,8 @@ def misfit(run: Run, data: Data, generation: Generation) -> str | None:
 
 
 def refit_reasons(release: Release, config: Config) -> list[str]:
-    bounds, drift = config.drift, release.drift
+    bounds = config.drift
+    drift = release.drift
     reasons = []
     if changed := config.changes_from(release.generation.recipe):
         reasons.append(f"the settings {', '.join(changed)} changed")

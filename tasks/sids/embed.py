@@ -48,7 +48,8 @@ def _placed_by_behaviour(
     run: Run, catalog: str, encoder_folder: str, previous: str | None, pairs: Callable[[pa.Array], str]
 ) -> pa.Table | None:
     """Vectors for new items with no text: the mean of their queries, and of the items seen with them."""
-    encoder, pieces = load_encoder(encoder_folder), store.pieces(catalog)
+    encoder = load_encoder(encoder_folder)
+    pieces = store.pieces(catalog)
     tables = (piece.read() for piece in pieces)
     blank = pa.concat_tables(table.filter(encoder.knows_nothing_of(table)).select([Columns.ITEM]) for table in tables)
     for piece in store.pieces(previous) if previous and len(blank) else ():
@@ -102,7 +103,8 @@ def _from_given(
     rows = positions(items[Columns.ITEM], given[Columns.ITEM])
     if (rows < 0).any():
         raise InputError(f"Items of the catalog have no vector: {some(items['item_id'].filter(rows < 0))}. Add them.")
-    vectors, same = to_matrix(given["embedding"], width)[rows], old_rows >= 0
+    vectors = to_matrix(given["embedding"], width)[rows]
+    same = old_rows >= 0
     if old:
         same &= ((to_matrix(old["embedding"])[old_rows] - vectors) ** 2).sum(1) <= MOVED * (vectors**2).sum(1)
     return vectors, same
@@ -112,7 +114,8 @@ def content_of(run: Run, catalog: str, columns: list[str]) -> str:
     """The fingerprint of the ids, and of these columns or else all that hold words."""
 
     def build(_: str) -> Content:
-        pieces, digest = store.pieces(run.at(catalog, "rows")), hashlib.sha256()
+        pieces = store.pieces(run.at(catalog, "rows"))
+        digest = hashlib.sha256()
         first = pieces[0].read()
         names = [Columns.ITEM, *(name for name in columns or text_columns(first) if name in first.column_names)]
         for table in (piece.read(names) for piece in pieces):
@@ -126,7 +129,9 @@ def has_same_content(run: Run, data: Data, base: Release) -> bool:
     """Whether the release's vectors still serve, as when only prices or stock have changed."""
     if data.vectors != base.data.vectors:
         return False
-    old, new, encoder = base.data.catalog.folder, data.catalog.folder, base.generation.encoder
+    old = base.data.catalog.folder
+    new = data.catalog.folder
+    encoder = base.generation.encoder
     if old == new:
         return True
     columns = load_encoder(run.at(encoder)).columns if encoder else []
@@ -155,12 +160,14 @@ def embed(
     run: Run, data: Data, encoder: str | None, previous: str | None, pairs: Callable[[pa.Array], str]
 ) -> Embedded:
     """`previous` is a folder of vectors from the same generation. `pairs` counts those of the items with no text."""
-    catalog, old_rows = run.at(data.catalog.folder, "rows"), previous and run.at(previous, "rows")
+    catalog = run.at(data.catalog.folder, "rows")
+    old_rows = previous and run.at(previous, "rows")
     model = encoder and run.at(encoder)
     borrows = bool(model and previous and _may_borrow(run, data, previous))
 
     def build(folder: str) -> Embedded:
-        target, sources = run.at(folder, "rows"), {"items": Source.of(catalog)}
+        target = run.at(folder, "rows")
+        sources = {"items": Source.of(catalog)}
         if old_rows:
             sources["old"] = Source.of(
                 old_rows, columns=[Columns.ITEM, "digest", "changed", "title" if borrows else "embedding"]
@@ -176,7 +183,8 @@ def embed(
             width = vector_width(sources["given"].pieces[0])
         columns = load_encoder(model).columns if model else text_columns(sources["items"].pieces[0].read())
         title = next((name for name in columns if name in sources["items"].layout.names), Columns.ITEM)
-        names, later = list(sources), previous is not None
+        names = list(sources)
+        later = previous is not None
 
         def embed_bucket(bucket: int, *tables: pa.Table) -> pa.Array:
             """Returns the ids of the old rows that must not be borrowed."""
@@ -191,8 +199,11 @@ def embed(
                 if borrows and old:
                     kept = same & np.asarray(pc.equal(shown, old["title"].take(rows.clip(min=0))))
                     outdated = old[Columns.ITEM].take(np.delete(np.arange(len(old)), rows[kept])).combine_chunks()
-                    items, shown = items.filter(~kept), shown.filter(~kept)
-                    rows, texts, same = rows[~kept], texts[~kept], same[~kept]
+                    items = items.filter(~kept)
+                    shown = shown.filter(~kept)
+                    rows = rows[~kept]
+                    texts = texts[~kept]
+                    same = same[~kept]
                 vectors = _from_text(model, items, None if borrows else old, np.where(same, rows, -1), given)
             else:
                 vectors, same = _from_given(items, old, rows, given, width)

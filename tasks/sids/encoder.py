@@ -61,15 +61,19 @@ def _items(catalog: str, wanted: pa.Array, stride: int) -> pa.Table:
 
 
 def train_encoder(run: Run, data: Data, features: Features, pairs: str, parent: Release | None) -> TrainedEncoder:
-    config, seed = run.config.encoder, run.config.seed
-    tables, catalog = run.at(pairs), run.at(data.catalog.folder, "rows")
+    config = run.config.encoder
+    seed = run.config.seed
+    tables = run.at(pairs)
+    catalog = run.at(data.catalog.folder, "rows")
     validation = run.at(features.table(Role.VALIDATION))
     start = start_seen = None
     if parent and parent.generation.encoder and config.model == "dssm":
-        start, start_seen = run.at(parent.generation.encoder), encoder_seen(run, parent)
+        start = run.at(parent.generation.encoder)
+        start_seen = encoder_seen(run, parent)
     if start_seen and start_seen.has_withdrawn_events(data):
         start = start_seen = None
-    stride, attributes = 1 + data.catalog.rows // OTHER_ITEMS, store.schema(catalog).names[1:]
+    stride = 1 + data.catalog.rows // OTHER_ITEMS
+    attributes = store.schema(catalog).names[1:]
     if lacking := set(config.text_columns or ()) - set(attributes):
         raise InputError(f"`encoder.text_columns` names {some(lacking)}, but the catalog has {some(attributes, 40)}.")
 
@@ -96,7 +100,8 @@ def train_encoder(run: Run, data: Data, features: Features, pairs: str, parent: 
             columns = text_columns(items) if config.text_columns is None else config.text_columns
             if not columns and config.model != "dssm":
                 raise InputError("A transformer needs item text, and the catalog has none. Use `encoder.model=dssm`.")
-            began, examples = time.monotonic(), Examples.of(items, columns, searches, neighbours)
+            began = time.monotonic()
+            examples = Examples.of(items, columns, searches, neighbours)
             old = load_encoder(start) if start else None
             encoder, history = fit_encoder(examples, columns, cases, config, seed, old, rank, group.size)
             if rank == 0:
@@ -108,7 +113,8 @@ def train_encoder(run: Run, data: Data, features: Features, pairs: str, parent: 
 
         # The DSSM's sparse gradients cost more to exchange than to compute, so `auto` leaves it in one process.
         alone = config.model == "dssm" and run.config.spark.distribute == "auto"
-        runner, origin = run.runner(0 if alone else data.catalog.rows), "the last encoder" if start else "nothing"
+        runner = run.runner(0 if alone else data.catalog.rows)
+        origin = "the last encoder" if start else "nothing"
         with training_run(run.workspace, "encoder", {"starts_from": origin}) as tracked, listening(tracked.add):
             metrics, points = runner.together(fit)
             for point in () if isinstance(runner, LocalRunner) else points:

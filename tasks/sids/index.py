@@ -34,7 +34,8 @@ ASKED = {"similar": "similar items", "queries": "searches"}
 
 
 def _blocks(vectors: str, texts: pa.Table) -> Iterator[tuple[pa.Table, Array]]:
-    rows, start = positions(store.read_table(vectors, [Columns.ITEM])[Columns.ITEM], texts[Columns.ITEM]), 0
+    rows = positions(store.read_table(vectors, [Columns.ITEM])[Columns.ITEM], texts[Columns.ITEM])
+    start = 0
     for piece in store.pieces(vectors):
         yield texts.take(rows[start : start + piece.rows]), to_matrix(piece.read(["embedding"])["embedding"])
         start += piece.rows
@@ -59,7 +60,8 @@ def index_items(
     run: Run, data: Data, encoder: str | None, vectors: str, columns: list[str] | None, earlier: Index | None
 ) -> Index | None:
     """`columns` are `encoder.text_columns`, and `earlier` is of the same generation. A small catalog has none."""
-    config, table = run.config.index, run.at(vectors, "rows")
+    config = run.config.index
+    table = run.at(vectors, "rows")
     if data.catalog.rows < config.min_items:
         return None
     names = searched_names(run, data.catalog.folder, columns)

@@ -56,7 +56,8 @@ def _ask(run: Run, bench: Bench, requests: Requests, encoder: str, vectors: str)
 
 def judge_encoder(run: Run, draft: Draft, features: Features, parent: Release) -> Judgement:
     """Both search the draft's catalog by vectors alone: the IDs come from those, and clicks could hide a fault."""
-    new, old = draft.generation.encoder, parent.generation.encoder
+    new = draft.generation.encoder
+    old = parent.generation.encoder
     assert new and old
     old_vectors = parent.vectors
     if parent.data.catalog.folder != draft.data.catalog.folder:
@@ -68,7 +69,8 @@ def judge_encoder(run: Run, draft: Draft, features: Features, parent: Release) -
     question, cases = _cases(bench)
     if not len(cases):
         return bench.judgement([], True)
-    requests, counts = cases.requests, Counts.of(bench.log.learnable(), Texts.of(bench.item_ids))
+    requests = cases.requests
+    counts = Counts.of(bench.log.learnable(), Texts.of(bench.item_ids))
     # Vectors know nothing of time, so they are set against all-time counts.
     popularity = Baseline(name="popularity", tiers=[{TRENDING[-1]: 1}])
     plain = rank_by_baselines(counts, [popularity], requests.without_queries(), DEPTH, question == Question.SEARCH)

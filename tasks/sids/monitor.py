@@ -36,7 +36,8 @@ class Compared(BaseModel):
 
 def monitor(run: Run, ids: Ids, generation: Generation, coherence: Coherence | None) -> Monitored:
     def build(folder: str) -> Monitored:
-        runner, sizes = run.runner(ids.items), ids.scheme.sizes
+        runner = run.runner(ids.items)
+        sizes = ids.scheme.sizes
         source = Source.of(run.at(ids.folder, "coded"), columns=[Columns.ITEM, "codes", "title"])
 
         def count(_: int, items: pa.Table) -> Counts:
@@ -61,7 +62,8 @@ def compare_ids(run: Run, old: Ids, new: Ids, write_mapping: bool) -> Compared:
         return Compared(folder=None, counts=dict.fromkeys(CHANGES, 0))
 
     def build(folder: str) -> Compared:
-        runner, target = run.runner(new.items), run.at(folder, "rows")
+        runner = run.runner(new.items)
+        target = run.at(folder, "rows")
 
         def compare(bucket: int, before: pa.Table, after: pa.Table) -> Counter[str]:
             table = changes(before, after)

@@ -56,6 +56,7 @@ def search_ranks(run: Run, encoder: str, vectors: str, cases: pa.Table, indexed:
         found = index.by_query.nearest(asked, DEPTH, None, index.texts.hints(queries)).items
         item_ids = index.texts.items[Columns.ITEM]
     else:
-        found, item_ids = nearest_items(run, vectors, asked), item_ids_of(run, vectors)
+        found = nearest_items(run, vectors, asked)
+        item_ids = item_ids_of(run, vectors)
     targets = positions(cases[Columns.ITEM], item_ids)
     return np.where(targets >= 0, target_ranks(found, targets), np.nan)

@@ -28,7 +28,9 @@ from sidflow.readers.vectors import open_vectors
 from sidflow.storage import store
 from sidflow.tasks.exports.sids import sid_writer
 
-CODEBOOKS, LEDGER, BEHAVIOUR = "quantizer.safetensors", "ledger.parquet", "behaviour.safetensors"
+CODEBOOKS = "quantizer.safetensors"
+LEDGER = "ledger.parquet"
+BEHAVIOUR = "behaviour.safetensors"
 ROWS_AT_ONCE = 250_000
 
 
@@ -70,9 +72,11 @@ def _save_ledger(state: Path, ledger: Assignments, scheme: Scheme, config: IdCon
 
 
 def _encode(quantizer: ResidualQuantizer, vectors: Vectors) -> tuple[Array, float]:
-    codes, error = np.empty((vectors.shape[0], len(quantizer.sizes)), np.int32), 0.0
+    codes = np.empty((vectors.shape[0], len(quantizer.sizes)), np.int32)
+    error = 0.0
     for span, block, errors in progress(quantizer.encode_blocks(vectors), "encode"):
-        codes[span], error = block, error + errors[:, -1].sum()
+        codes[span] = block
+        error = error + errors[:, -1].sum()
     return codes, error / len(codes)
 
 

@@ -34,7 +34,8 @@ def _error(_: Request, error: Exception) -> Response:
 
 class Routes:
     def __init__(self, follower: Follower, workers: int) -> None:
-        self.follower, self.batcher = follower, Batcher(workers)
+        self.follower = follower
+        self.batcher = Batcher(workers)
 
     def _loaded(self) -> Loaded:
         if self.follower.loaded is None:
@@ -64,7 +65,8 @@ class Routes:
     def item(self, asked: Annotated[schemas.OneItem, Query()]) -> schemas.Published:
         """An item's semantic ID."""
         loaded = self._loaded()
-        release, found = loaded.release, loaded.listing.of([asked.item_id])
+        release = loaded.release
+        found = loaded.listing.of([asked.item_id])
         if not found:
             raise HTTPException(404, f"Release {release.number} has no item {asked.item_id!r:.80}.")
         return schemas.Published(**found[0], release=release.number, generation=release.generation.number)
@@ -100,7 +102,8 @@ def _add_ranking(app: FastAPI, routes: Routes, name: str, kind: Any, summary: st
 
 def create_app(follower: Follower, token: str | None, workers: int) -> FastAPI:
     app = FastAPI(title="sidflow", docs_url=None, redoc_url=None)  # those pages load their scripts from other sites
-    routes, metrics = Routes(follower, workers), CollectorRegistry()
+    routes = Routes(follower, workers)
+    metrics = CollectorRegistry()
     _add_ranking(app, routes, "search", Search, "Find items for a query.")
     _add_ranking(app, routes, "recommend", Asking, "Recommend items to a user, a session or a guest.")
     _add_ranking(app, routes, "similar", Similar, "Find items like this one.")

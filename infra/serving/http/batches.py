@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from sidflow.serving.ranking import RankingModel
 
-MOST_WAITING, LARGEST_BATCH = 1000, 64
+MOST_WAITING = 1000
+LARGEST_BATCH = 64
 
 
 class _Job(NamedTuple):
@@ -47,7 +48,8 @@ class Batcher:
         return job.answer
 
     def _answer_waiting(self) -> None:
-        jobs, groups = [self._waiting.get()], defaultdict(list)
+        jobs = [self._waiting.get()]
+        groups = defaultdict(list)
         with suppress(queue.Empty):
             while len(jobs) < LARGEST_BATCH:
                 jobs.append(self._waiting.get_nowait())

@@ -18,7 +18,8 @@ from sidflow.storage.records import Release
 from sidflow.storage.workspace import MANIFEST, Workspace
 
 logger = logging.getLogger(__name__)
-POLL_SECONDS, RETRY_SECONDS = 1, 15
+POLL_SECONDS = 1
+RETRY_SECONDS = 15
 Load = Callable[[Run, Release, str], RankingModel]
 
 
@@ -40,7 +41,8 @@ def _default_models(release: Release) -> set[str]:
 
 class Follower:
     def __init__(self, workspace: Workspace, load: Load) -> None:
-        self.workspace, self._load = workspace, load
+        self.workspace = workspace
+        self._load = load
         self.loaded: Loaded | None = None
         self.is_behind = False  # the published release could not be loaded
         self._state: tuple[bytes | None, bytes | None] | None = None
@@ -66,7 +68,8 @@ class Follower:
         if state == self._state or state[0] is None:
             return
         with self._loading, Run(self.workspace) as run:  # a run waits for an erasure, and keeps its files from pruning
-            old, release = self.loaded, releases.read_manifest(self.workspace).release
+            old = self.loaded
+            release = releases.read_manifest(self.workspace).release
             if release and not (old and (old.release, old.forgotten) == (release, state[1])):
                 self.workspace.use(release)
                 new = Loaded(release, state[1], Listing(self.workspace, release))

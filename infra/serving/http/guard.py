@@ -31,8 +31,10 @@ def _names_loopback(headers: Headers) -> bool:
 
 class Guard:
     def __init__(self, app: ASGIApp, token: str | None, metrics: CollectorRegistry) -> None:
-        self.app, self.token = app, token
-        about, labels = "Seconds to answer a request.", ["path", "status"]
+        self.app = app
+        self.token = token
+        about = "Seconds to answer a request."
+        labels = ["path", "status"]
         self.seconds = Histogram("sidflow_request_seconds", about, labels, registry=metrics, buckets=_SECONDS)
 
     def _refusal(self, path: str, headers: Headers) -> tuple[int, str] | None:
@@ -50,7 +52,9 @@ class Guard:
         return None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        began, status, app = time.perf_counter(), 500, self.app
+        began = time.perf_counter()
+        status = 500
+        app = self.app
 
         async def noting(message: Message) -> None:
             nonlocal status

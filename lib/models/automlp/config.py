@@ -21,7 +21,8 @@ class AutoMlpConfig(SequenceConfig):
     )
     loss: Literal["softmax", "bce"] = Field("softmax", description="`bce` has one negative, as published.")
     baselines: bool = Field(
-        True, description="A search also trains SASRec; and up to a million events, GRU4Rec and the long-term module."
+        True,
+        description="A search also trains SASRec; and up to a million events, GRU4Rec and the long-term module.",
     )
     exhaustive: bool = Field(False, description="A search also trains each length in turn, to compare.")
     attributes: bool = Field(True, description="Also read the items' text.")

@@ -31,17 +31,21 @@ class AutoMlpMethod(Method[AutoMlpConfig]):
         return AutoMlp(catalog, log, self.config, plan["length"].tolist())
 
     def search(self, catalog: Catalog, log: Log, rng: np.random.Generator) -> Searched:
-        config, cases, training = self.config, Cases.held_out(log), log.training()
+        config = self.config
+        cases = Cases.held_out(log)
+        training = log.training()
         if len(cases.targets) < FEWEST_HELD_OUT:
             return super().search(catalog, log, rng)
         began = time.monotonic()
         shares = search_length(catalog, log, config, rng)
-        length, seconds = config.lengths[shares.argmax()], time.monotonic() - began
+        length = config.lengths[shares.argmax()]
+        seconds = time.monotonic() - began
 
         def trial(name: str, model: Ranker, ours: bool = False) -> Row:
             began = time.monotonic()
             model.to(training_device()).fit(rng, None, TRIAL_EFFORT)
-            trained, ranks = time.monotonic(), cases.ranks(model)
+            trained = time.monotonic()
+            ranks = cases.ranks(model)
             costs = {
                 "seconds to train": round(trained - began, 1),
                 "ms a request": 1000 * (time.monotonic() - trained) / len(ranks),

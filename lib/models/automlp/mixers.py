@@ -26,14 +26,17 @@ class SlidingMixer(nn.Module):
         decays = torch.exp(-torch.arange(window) / (window * torch.logspace(-1, 0.5, hidden)[:, None]))
         self.first = nn.Parameter(functional.normalize(decays) * (-1) ** torch.arange(hidden)[:, None])
         self.second = nn.Parameter(torch.randn(hidden, width) / hidden**0.5)
-        self.norm, self.dropout = nn.LayerNorm(width), Dropout(dropout)
+        self.norm = nn.LayerNorm(width)
+        self.dropout = Dropout(dropout)
 
     def _output(self, hidden: Tensor) -> Tensor:
         return self.dropout((functional.gelu(hidden) * self.second.to(hidden)).sum(-2))  # type: ignore[no-any-return]
 
     def forward(self, x: Tensor) -> Tensor:
-        (rows, length, width), hidden = x.shape, len(self.first)
-        window, block = min(self.first.shape[1], length), min(BLOCK, length)
+        (rows, length, width) = x.shape
+        hidden = len(self.first)
+        window = min(self.first.shape[1], length)
+        block = min(BLOCK, length)
         lead = (window - 1) * (block < length)  # earlier positions that a block reads
         lags = torch.arange(block, device=x.device)[:, None] + lead - torch.arange(block + lead, device=x.device)
         band = gather(self.first.T, lags.clamp(0, window - 1)) * ((lags >= 0) & (lags < window))[..., None]
@@ -52,7 +55,8 @@ class CausalStack(nn.Module):
 
     def __init__(self, width: int, reach: int, layers: int, hidden: int, dropout: float) -> None:
         super().__init__()
-        self.reach, inner = reach, min(INNER_WINDOW, 1 + (reach - 1) // layers)
+        self.reach = reach
+        inner = min(INNER_WINDOW, 1 + (reach - 1) // layers)
         pairs = [
             (SlidingMixer(width, inner, hidden, dropout), FeedForward(width, 2 * width, dropout))
             for _ in range(layers - 1)
@@ -64,7 +68,8 @@ class CausalStack(nn.Module):
     def forward(self, x: Tensor, last: Tensor | None = None) -> Tensor:
         if last is not None and self.reach < x.shape[1]:
             places = (last - self.reach + 1).clamp(min=0)[:, None] + torch.arange(self.reach, device=x.device)
-            x, last = x[torch.arange(len(x))[:, None], places], last - places[:, 0]
+            x = x[torch.arange(len(x))[:, None], places]
+            last = last - places[:, 0]
         x = self.inner(x)
         return self.channels(self.mixer(x) if last is None else self.mixer.at(x, last))  # type: ignore[no-any-return]
 
@@ -74,7 +79,8 @@ class PublishedStack(nn.Module):
 
     def __init__(self, width: int, reach: int, layers: int, hidden: int, dropout: float) -> None:
         super().__init__()
-        self.reach, self.norms = reach, nn.ModuleList(nn.LayerNorm(width) for _ in range(layers))
+        self.reach = reach
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(layers))
         self.mixers = nn.ModuleList(
             nn.Sequential(nn.Linear(reach, hidden), nn.GELU(), nn.Linear(hidden, reach), Dropout(dropout))
             for _ in range(layers)

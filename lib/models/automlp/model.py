@@ -21,7 +21,8 @@ from sidflow.lib.training.loop import mixed_precision, train
 PREFIXES = 256  # in a batch that has one target each
 
 DOUBLING_COST = 0.004  # in nats
-SEARCH_EFFORT, STEPS_AN_UPDATE = 0.15, 4
+SEARCH_EFFORT = 0.15
+STEPS_AN_UPDATE = 4
 
 
 class AutoMlp(Sequential):
@@ -32,12 +33,14 @@ class AutoMlp(Sequential):
 
     def __init__(self, catalog: Catalog, log: Log, config: AutoMlpConfig, lengths: Sequence[int]) -> None:
         super().__init__(catalog, log, config)
-        width, stack = config.width, CausalStack if config.causal else PublishedStack
+        width = config.width
+        stack = CausalStack if config.causal else PublishedStack
         self.long, *shorts = (
             stack(width, min(reach, config.history), config.layers, config.mixer_width, self.rate)
             for reach in (config.history, *lengths)
         )
-        self.shorts, self.alpha = nn.ModuleList(shorts), nn.Parameter(torch.zeros(len(lengths)))
+        self.shorts = nn.ModuleList(shorts)
+        self.alpha = nn.Parameter(torch.zeros(len(lengths)))
         self.lengths = lengths
         both = width * (1 + bool(shorts))
         self.output = nn.Sequential(nn.LayerNorm(both), nn.Linear(both, width))

@@ -22,7 +22,8 @@ class SASRec(Sequential):
 class GRU4Rec(Sequential):
     def __init__(self, catalog: Catalog, log: Log, config: SequenceConfig) -> None:
         super().__init__(catalog, log, config)
-        self.reader, self.output = nn.GRU(config.width, config.width, batch_first=True), nn.LayerNorm(config.width)
+        self.reader = nn.GRU(config.width, config.width, batch_first=True)
+        self.output = nn.LayerNorm(config.width)
 
     def states(self, inputs: Tensor) -> Tensor:
         with torch.autocast(inputs.device.type, enabled=False):  # its steps are too small to gain from bf16

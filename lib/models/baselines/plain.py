@@ -14,7 +14,8 @@ from sidflow.lib.counts.words import BM25
 from sidflow.lib.question import Question
 
 TIER = 40  # apart, in log scores
-_ALL_TIME, _WEEKS = {TRENDING[-1]: 1.0}, {"trending 7": 1.0}
+_ALL_TIME = {TRENDING[-1]: 1.0}
+_WEEKS = {"trending 7": 1.0}
 
 
 class Baseline(BaseModel, frozen=True):
@@ -58,7 +59,8 @@ def settings(question: Question) -> Iterator[Baseline]:
 
 def best_settings(question: Question, scores: Array) -> list[Baseline]:
     """One of each name, the strongest first, by the (settings,) mean `scores`. A tie goes to the default."""
-    choices, best = list(settings(question)), dict[str, Baseline]()
+    choices = list(settings(question))
+    best = dict[str, Baseline]()
     for row in np.argsort(-scores, kind="stable"):
         best.setdefault(choices[row].name, choices[row])
     return list(best.values())

@@ -18,7 +18,9 @@ from sidflow.lib.models.blend.ranker import Combiners
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.question import Question
 
-POLICIES, COMBINERS, COUNTS = "blend.json", "combiners.safetensors", "counts.safetensors"
+POLICIES = "blend.json"
+COMBINERS = "combiners.safetensors"
+COUNTS = "counts.safetensors"
 
 
 class _Policies(BaseModel):
@@ -33,7 +35,9 @@ def has_blend(folder: Path) -> bool:
 def save_blend(folder: Path, combiners: Combiners, counts: Counts) -> None:
     policies = _Policies(now=counts.now, questions={question: each.policy for question, each in combiners.items()})
     (folder / POLICIES).write_text(policies.model_dump_json())
-    keys, clicks, trends = counts.texts.keys, counts.clicks, counts.trends
+    keys = counts.texts.keys
+    clicks = counts.clicks
+    trends = counts.trends
     active = np.flatnonzero(trends.rows >= 0)
     active = active[np.argsort(keys[active])]  # sorted keys are quick to look up
     places = np.zeros(len(keys), np.int32)
@@ -63,8 +67,10 @@ def load_combiners(folder: Path) -> Combiners:
 
 def load_counts(folder: Path, log: Log, texts: Texts) -> Counts:
     """For the catalog of `texts`, whichever they were counted on. `log` has the histories stored with them."""
-    arrays, now = mapped_tensors(folder / COUNTS), _policies(folder).now
-    items, rows = texts.rows_of(arrays["items"]), np.full(len(texts.items), -1, np.int32)
+    arrays = mapped_tensors(folder / COUNTS)
+    now = _policies(folder).now
+    items = texts.rows_of(arrays["items"])
+    rows = np.full(len(texts.items), -1, np.int32)
     rows[items[items >= 0]] = np.flatnonzero(items >= 0)
     clicks = Clicks(arrays["click_queries"], arrays["click_items"], arrays["clicks"], items)
     return Counts(Neighbours(log, len(rows), now), texts, Trends(arrays["trends"], rows), clicks, now)

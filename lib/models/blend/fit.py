@@ -45,12 +45,15 @@ def _checking(users: Array) -> Array:
 
 
 def _checks(combiner: Combiner, rehearsal: Rehearsal, checking: Array) -> Checks:
-    scores, start = [np.empty((len(LEANS), 0))], 0
+    scores = [np.empty((len(LEANS), 0))]
+    start = 0
     for cases, evidence in rehearsal.parts:
-        chosen, start = checking[start : start + len(cases)], start + len(cases)
+        chosen = checking[start : start + len(cases)]
+        start = start + len(cases)
         if not chosen.any():
             continue
-        cases, evidence = cases.take(np.flatnonzero(chosen)), evidence.of_requests(chosen)
+        cases = cases.take(np.flatnonzero(chosen))
+        evidence = evidence.of_requests(chosen)
         own = combiner.own_scores(evidence.columns)
         mixtures = (leaning(own, combiner.policy.baselines[0], lean, evidence.columns) for lean in LEANS)
         scores.append(np.array([cases.ndcg(best_of(evidence.shortlists, each, DEPTH).items) for each in mixtures]))
@@ -74,10 +77,13 @@ def _inputs(rehearsal: Rehearsal) -> list[str]:
 
 def _first_stage(rehearsal: Rehearsal) -> FirstStage:
     rng = np.random.default_rng(0)  # so that it is the same, whichever model needs it first
-    combiner, parts = Combiner.unfitted(rehearsal.question, rehearsal.offers_seen), rehearsal.parts
-    policy, checking = combiner.policy, _checking(rehearsal.users)
+    combiner = Combiner.unfitted(rehearsal.question, rehearsal.offers_seen)
+    parts = rehearsal.parts
+    policy = combiner.policy
+    checking = _checking(rehearsal.users)
     start = {name: weight for name, weight in policy.stages[0].linear.items() if name not in SECOND_STAGE}
-    policy.stages, policy.baselines = [Stage(linear=start)], rehearsal.baselines()
+    policy.stages = [Stage(linear=start)]
+    policy.baselines = rehearsal.baselines()
     if rehearsal.kept >= FEWEST_CASES:
         guests = sum(int((cases.requests.histories.lengths == 0).sum()) for cases, _ in parts)
         policy.knows_guests = guests >= FEWEST_CASES / 2
@@ -90,7 +96,9 @@ def _first_stage(rehearsal: Rehearsal) -> FirstStage:
 def _with_network(first: FirstStage, rehearsal: Rehearsal, rng: np.random.Generator) -> Combiner:
     if max(first.cases, rehearsal.kept) < FEWEST_CASES:
         return Combiner.unfitted(rehearsal.question, rehearsal.offers_seen)
-    second, weights, checking = Stage(linear=SECOND_STAGE), dict[str, Array](), _checking(rehearsal.users)
+    second = Stage(linear=SECOND_STAGE)
+    weights = dict[str, Array]()
+    checking = _checking(rehearsal.users)
     if rehearsal.kept >= FEWEST_CASES:
         some = []
         for cases, own in rehearsal.parts:

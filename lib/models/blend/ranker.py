@@ -31,13 +31,15 @@ def _row_maxima(evidence: Evidence, values: Array) -> Array:
 
 
 def _log_chances(evidence: Evidence, scores: Array) -> Array:
-    scores, rows = scores - _row_maxima(evidence, scores), evidence.rows
+    scores = scores - _row_maxima(evidence, scores)
+    rows = evidence.rows
     return np.asarray(scores - np.log(np.bincount(rows, np.exp(scores))[rows]))
 
 
 def _precedence(evidence: Evidence) -> Array:
     """(pairs,): items that the query names go before the others, but for one that its shoppers clearly prefer."""
-    named, clicks = evidence.columns["named"], evidence.columns["clicks 4"]
+    named = evidence.columns["named"]
+    clicks = evidence.columns["clicks 4"]
     strongest = _row_maxima(evidence, named)
     outvotes = clicks > 2 * _row_maxima(evidence, clicks * (named > 0)) + OUTVOTING_CLICKS
     outvotes &= (strongest > 0) & (strongest < ID) & (clicks == _row_maxima(evidence, clicks))

@@ -82,7 +82,8 @@ class Rehearsal:
     def baselines(self) -> list[plain.Baseline]:
         """The best setting of each, the strongest first."""
         choices = list(plain.settings(self.question))
-        totals, cases_seen = np.zeros(len(choices)), 0
+        totals = np.zeros(len(choices))
+        cases_seen = 0
         for cases, evidence in self.parts if self.kept >= FEWEST_CASES else ():
             for row, baseline in enumerate(choices):
                 offered = best_of(evidence.shortlists, baseline.log_scores(evidence.columns), DEPTH).items
@@ -94,7 +95,8 @@ class Rehearsal:
 
 
 def _is_split_by_time(log: Log) -> bool:
-    later, earlier = log.times[log.held_out], log.times[~log.held_out]
+    later = log.times[log.held_out]
+    earlier = log.times[~log.held_out]
     return log.is_timed and len(later) > 0 and len(earlier) > 0 and later.min() >= earlier.max()
 
 

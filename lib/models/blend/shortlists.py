@@ -11,7 +11,8 @@ from sidflow.lib.ragged import Ragged
 
 PROPOSALS = 50  # of a network, at least
 DEEPEST_COUNT = 200  # of the items that one count shortlists, for a large k
-PAIRS_AT_ONCE, SCORES_AT_ONCE = 1 << 15, 1 << 23
+PAIRS_AT_ONCE = 1 << 15
+SCORES_AT_ONCE = 1 << 23
 Network = Callable[[Requests, int, Ragged], Opinion]  # as `Ranker.opinion`
 
 

@@ -19,7 +19,8 @@ from sidflow.lib.training.schedule import Schedule
 
 WIDTHS = 64, 32
 BATCH = 32  # cases
-EPOCHS, FEWEST_STEPS = 6, 100
+EPOCHS = 6
+FEWEST_STEPS = 100
 RATE = 0.006
 DECAY_CASES = 1500  # weight decay is this over the number of cases
 CLOSE_RIVALS, ONE_IN = 30, 6  # training reads that many of a shortlist, and a sample of the rest
@@ -38,10 +39,14 @@ class _Learner(nn.Module):
     ) -> None:
         """(pairs, columns) inputs of the layers and of the linear part; its weights; (pairs,) gains and STANDS_FOR."""
         super().__init__()
-        self.inputs, self.linear_inputs = torch.from_numpy(inputs), torch.from_numpy(linear_inputs)
-        self.labels, self.offsets = torch.from_numpy(labels), torch.from_numpy(offsets)
-        columns, (first, second) = inputs.shape[1], WIDTHS
-        self.linear, generator = nn.Parameter(torch.tensor(linear)), torch.Generator().manual_seed(seed)
+        self.inputs = torch.from_numpy(inputs)
+        self.linear_inputs = torch.from_numpy(linear_inputs)
+        self.labels = torch.from_numpy(labels)
+        self.offsets = torch.from_numpy(offsets)
+        columns = inputs.shape[1]
+        (first, second) = WIDTHS
+        self.linear = nn.Parameter(torch.tensor(linear))
+        generator = torch.Generator().manual_seed(seed)
         self.weights = nn.ParameterDict(
             {
                 "first": torch.randn(columns, first, generator=generator) / max(1, columns) ** 0.5,
@@ -97,7 +102,8 @@ def _scales(parts: Parts, names: list[str]) -> tuple[list[str], Weights]:
         if name not in parts[0][1].from_network and values.min() >= 0 and values.any():
             scales[number] = np.quantile(values[values > 0], 0.25)
     sample = inputs_of(sample, scales)
-    low, high = sample.min(0), sample.max(0)
+    low = sample.min(0)
+    high = sample.max(0)
     spread = np.maximum(sample.std(0, dtype=np.float64), (high - low) / 20)  # a rare value is no outlier
     weights = {"scales": scales, "low": low, "high": high, "mean": sample.mean(0, dtype=np.float64), "spread": spread}
     varies = high - low > 1e-4
@@ -119,7 +125,8 @@ def fit_stage(
         int(rng.integers(1 << 31)),
     )
     shortlists = Ragged.of_lengths(np.empty(0), np.concatenate([own.shortlists.lengths for _, own in parts]))
-    learning, check = np.flatnonzero(~checking), _batch(shortlists, np.flatnonzero(checking))
+    learning = np.flatnonzero(~checking)
+    check = _batch(shortlists, np.flatnonzero(checking))
     steps = -(-len(learning) // BATCH)
 
     def batches() -> Iterator[_Batch]:

@@ -21,11 +21,15 @@ from sidflow.lib.models.factors.model import frequencies
 from sidflow.lib.reports.comparison import Row, Section
 
 HELD_OUT = 0.2  # of the pairs. Rewards are for each user, so most users need some.
-SHORTLIST, FEWEST_USERS = 2, 10
+SHORTLIST = 2
+FEWEST_USERS = 10
 SAMPLE_SHARE = 0.25  # of LONG_LOG, in a longer one: a sample has many more rows for its pairs
 MOST_ROWS = 25_000  # of such a sample: each step of each trial passes over them all
-GRID, ACTORS, EQUAL = "sizes from the grid", "sizes from the actors", "equal sizes"
-PRUNED, ROUNDED = "magnitude pruning", "equal sizes in 8 bits"
+GRID = "sizes from the grid"
+ACTORS = "sizes from the actors"
+EQUAL = "equal sizes"
+PRUNED = "magnitude pruning"
+ROUNDED = "equal sizes in 8 bits"
 PRUNED_EFFORT = 0.5
 
 
@@ -43,7 +47,8 @@ def _sample(catalog: Catalog, log: Log, rng: np.random.Generator) -> tuple[Catal
     """Of a large log, some whole users and their items. The rows say where those are among all users and items."""
     if len(log) <= LONG_LOG:
         return catalog, log, np.arange(len(log.keys) + len(catalog))
-    draws, share = rng.random(len(log.keys)), SAMPLE_SHARE * LONG_LOG / len(log)
+    draws = rng.random(len(log.keys))
+    share = SAMPLE_SHARE * LONG_LOG / len(log)
     while True:
         part = log.where((draws < share)[log.users])
         items, numbers = np.unique(part.items, return_inverse=True)
@@ -58,7 +63,9 @@ class Selection:
     """Selective retraining: the search's best sizes are fitted to a budget, and trained beside the baselines."""
 
     def __init__(self, catalog: Catalog, log: Log, config: CiessConfig, rng: np.random.Generator) -> None:
-        self.config, self.rng, self.validator = config, rng, Validator(log)
+        self.config = config
+        self.rng = rng
+        self.validator = Validator(log)
         self.full = Ciess(catalog, self.validator.training, config).to(training_device())
         self.full.fit(rng, lambda: float(self.validator.by_user(self.full).mean()))
 
@@ -89,7 +96,8 @@ class Selection:
         return results
 
     def baselines(self, sparsity: float) -> dict[str, Result]:
-        counts, width = frequencies(self.full.catalog, self.full.log), self.config.width
+        counts = frequencies(self.full.catalog, self.full.log)
+        width = self.config.width
         shapes = {EQUAL: np.ones(len(counts))}
         if self.config.baselines:
             shapes |= {
@@ -131,7 +139,8 @@ class CiessMethod(Method[CiessConfig]):
 
     def _sizes(self, catalog: Catalog, log: Log, plan: Plan) -> Array:
         """A row that the search did not have gets the size of one that was as frequent."""
-        sizes, sides = [], {"user": log.keys, "item": catalog.keys}
+        sizes = []
+        sides = {"user": log.keys, "item": catalog.keys}
         for (side, keys), counts in zip(
             sides.items(), np.split(frequencies(catalog, log), [len(log.keys)]), strict=True
         ):
@@ -165,11 +174,14 @@ class CiessMethod(Method[CiessConfig]):
         if len(Validator(log).users) < FEWEST_USERS:
             return super().search(catalog, log, rng)
         selection = Selection(catalog, log, self.config, rng)
-        shortlist, full, sections = selection.shortlist(), selection.result(selection.full), []
+        shortlist = selection.shortlist()
+        full = selection.result(selection.full)
+        sections = []
         winners: list[Array] = []
         for sparsity in self.config.sparsity:
             results = selection.searched(shortlist, sparsity) | selection.baselines(sparsity)
-            winner, others = max(results, key=lambda name: results[name].quality), selection.other_methods(sparsity)
+            winner = max(results, key=lambda name: results[name].quality)
+            others = selection.other_methods(sparsity)
             rows = [
                 Row.of(
                     name,
@@ -195,5 +207,6 @@ class CiessMethod(Method[CiessConfig]):
 
     def describe(self, model: Ranker, cases: Cases) -> tuple[str, list[Section]]:
         assert isinstance(model, Ciess)
-        own, table = model.stored_bytes(), 4 * self.config.width * (len(model.users.keys) + len(model.items.keys))
+        own = model.stored_bytes()
+        table = 4 * self.config.width * (len(model.users.keys) + len(model.items.keys))
         return f"Its vectors are stored in {own:,} bytes, {own / table:.0%} of a full float32 table's.", []

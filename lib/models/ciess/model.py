@@ -45,7 +45,8 @@ class MaskedTable(Table):
     def __init__(self, keys: Array, width: int, sizes: Array, columns: int, bits: int) -> None:
         """It has room for sizes up to `columns`."""
         super().__init__(keys, columns, SPREAD)
-        self.width, self.bits = width, bits
+        self.width = width
+        self.bits = bits
         self.planned = torch.tensor(sizes, dtype=torch.uint8)  # loading restores the sizes that were trained
         self.register_buffer("sizes", self.planned.clone(), False)
 
@@ -61,16 +62,20 @@ class MaskedTable(Table):
 
     def _save_to_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
         super()._save_to_state_dict(state, prefix, *arguments)
-        weight, mask = state.pop(f"{prefix}weight"), self._mask(self.sizes)
+        weight = state.pop(f"{prefix}weight")
+        mask = self._mask(self.sizes)
         if self.bits == 8:
             weight, state[f"{prefix}steps"] = rounded(weight * mask, self.bits)
-        state[f"{prefix}values"], state[f"{prefix}sizes"] = weight[mask], self.sizes
+        state[f"{prefix}values"] = weight[mask]
+        state[f"{prefix}sizes"] = self.sizes
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
-        values, sizes = state.pop(f"{prefix}values"), state.pop(f"{prefix}sizes").to(self.sizes)
+        values = state.pop(f"{prefix}values")
+        sizes = state.pop(f"{prefix}sizes").to(self.sizes)
         if len(sizes) and sizes.max() > self.weight.shape[1]:  # it was trained on a smaller catalog
             self.weight = nn.Parameter(_widened(self.weight.detach(), int(sizes.max())))
-        mask, rows = self._mask(sizes), matching_rows(self.keys, state[f"{prefix}keys"])
+        mask = self._mask(sizes)
+        rows = matching_rows(self.keys, state[f"{prefix}keys"])
         self.sizes[rows >= 0] = sizes[rows[rows >= 0]]
         weight = values.new_zeros(mask.shape, device=mask.device).masked_scatter(mask, values.to(mask.device))
         if f"{prefix}steps" in state:
@@ -125,7 +130,8 @@ class Pruned(Ciess):
     def __init__(self, full: Ciess, sparsity: float) -> None:
         super().__init__(full.catalog, full.log, full.config)
         self.load_state_dict(full.state_dict())
-        magnitudes, a_value = full._own_vectors().detach().abs(), self.config.bits // 8
+        magnitudes = full._own_vectors().detach().abs()
+        a_value = self.config.bits // 8
         count = int(len(magnitudes) * mean_size(self.config, sparsity) * a_value / (a_value + 1))
         kept = torch.zeros_like(magnitudes, dtype=torch.bool)
         kept.view(-1)[magnitudes.flatten().argsort(descending=True)[: max(1, count)]] = True
@@ -135,7 +141,8 @@ class Pruned(Ciess):
         return super()._own_vectors() * self.kept_values
 
     def stored_bytes(self) -> int:
-        bits, kept = self.config.bits, self.kept_values
+        bits = self.config.bits
+        kept = self.kept_values
         return (bits // 8 + 1) * int(kept.sum()) + (1 + _step_bytes(bits)) * len(kept)
 
     def mean_sizes(self) -> tuple[float, float]:
@@ -147,7 +154,8 @@ def fitted(sizes: Array, config: CiessConfig, sparsity: float) -> Array:
     """Whole sizes from 1 to the largest, in proportion to `sizes`, that save that share of a float32 table's bytes."""
     budget = int(mean_size(config, sparsity) * len(sizes) + 1e-6)
     width = largest_size(len(sizes), config.width)
-    low, high = 0.0, width / sizes.min()
+    low = 0.0
+    high = width / sizes.min()
     for _ in range(50):
         middle = (low + high) / 2
         low, high = (middle, high) if np.clip(middle * sizes, 1, width).sum() <= budget else (low, middle)

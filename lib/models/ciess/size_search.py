@@ -20,17 +20,20 @@ from sidflow.lib.progress import progress
 NOISE, NEIGHBOURHOOD = 6, 5  # in sizes
 UPDATES, IMITATING_UPDATES = 40, 150  # of each agent: after each training, and after the grid
 TRIAL_EFFORT = 0.2
-MOST_USERS, MOST_TRANSITIONS = 2000, 4096
+MOST_USERS = 2000
+MOST_TRANSITIONS = 4096
 
 
 class Validator:
     """Scores a model on a sample of users' held-out events."""
 
     def __init__(self, log: Log, most: int = MOST_USERS) -> None:
-        self.training, wanted = log.training(), log.where(log.held_out)
+        self.training = log.training()
+        wanted = log.where(log.held_out)
         able = np.flatnonzero((wanted.histories.lengths > 0) & (self.training.histories.lengths > 0))
         self.users = np.sort(np.random.default_rng(0).permutation(able)[:most])
-        self.counts, self.pairs = wanted.histories.lengths[self.users], wanted.users << 32 | wanted.items
+        self.counts = wanted.histories.lengths[self.users]
+        self.pairs = wanted.users << 32 | wanted.items
 
     def figures(self, model: Ranker) -> dict[str, Array]:
         """Recall and NDCG at 5, 10 and 20, for each user."""
@@ -47,7 +50,8 @@ class Validator:
 
     def by_row(self, model: Ranker) -> Array:
         """For every user and then every item, which has the mean of its users. NaN outside the sample."""
-        log, users = self.training, np.full(len(self.training.keys), np.nan)
+        log = self.training
+        users = np.full(len(self.training.keys), np.nan)
         users[self.users] = self.by_user(model)
         sampled = ~np.isnan(users[log.users])
         sums, counts = (
@@ -65,7 +69,8 @@ class Trial(NamedTuple):
 def walked(sizes: Array, steps: int, width: int, rng: np.random.Generator) -> Array:
     """(steps + 1, rows): each size, then those that a random walk from it visits. Nearer steps are likelier."""
     moves = np.delete(np.arange(-NEIGHBOURHOOD, NEIGHBOURHOOD + 1), NEIGHBOURHOOD)
-    visited, chances = [sizes], 1 / np.abs(moves)
+    visited = [sizes]
+    chances = 1 / np.abs(moves)
     for _ in range(steps):
         visited.append(np.clip(visited[-1] + rng.choice(moves, len(sizes), p=chances / chances.sum()), 1, width))
     return np.stack(visited)
@@ -80,9 +85,13 @@ def tried(full: Ciess, sizes: Array, rng: np.random.Generator) -> Ciess:
 
 def search_sizes(full: Ciess, validator: Validator, rng: np.random.Generator) -> Iterator[Trial]:
     """With `grid`, the first episode tries fixed shapes, and every later one starts from the best of those."""
-    config, width, counts = full.config, full.config.width, frequencies(full.catalog, full.log)
-    sides, reference = np.split(np.arange(len(counts)), [len(full.log.keys)]), validator.by_row(full)
-    agents, sampled = [Agent(2 / (width - 1)) for _ in sides], ~np.isnan(reference)
+    config = full.config
+    width = full.config.width
+    counts = frequencies(full.catalog, full.log)
+    sides = np.split(np.arange(len(counts)), [len(full.log.keys)])
+    reference = validator.by_row(full)
+    agents = [Agent(2 / (width - 1)) for _ in sides]
+    sampled = ~np.isnan(reference)
     popularity = np.concatenate([(counts[side] - counts[side].min()) / max(1, np.ptp(counts[side])) for side in sides])
 
     def action(sizes: Array) -> Tensor:
@@ -113,7 +122,8 @@ def search_sizes(full: Ciess, validator: Validator, rng: np.random.Generator) ->
         return fitted(np.concatenate(parts) + 1e-3, config, config.sparsity[0])
 
     deadline = time.monotonic() + 60 * config.minutes
-    start, best = state(np.full(len(counts), width), np.ones(len(counts))), -np.inf
+    start = state(np.full(len(counts), width), np.ones(len(counts)))
+    best = -np.inf
     for step in progress(range(config.episodes * config.iterations), "CIESS search"):
         if step >= config.iterations and time.monotonic() > deadline:  # the first episode is always finished
             return
@@ -128,7 +138,8 @@ def search_sizes(full: Ciess, validator: Validator, rng: np.random.Generator) ->
             sizes = np.concatenate([propose(agent, states[side]) for agent, side in zip(agents, sides, strict=True)])
         quality = np.minimum(1, validator.by_row(tried(full, sizes, rng)) / np.maximum(reference, 1e-5))
         quality[~sampled] = quality[sampled].mean()
-        rewards, following = quality - config.penalty * (sizes / width) ** 2, state(sizes, quality)
+        rewards = quality - config.penalty * (sizes / width) ** 2
+        following = state(sizes, quality)
         for agent, side in zip(agents, sides, strict=True):
             rows = rng.permutation(side[sampled[side]])[:MOST_TRANSITIONS]
             agent.learn(
@@ -136,5 +147,6 @@ def search_sizes(full: Ciess, validator: Validator, rng: np.random.Generator) ->
             )
         states = following
         if exploring and quality.mean() > best:  # they all cost the same
-            start, best = following, quality.mean()
+            start = following
+            best = quality.mean()
         yield Trial(sizes, float((quality if exploring else rewards).mean()), exploring)

@@ -7,8 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-STATE, HIDDEN = 3, 256
-DISCOUNT, TARGET_RATE, BATCH, ITERATIONS_KEPT = 0.99, 0.005, 256, 100
+STATE = 3
+HIDDEN = 256
+DISCOUNT = 0.99
+TARGET_RATE = 0.005
+BATCH = 256
+ITERATIONS_KEPT = 100
 SMOOTHING, SMOOTHING_LIMIT = 2, 5  # in sizes
 
 
@@ -21,10 +25,12 @@ def _network(inputs: int) -> nn.Sequential:
 class Agent:
     def __init__(self, size_step: float) -> None:
         """`size_step` is the change in an action that adds one to a size."""
-        self.size_step, self.updates = size_step, 0
+        self.size_step = size_step
+        self.updates = 0
         self.actor = _network(STATE).append(nn.Tanh())
         self.critics = nn.ModuleList(_network(STATE + 1) for _ in range(2))
-        self.target_actor, self.target_critics = deepcopy(self.actor), deepcopy(self.critics)
+        self.target_actor = deepcopy(self.actor)
+        self.target_critics = deepcopy(self.critics)
         self.actor_optimizer = torch.optim.Adam(self.actor.parameters(), 0.001, fused=True)
         self.critic_optimizer = torch.optim.Adam(self.critics.parameters(), 0.003, fused=True)
         self.memory: deque[Tensor] = deque(maxlen=ITERATIONS_KEPT)

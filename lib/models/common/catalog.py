@@ -73,7 +73,8 @@ class Catalog:
     @cached_property
     def attributes(self) -> LazyRows:
         """(items, width) sketches of the attributes. They need no vocabulary, so a new item has one at once."""
-        table, columns = self.table, self.columns
+        table = self.table
+        columns = self.columns
 
         def sketches(items: Array) -> Array:
             documents = Documents.of_items(table.take(items), columns)

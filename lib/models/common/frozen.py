@@ -18,7 +18,9 @@ def as_array(tensor: Tensor) -> Array:
 @inner_kernel
 def _linear(start: int, stop: int, x: Array, panels: Array, bias: Array, found: Array) -> None:
     """For a range of the (any, inputs, TILE) `panels` of the weights. It writes to (rows, outputs) `found`."""
-    inputs, outputs, last = x.shape[1], found.shape[1], len(x) - 1
+    inputs = x.shape[1]
+    outputs = found.shape[1]
+    last = len(x) - 1
     for panel in range(start, stop):
         for row in range(0, len(x), 6):  # past the end, the last row is worked out again
             rows = (
@@ -44,8 +46,10 @@ def _linear(start: int, stop: int, x: Array, panels: Array, bias: Array, found: 
 
 class Linear:
     def __init__(self, layer: nn.Linear) -> None:
-        self.outputs, padded = layer.out_features, round_up(layer.out_features, TILE)
-        weight, self._bias = np.zeros((padded, layer.in_features), np.float32), np.zeros(padded, np.float32)
+        self.outputs = layer.out_features
+        padded = round_up(layer.out_features, TILE)
+        weight = np.zeros((padded, layer.in_features), np.float32)
+        self._bias = np.zeros(padded, np.float32)
         weight[: self.outputs] = as_array(layer.weight)
         if layer.bias is not None:
             self._bias[: self.outputs] = as_array(layer.bias)
@@ -53,7 +57,8 @@ class Linear:
         self._panels[:] = weight.reshape(-1, TILE, layer.in_features).transpose(0, 2, 1)
 
     def __call__(self, x: Array) -> Array:
-        found, x = np.empty((len(x), len(self._bias)), np.float32), np.ascontiguousarray(x, np.float32)
+        found = np.empty((len(x), len(self._bias)), np.float32)
+        x = np.ascontiguousarray(x, np.float32)
         in_parallel(_linear, len(self._panels), len(x) * self._panels.size, x, self._panels, self._bias, found)
         return np.ascontiguousarray(found[:, : self.outputs])
 
@@ -62,7 +67,8 @@ class Linear:
 def _normalized(x: Array, weight: Array, bias: Array, epsilon: float) -> Array:
     found = np.empty_like(x)
     for row in range(len(x)):
-        own, mean = found[row], x[row].sum() / np.float32(x.shape[1])
+        own = found[row]
+        mean = x[row].sum() / np.float32(x.shape[1])
         for place in range(len(own)):
             own[place] = x[row, place] - mean
         scale = np.float32(1 / np.sqrt(dot(own, own) / len(own) + epsilon))
@@ -108,16 +114,20 @@ class FeedForward:
 def _attended(projected: Array, firsts: Array, rows: Array, biases: Array) -> Array:
     """(rows, width). `projected` is (tokens, query key and value, heads, any), and `biases` (heads, distances)."""
     _, _, heads, size = projected.shape
-    mixed, weights = np.zeros((len(rows), heads, size), np.float32), np.empty(biases.shape[1], np.float32)
+    mixed = np.zeros((len(rows), heads, size), np.float32)
+    weights = np.empty(biases.shape[1], np.float32)
     for number, row in enumerate(rows):
         count = row - firsts[row] + 1
         for head in range(heads):
             for gap in range(count):
                 product = dot(projected[row, 0, head], projected[row - gap, 1, head])
                 weights[gap] = product / np.float32(np.sqrt(size)) + biases[head, gap]
-            highest, total, own = weights[:count].max(), np.float32(0), mixed[number, head]
+            highest = weights[:count].max()
+            total = np.float32(0)
+            own = mixed[number, head]
             for gap in range(count):
-                weight, value = np.exp(weights[gap] - highest), projected[row - gap, 2, head]
+                weight = np.exp(weights[gap] - highest)
+                value = projected[row - gap, 2, head]
                 total += weight
                 for place in range(size):
                     own[place] += weight * value[place]
@@ -128,7 +138,9 @@ def _attended(projected: Array, firsts: Array, rows: Array, biases: Array) -> Ar
 
 class Attention:
     def __init__(self, layer: layers.Attention) -> None:
-        self._norm, self._project, self._output = LayerNorm(layer.norm), Linear(layer.project), Linear(layer.output)
+        self._norm = LayerNorm(layer.norm)
+        self._project = Linear(layer.project)
+        self._output = Linear(layer.output)
         self._biases = 10 * as_array(layer.distances)
 
     def __call__(self, x: Array, firsts: Array, rows: Array) -> Array:

@@ -16,7 +16,8 @@ from sidflow.lib.models.common.selection import best_of, shortlists_of
 from sidflow.lib.ragged import Ragged
 
 BLOCK = 64
-SUMMED_ITEMS, SUMMED_BEST = 50_000, 100
+SUMMED_ITEMS = 50_000
+SUMMED_BEST = 100
 TRUSTED_DEPTH = 4  # times the items that are wanted. Further down an unfiltered search, its recall is lower.
 SAMPLED_ITEMS = 2048  # that stand for the rest of a softmax's denominator, with an index
 
@@ -38,7 +39,8 @@ def top(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
 def _estimated_total(best: Array, sample: Array, count: int) -> Array:
     """(n,) logs of a softmax's denominator over `count` items. The best count exactly, and the rest by a sample."""
-    highest, bar = best[:, :1], best[:, -1:]
+    highest = best[:, :1]
+    bar = best[:, -1:]
     rest = np.exp(np.minimum(sample, bar) - highest).mean(1) * count
     return np.asarray(highest[:, 0] + np.log(rest + (np.exp(best - highest) - np.exp(bar - highest)).sum(1)))
 
@@ -96,7 +98,11 @@ class IndexedHead:
         self, search: VectorSearch, queries: Array, hints: Array | None, recent: Ragged, bonus: float, sample: Vectors
     ) -> None:
         """`sample` has the vectors of evenly spread items."""
-        self.search, self.queries, self.hints, self.recent, self.bonus = search, queries, hints, recent, bonus
+        self.search = search
+        self.queries = queries
+        self.hints = hints
+        self.recent = recent
+        self.bonus = bonus
         count = search.vectors.shape[0]
         nearest = search.nearest(queries, 2 * SUMMED_BEST, None, hints)
         self._nearest_scores = nearest.scores
@@ -131,7 +137,8 @@ class IndexedHead:
         floors = self._nearest_scores[:, : TRUSTED_DEPTH * count][:, -1]
         short = np.flatnonzero(found.scores[:, -1] < floors)  # too few of the nearest may be offered
         if len(short):
-            hints, depth = None if self.hints is None else self.hints[short], count + int(barred.lengths[short].max())
+            hints = None if self.hints is None else self.hints[short]
+            depth = count + int(barred.lengths[short].max())
             further = self.search.nearest(self.queries[short], depth, allowed, hints).items
             nearest = np.full((len(self.queries), further.shape[1]), -1)
             nearest[short] = further
@@ -146,7 +153,8 @@ def spread_sample(items: ItemVectors) -> Vectors:
 
 class PopularItems:
     def __init__(self, log_shares: Array) -> None:
-        self.log_shares, self._order = log_shares, np.argsort(-log_shares, kind="stable").astype(np.int32)
+        self.log_shares = log_shares
+        self._order = np.argsort(-log_shares, kind="stable").astype(np.int32)
 
     def _among(self, mask: Array) -> Array:
         return np.asarray(self._order[mask[self._order]])
@@ -162,7 +170,9 @@ class WithStrangers:
     """A head whose (requests,) `strangers` get popular items."""
 
     def __init__(self, head: Head, strangers: Array, popular: PopularItems) -> None:
-        self.head, self.strangers, self.popular = head, strangers, popular
+        self.head = head
+        self.strangers = strangers
+        self.popular = popular
         self.log_totals = np.where(strangers, 0, head.log_totals)
 
     def at(self, rows: Array, items: Array) -> Array:

@@ -14,7 +14,8 @@ from sidflow.lib.index.learned import LearnedVectors, VectorsOf
 from sidflow.lib.index.search import Tuning, VectorSearch, tune
 from sidflow.lib.index.vectors import ItemVectors
 
-STAMPS, TUNINGS = "index-items.npy", "indexes.json"
+STAMPS = "index-items.npy"
+TUNINGS = "indexes.json"
 _TUNINGS = TypeAdapter(dict[str, Tuning])
 
 
@@ -29,7 +30,10 @@ class Space(NamedTuple):
 class SpaceIndex:
     def __init__(self, ivf: Ivf, items: Array, tuning: Tuning) -> None:
         """`items` has each entry's row of today's catalog, or -1."""
-        self.ivf, self.tuning, self._items, self._is_current = ivf, tuning, items, False
+        self.ivf = ivf
+        self.tuning = tuning
+        self._items = items
+        self._is_current = False
         self._adding = threading.Lock()
 
     @classmethod
@@ -42,7 +46,8 @@ class SpaceIndex:
         """Items that came or changed after the training are added at the first call."""
         with self._adding:
             if not self._is_current:
-                self.ivf, self._is_current = self.ivf.on(self._items, vectors), True
+                self.ivf = self.ivf.on(self._items, vectors)
+                self._is_current = True
         return VectorSearch(vectors, self.ivf, self.tuning.effort)
 
 
@@ -66,7 +71,8 @@ class NetworkIndex(NamedTuple):
     def read(cls, folder: Path, stamps: Array, vectors_of: VectorsOf, is_scored: Array) -> Self:
         """For the catalog that has these `stamps`, whichever it was built on."""
         stored = np.load(folder / STAMPS)
-        places, items = np.arange(len(stored)), np.full(len(stored), -1)
+        places = np.arange(len(stored))
+        items = np.full(len(stored), -1)
         if not np.array_equal(stored, stamps):
             order = np.argsort(stored)
             places = np.append(order, -1)[sorted_positions(stamps, stored[order])]

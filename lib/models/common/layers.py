@@ -82,14 +82,16 @@ class SomeRows(Keyed):
         return self.weight.numel() > SPARSE_FROM
 
     def _assign(self, owners: Tensor, weight: Tensor) -> None:
-        self.owners, self.places = owners, matching_rows(self.keys, owners)
+        self.owners = owners
+        self.places = matching_rows(self.keys, owners)
         if weight.shape != self.weight.shape:
             self.weight = nn.Parameter(weight)
         self.weight.data = weight
 
     def give_rows(self, ids: Tensor) -> None:
         """To these, and take them from the rest. An id that had one keeps its values."""
-        places, weight = self.places[ids], SPREAD * torch.randn(len(ids), self.weight.shape[1], device=ids.device)
+        places = self.places[ids]
+        weight = SPREAD * torch.randn(len(ids), self.weight.shape[1], device=ids.device)
         weight[places >= 0] = self.weight.detach()[places[places >= 0]]
         self._assign(self.keys[ids], weight)
 
@@ -158,13 +160,16 @@ class Attention(nn.Module):
 
     def __init__(self, width: int, reach: int, dropout: float, heads: int = 2) -> None:
         super().__init__()
-        self.norm, self.dropout = nn.LayerNorm(width), Dropout(dropout)
-        self.project, self.output = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.norm = nn.LayerNorm(width)
+        self.dropout = Dropout(dropout)
+        self.project = nn.Linear(width, 3 * width)
+        self.output = nn.Linear(width, width)
         self.distances = nn.Parameter(-torch.linspace(0.02, 0.1, heads)[:, None] * torch.arange(1, reach + 1).log())
 
     def forward(self, x: Tensor) -> Tensor:
         rows, length, width = x.shape
-        steps, heads = torch.arange(length, device=x.device), len(self.distances)
+        steps = torch.arange(length, device=x.device)
+        heads = len(self.distances)
         gaps = steps[:, None] - steps
         bias = gather(10 * self.distances.T, gaps.clamp(min=0)).permute(2, 0, 1).masked_fill(gaps < 0, -1e4)
         queries, keys, values = self.project(self.norm(x)).view(rows, length, 3, heads, -1).permute(2, 0, 3, 1, 4)

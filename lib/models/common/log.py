@@ -38,7 +38,9 @@ def by_user(events: pa.Table) -> pa.Table:
     ranks = pc.rank(users.dictionary).cast(pa.int64())  # sorting these is far quicker than sorting the ids
     anonymous = len(ranks) + 1
     numbers = np.asarray(ranks.take(users.indices).fill_null(anonymous))
-    times, rows, order = microseconds(events), events[Columns.POSITION].to_numpy(), order_by(numbers)
+    times = microseconds(events)
+    rows = events[Columns.POSITION].to_numpy()
+    order = order_by(numbers)
     if not _rises(numbers[order], times[order], rows[order]):  # far slower, and seldom needed
         order = np.lexsort((rows, times, numbers))
     begins = (np.diff(numbers[order], prepend=-1) != 0) | (numbers[order] == anonymous)
@@ -51,7 +53,8 @@ def by_user(events: pa.Table) -> pa.Table:
 
 @kernel
 def _earlier_same(users: Array, items: Array) -> Array:
-    latest, earlier = np.full(items.max() + 1, -1), np.empty(len(items), np.int64)
+    latest = np.full(items.max() + 1, -1)
+    earlier = np.empty(len(items), np.int64)
     for event, item in enumerate(items):
         earlier[event] = latest[item] if latest[item] >= 0 and users[latest[item]] == users[event] else -1
         latest[item] = event
@@ -108,7 +111,8 @@ class Log:
         follows = np.zeros(len(items), bool)
         follows[1:] = (owners[1:] == owners[:-1]) & (items[1:] == items[:-1]) & (kinds[1:] > kinds[:-1])
         follows[1:] &= roles[1:] == roles[:-1]
-        first, last = np.flatnonzero(~follows), np.flatnonzero(~np.roll(follows, -1))
+        first = np.flatnonzero(~follows)
+        last = np.flatnonzero(~np.roll(follows, -1))
         weights = np.asarray(column(Columns.WEIGHT, 1, pa.float32()))
         log = cls(
             users[Columns.USER].combine_chunks(),
@@ -204,7 +208,8 @@ class Log:
 
         It has the highest weight of that pair's events of its role.
         """
-        first, weights = self.firsts == np.arange(len(self)), self.weights.copy()
+        first = self.firsts == np.arange(len(self))
+        weights = self.weights.copy()
         again = np.flatnonzero(~first & (self.roles == self.roles[self.firsts]))
         np.maximum.at(weights, self.firsts[again], self.weights[again])
         return replace(self, weights=weights).where(first)
@@ -228,7 +233,8 @@ class Log:
     @cached_property
     def firsts(self) -> Array:
         """(events,): the user's first event with the same item, which may be itself."""
-        firsts, again = np.arange(len(self)), np.flatnonzero(self.earlier_same >= 0)
+        firsts = np.arange(len(self))
+        again = np.flatnonzero(self.earlier_same >= 0)
         firsts[again] = self.earlier_same[again]
         while (firsts[firsts[again]] != firsts[again]).any():  # each round doubles the steps back
             firsts[again] = firsts[firsts[again]]
@@ -288,7 +294,8 @@ class Log:
 
     def requests(self, events: Array) -> Requests:
         """For the next item, with what was known just before each of these events."""
-        users, queries = self.users[events], self.queries[events]
+        users = self.users[events]
+        queries = self.queries[events]
         histories = Ragged(self.items, self.histories.starts[users], events)
         return self._requests(users, histories, self.texts.take(pa.array(queries, mask=queries < 0)), False)
 

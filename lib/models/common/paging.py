@@ -21,25 +21,33 @@ def without(ranked: Ranked, unwanted: Ragged) -> Ranked:
     kept = (ranked.items >= 0) & ~unwanted.holds(rows, ranked.items.ravel()).reshape(ranked.items.shape)
     rest = Ranked.nothing(*kept.shape)
     places = np.nonzero(kept)[0], (kept.cumsum(1) - 1)[kept]
-    rest.items[places], rest.scores[places] = ranked.items[kept], ranked.scores[kept]
+    rest.items[places] = ranked.items[kept]
+    rest.scores[places] = ranked.scores[kept]
     return rest
 
 
 def paged(rank: Callable[[Array, int], Ranked], offsets: Array, k: int, first_depth: int) -> Ranked:
     """(requests, k), from each one's offset. `rank` gives some rows' best items, up to a number of them."""
-    pages, rows = Ranked.nothing(len(offsets), k), np.arange(len(offsets))
-    earlier, depth = np.empty((len(rows), 0), np.int64), first_depth
+    pages = Ranked.nothing(len(offsets), k)
+    rows = np.arange(len(offsets))
+    earlier = np.empty((len(rows), 0), np.int64)
+    depth = first_depth
     ceilings = np.full((len(rows), 1), np.inf, np.float32)
     while len(rows):
-        found, start = rank(rows, depth), earlier.shape[1]
+        found = rank(rows, depth)
+        start = earlier.shape[1]
         if start:
             found = without(found, Ragged.of_lengths(earlier.ravel(), np.full(len(rows), start)))
-        items, scores = found.items[:, : depth - start], np.minimum(found.scores[:, : depth - start], ceilings)
+        items = found.items[:, : depth - start]
+        scores = np.minimum(found.scores[:, : depth - start], ceilings)
         places = start + np.arange(items.shape[1]) - offsets[rows, None]
         shown = (places >= 0) & (places < k)
         cells = rows[np.nonzero(shown)[0]], places[shown]
-        pages.items[cells], pages.scores[cells] = items[shown], scores[shown]
+        pages.items[cells] = items[shown]
+        pages.scores[cells] = scores[shown]
         go_on = (offsets[rows] + k > depth) & ((items >= 0).sum(1) == depth - start)
-        rows, earlier, ceilings = rows[go_on], np.hstack([earlier, items])[go_on], scores[go_on, -1:]
+        rows = rows[go_on]
+        earlier = np.hstack([earlier, items])[go_on]
+        ceilings = scores[go_on, -1:]
         depth *= GROWTH
     return pages

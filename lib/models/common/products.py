@@ -86,6 +86,8 @@ class ProductRanker(Ranker):
         if not self.index:
             return super().head(requests)
         items, sample, popular = self.kept(self._indexed_parts)
-        search, asked = self.index.spaces[DENSE].search(items), self._request_side(requests)
-        head, strangers = IndexedHead(search, asked, None, *self.repeats(requests), sample), self.strangers(requests)
+        search = self.index.spaces[DENSE].search(items)
+        asked = self._request_side(requests)
+        head = IndexedHead(search, asked, None, *self.repeats(requests), sample)
+        strangers = self.strangers(requests)
         return WithStrangers(head, strangers, popular) if strangers.any() else head

@@ -22,7 +22,8 @@ from sidflow.lib.models.common.stream import Older
 from sidflow.lib.ragged import Ragged
 from sidflow.lib.training.loop import History
 
-SCORES_AT_ONCE, CLOSER_LOOKS = 1 << 25, 1 << 15
+SCORES_AT_ONCE = 1 << 25
+CLOSER_LOOKS = 1 << 15
 LEAST_EFFORT = 0.1  # of a warm start
 UNKNOWN = -1e4  # the score of an item that a model has nothing to go by for
 Validate = Callable[[], float] | None
@@ -41,7 +42,8 @@ class Ranker(nn.Module, ABC):
 
     def __init__(self, catalog: Catalog, log: Log) -> None:
         super().__init__()
-        self.catalog, self.log = catalog, log
+        self.catalog = catalog
+        self.log = log
         self.counts = np.bincount(log.items, minlength=len(catalog))
         self.register_buffer(
             "popularity", torch.tensor(np.log((self.counts + 1) / (len(log) + len(catalog)))).float(), False
@@ -68,7 +70,8 @@ class Ranker(nn.Module, ABC):
         """(requests, items)."""
 
     def _forget(self, *_: Any) -> None:
-        self._kept, self.index = {}, None
+        self._kept = {}
+        self.index = None
 
     def train(self, mode: bool = True) -> Self:
         self._forget()

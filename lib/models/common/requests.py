@@ -31,8 +31,10 @@ class Requests:
     @classmethod
     def of_sessions(cls, users: Array, histories: Ragged, queries: pa.Array, profiles: Array) -> Self:
         """With histories that have just happened."""
-        events, count = len(histories.values), len(users)
-        times, kinds = np.full(events, np.nan), np.full(events, -1, np.int8)
+        events = len(histories.values)
+        count = len(users)
+        times = np.full(events, np.nan)
+        kinds = np.full(events, -1, np.int8)
         return cls(users, histories, queries, profiles, times, kinds, np.full(count, np.nan), histories.lengths == 0)
 
     @classmethod

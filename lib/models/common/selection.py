@@ -16,7 +16,8 @@ def shortlists_of(
 ) -> Ragged:
     """Of (requests, any) items or -1, each one once. A request's `candidates` take their place."""
     count = len(offered)
-    rows, items = np.repeat(np.arange(count), offered.shape[1]), offered.ravel()
+    rows = np.repeat(np.arange(count), offered.shape[1])
+    items = offered.ravel()
     if given := {row: each for row, each in enumerate(candidates or ()) if each is not None}:
         items = np.concatenate([np.where(np.isin(rows, list(given)), -1, items), *given.values()])
         rows = np.append(rows, np.repeat(list(given), [len(each) for each in given.values()]))
@@ -32,7 +33,8 @@ def _best_pairs(starts: Array, stops: Array, items: Array, scores: Array, best: 
     """Writes to the (requests, k) `best` and `highest`."""
     for row in range(len(starts)):
         order = starts[row] + np.argsort(-scores[starts[row] : stops[row]], kind="mergesort")[: best.shape[1]]
-        best[row, : len(order)], highest[row, : len(order)] = items[order], scores[order]
+        best[row, : len(order)] = items[order]
+        highest[row, : len(order)] = scores[order]
 
 
 def best_of(shortlists: Ragged, scores: Array, k: int) -> Ranked:

@@ -30,7 +30,8 @@ from sidflow.lib.training.workers import worker_count
 NEGATIVES = 1024
 PACING_STEPS = 50
 MANY_ITEMS = 50_000  # whose vectors are not all worked out while it trains
-VALIDATING_USERS, VALIDATION_BATCHES = 5000, 40
+VALIDATING_USERS = 5000
+VALIDATION_BATCHES = 40
 # Of a warm start
 NEW_PASSES = 3
 NEW_RATE = 0.15  # of the usual learning rate
@@ -50,9 +51,12 @@ def default_dropout(log: Log) -> float:
 class Sequential(ProductRanker):
     def __init__(self, catalog: Catalog, log: Log, config: SequenceConfig) -> None:
         super().__init__(catalog, log)
-        self.config, self.rate = config, default_dropout(log) if config.dropout is None else config.dropout
-        self.ids, self.dropout = SomeRows(catalog.keys, config.width), Dropout(self.rate)
-        self.start, self.norm = nn.Parameter(torch.randn(config.width)), nn.LayerNorm(config.width)
+        self.config = config
+        self.rate = default_dropout(log) if config.dropout is None else config.dropout
+        self.ids = SomeRows(catalog.keys, config.width)
+        self.dropout = Dropout(self.rate)
+        self.start = nn.Parameter(torch.randn(config.width))
+        self.norm = nn.LayerNorm(config.width)
         self.repeat = nn.Parameter(torch.zeros(()))  # a tenth of what an item gains by being in the history
 
     @abstractmethod
@@ -83,7 +87,8 @@ class Sequential(ProductRanker):
 
     def softmax_loss(self, logits: Tensor, batch: Windows) -> Tensor:
         """Of (n, length, items) logits, which it changes."""
-        inputs, outputs = self.tensor(batch.inputs), logits.shape[1]
+        inputs = self.tensor(batch.inputs)
+        outputs = logits.shape[1]
         seen = (inputs >= 0)[:, None].expand(-1, outputs, -1).tril(inputs.shape[1] - outputs)
         logits = logits.scatter_add_(
             2, inputs.clamp(min=0)[:, None].expand_as(seen), (10 * self.repeat * seen).to(logits)
@@ -124,7 +129,8 @@ class Sequential(ProductRanker):
 
     def _streamed(self, schedule: Schedule, rng: np.random.Generator) -> Iterator[Windows]:
         """Of the older events too, as far as there is time. It first learns its pace on the latest."""
-        a_step, latest = self.config.batch * worker_count(), self.batches(self.log, rng)
+        a_step = self.config.batch * worker_count()
+        latest = self.batches(self.log, rng)
         yield from islice(latest, PACING_STEPS)
         for log in passes(self.log, self.older, lambda: schedule.left * a_step):
             self.ids.learned[self.tensor(log.items)] = True
@@ -150,7 +156,8 @@ class Sequential(ProductRanker):
         """In a large catalog, minus its loss on held-out events. Scanning every item would cost too much."""
         if len(self.catalog) < MANY_ITEMS:
             return super().validator(log)
-        rng, users = np.random.default_rng(0), np.unique(log.users[log.held_out])
+        rng = np.random.default_rng(0)
+        users = np.unique(log.users[log.held_out])
         chosen = np.isin(log.users, rng.permutation(users)[:VALIDATING_USERS])
         some = log.where(chosen & (log.histories.stops[log.users] - np.arange(len(log)) <= self.config.history))
         wanted = some.held_out & (self.counts[some.items] > 0)  # an item that it never met would swamp the loss
@@ -196,7 +203,8 @@ class Sequential(ProductRanker):
 
     def recent_inputs(self, requests: Requests) -> tuple[Array, Array]:
         """(requests, any) items as `embedded` takes them, and how many of each row count."""
-        recent, reach = requests.histories.last(self.config.history), self.config.history
+        recent = requests.histories.last(self.config.history)
+        reach = self.config.history
         opened = (recent.lengths < reach).astype(int)  # these begin with the start of the history
         inputs = np.full((len(requests), (recent.lengths + opened).max()), -1)
         rows, places = recent.places()

@@ -49,9 +49,11 @@ def _event_batches(log: Log, reach: int, size: int, rng: np.random.Generator, ne
     lengths = np.unique(np.minimum(reach, np.ceil(1.2 ** np.arange(60)))).astype(int)
     while True:
         windows = pass_windows(log, reach, rng, new)
-        order, classes = rng.permutation(len(windows)), np.searchsorted(lengths, windows.lengths)
+        order = rng.permutation(len(windows))
+        classes = np.searchsorted(lengths, windows.lengths)
         order = order[np.argsort(classes[order], kind="stable")][::-1]
-        batches, start = [], 0
+        batches = []
+        start = 0
         while start < len(order):
             length = lengths[classes[order[start]]]
             batches.append((order[start : start + max(1, size // length)], length))
@@ -71,14 +73,17 @@ def _filled(
 ) -> Iterator[Windows]:
     """The softmax covers `size + negatives` of the `rivals`: by default, of the items that have events."""
     active = np.flatnonzero(np.bincount(log.items)) if rivals is None else rivals
-    counts, count = np.bincount(log.items, minlength=active[-1] + 1), size + negatives
+    counts = np.bincount(log.items, minlength=active[-1] + 1)
+    count = size + negatives
     weights = log.weights * np.where(log.held_out, HELD_OUT_WEIGHT, 1)
     for events in batches:
         first = (events < 0) | (events == log.histories.starts[log.users[events]])
-        inputs, events = log.items[events - 1], events.max(1, keepdims=True) if last_only else events
+        inputs = log.items[events - 1]
+        events = events.max(1, keepdims=True) if last_only else events
         real = events >= 0
         targets = log.items[np.where(real, events, events[0, 0])]
-        items, log_chances = active, np.zeros(len(active), np.float32)
+        items = active
+        log_chances = np.zeros(len(active), np.float32)
         if len(active) > count and len(own := np.union1d(targets, inputs[~first])) < len(active):
             others = np.setdiff1d(rng.choice(active, count, replace=False), own, assume_unique=True)
             items = np.sort(np.append(own, others[: max(0, count - len(own))]))

@@ -55,7 +55,8 @@ def serving_bytes(model: Factors) -> int:
 
 def baselines(model: Dhe, config: DheConfig) -> Iterator[tuple[str, Factors]]:
     """Untrained tables that take as many bytes as `model`."""
-    catalog, log = model.catalog, model.log
+    catalog = model.catalog
+    log = model.log
     share = min(1, learned_bytes(model) / (4 * config.width * (len(catalog) + len(log.keys))))
 
     def with_width(width: float) -> DheConfig:

@@ -35,7 +35,10 @@ class DeepHashEmbedding(nn.Module):
         seed: int = 0,
     ) -> None:
         super().__init__()
-        self.embedding_dim, self.encoding, inputs, width = embedding_dim, encoding, hashes + features, 0
+        self.embedding_dim = embedding_dim
+        self.encoding = encoding
+        inputs = hashes + features
+        width = 0
         while parameter_count(inputs, width + 1, blocks, embedding_dim) <= budget:
             width += 1
         if not width:

@@ -16,10 +16,12 @@ Sharing = Literal["hashing trick", "Bloom", "hybrid", "quotient-remainder"]
 def hash_constants(count: int, seed: int) -> Array:
     """(3, count): a, b, and distinct primes between 2^30 and 2^31."""
     rng = np.random.default_rng(seed)
-    numbers, odd = rng.choice(1 << 29, 16 * count + 256, replace=False) * 2 + (1 << 30) + 1, np.ones(46_341, bool)
+    numbers = rng.choice(1 << 29, 16 * count + 256, replace=False) * 2 + (1 << 30) + 1
+    odd = np.ones(46_341, bool)
     for divisor in range(3, len(odd), 2):
         if odd[divisor]:
-            odd[divisor::divisor], numbers = False, numbers[numbers % divisor > 0]
+            odd[divisor::divisor] = False
+            numbers = numbers[numbers % divisor > 0]
     primes = numbers[:count]
     return np.stack([rng.integers(1, primes), rng.integers(primes), primes])
 
@@ -48,8 +50,10 @@ class SharedRows(Keyed):
 
     def __init__(self, keys: Array, counts: Array, rows: int, width: int, sharing: Sharing) -> None:
         super().__init__(keys)
-        rows, constants = max(rows, 4), hash_constants(2, 0)
-        places, self.multiplies = universal_hashes(keys, constants, rows), sharing == "quotient-remainder"
+        rows = max(rows, 4)
+        constants = hash_constants(2, 0)
+        places = universal_hashes(keys, constants, rows)
+        self.multiplies = sharing == "quotient-remainder"
         if sharing == "hashing trick":
             places = places[:, :1]
         elif sharing == "hybrid":  # the most frequent ids have half the rows to themselves

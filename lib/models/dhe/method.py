@@ -38,7 +38,8 @@ class DheMethod(Method[DheConfig]):
 
     def default_plan(self, catalog: Catalog, log: Log) -> Plan:
         """The budget is fixed here, so the networks keep their size as users and items are added."""
-        config, ids = self.config, len(catalog) + len(log.keys)
+        config = self.config
+        ids = len(catalog) + len(log.keys)
         if config.budget > 1:
             return {"parameters": np.array([int(config.budget)])}
         an_id, coded = config.budget * config.width, code_bytes(config.width) / 4  # in parameters
@@ -83,6 +84,7 @@ class DheMethod(Method[DheConfig]):
 
     def describe(self, model: Ranker, cases: Cases) -> tuple[str, list[Section]]:
         assert isinstance(model, Dhe)
-        own, table = learned_bytes(model), 4 * self.config.width * (len(model.catalog) + len(model.log.keys))
+        own = learned_bytes(model)
+        table = 4 * self.config.width * (len(model.catalog) + len(model.log.keys))
         text = f"What it learned takes {own:,} bytes, {own / table:.0%} of a full table's {table:,}."
         return f"{text} With the ids and any side features, it takes {serving_bytes(model):,}.", []

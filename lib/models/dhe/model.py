@@ -28,8 +28,10 @@ NARROWEST = 16  # hidden units; a small log gets this many even if its budget is
 CACHE_BYTES = 512 << 20  # of encodings, in training only
 HIDDEN_IDS = 0.2  # share of ids that a step treats as new, where there are side features or codes
 FEATURE_LENGTH = 32  # about that of an encoding
-IDS_A_STEP, IDS_AT_ONCE = 2048, 8192
-TOP_SHARE, SHARPNESS = 0.08, 2
+IDS_A_STEP = 2048
+IDS_AT_ONCE = 8192
+TOP_SHARE = 0.08
+SHARPNESS = 2
 AFTER_IMITATION = 0.1  # of the steps on pairs
 CODE_BITS = 4
 
@@ -43,7 +45,8 @@ class TimeShares(NamedTuple):
 
 
 # With codes, the teacher decides most of the quality.
-WITH_CODES, WITHOUT_CODES = TimeShares(0.65, 0.1, 0.15), TimeShares(0.25, 0.25, 0.25)
+WITH_CODES = TimeShares(0.65, 0.1, 0.15)
+WITHOUT_CODES = TimeShares(0.25, 0.25, 0.25)
 
 
 def code_bytes(width: int) -> int:
@@ -66,7 +69,9 @@ class Hashed(Keyed):
 
     def __init__(self, keys: Array, features: LazyRows, budget: int, config: DheConfig, has_codes: bool) -> None:
         super().__init__(keys)
-        self.features, self.has_codes, extra = features, has_codes, features.width + has_codes * config.width
+        self.features = features
+        self.has_codes = has_codes
+        extra = features.width + has_codes * config.width
         budget = max(budget, parameter_count(config.hashes + extra, NARROWEST, config.blocks, config.width))
         self.embedding = DeepHashEmbedding(config.width, budget, config.hashes, config.blocks, config.encoding, extra)
         self._cache: Tensor | None = None
@@ -81,7 +86,8 @@ class Hashed(Keyed):
 
     def set_codes(self, vectors: Tensor) -> None:
         codes, steps = rounded(vectors, CODE_BITS)
-        self.codes, self.steps = packed(codes), steps * self.learned
+        self.codes = packed(codes)
+        self.steps = steps * self.learned
 
     def train(self, mode: bool = True) -> Self:
         if mode and self._cache is None and 2 * len(self.keys) * self.embedding.constants.shape[1] <= CACHE_BYTES:
@@ -97,7 +103,8 @@ class Hashed(Keyed):
             inputs = self._cache.index_select(0, rows)
         else:
             inputs = self.embedding.encode(self.keys[rows])
-        inputs, hidden = inputs if torch.is_autocast_enabled(rows.device.type) else inputs.float(), ~self.learned[rows]
+        inputs = inputs if torch.is_autocast_enabled(rows.device.type) else inputs.float()
+        hidden = ~self.learned[rows]
         if self.training and (self.features.width or self.has_codes):
             hidden |= torch.rand(len(rows), device=rows.device) < HIDDEN_IDS
         inputs.index_fill_(0, hidden.nonzero()[:, 0], 0)
@@ -116,7 +123,8 @@ class _Described(Table):
 
     def __init__(self, side: Hashed, width: int) -> None:
         super().__init__(side.keys.cpu().numpy(), width, SPREAD, may_be_sparse=True)
-        self.features, self.project = side.features, nn.Linear(side.features.width, width, bias=False)
+        self.features = side.features
+        self.project = nn.Linear(side.features.width, width, bias=False)
 
     def forward(self, rows: Tensor) -> Tensor:
         if not self.training and len(rows) > IDS_AT_ONCE:  # all the ids' features would take gigabytes
@@ -142,7 +150,11 @@ class _Imitation(nn.Module):
         self, side: Hashed, teacher: Tensor, others: Tensor, score: Callable[[Tensor, Tensor], Tensor], rivals: int
     ) -> None:
         super().__init__()
-        self.side, self.teacher, self.others, self.score, self.rivals = side, teacher, others, score, rivals
+        self.side = side
+        self.teacher = teacher
+        self.others = others
+        self.score = score
+        self.rivals = rivals
         self.bar = score(*(each[torch.randint(len(each), (512,))] for each in (teacher, others))).quantile(
             1 - TOP_SHARE
         )
@@ -162,9 +174,11 @@ class Dhe(Factors):
     items: Hashed
 
     def __init__(self, catalog: Catalog, log: Log, config: DheConfig, parameters: int, has_codes: bool = False) -> None:
-        users, items = LazyRows.nothing(len(log.keys)), LazyRows.nothing(len(catalog))
+        users = LazyRows.nothing(len(log.keys))
+        items = LazyRows.nothing(len(catalog))
         if config.side_features and catalog.columns:
-            users, items = user_features(catalog, log), catalog.attributes
+            users = user_features(catalog, log)
+            items = catalog.attributes
         sides = (
             Hashed(*side, parameters // 2, config, has_codes) for side in ((log.keys, users), (catalog.keys, items))
         )
@@ -199,7 +213,8 @@ class Dhe(Factors):
         if self.users.has_codes:
             self.users.set_codes(users)
             self.items.set_codes(items)
-        score, rivals = teacher.backbone.requires_grad_(False).matrix, 256 if self.backbone.is_product else 8
+        score = teacher.backbone.requires_grad_(False).matrix
+        rivals = 256 if self.backbone.is_product else 8
         imitations = (
             (_Imitation(self.users, users, items[self.items.learned], score, rivals), self.log.histories.lengths),
             (
@@ -210,7 +225,8 @@ class Dhe(Factors):
             ),
         )
         for imitation, counts in imitations:
-            size, chances = min(IDS_A_STEP, 2 + len(counts) // 2), np.sqrt(counts).cumsum()
+            size = min(IDS_A_STEP, 2 + len(counts) // 2)
+            chances = np.sqrt(counts).cumsum()
             batches = (self.tensor(np.searchsorted(chances, (1 - rng.random(size)) * chances[-1])) for _ in count())
             steps = min(self.passes * len(counts) / size, 2 * (self.config.max_steps or np.inf))
             schedule = Schedule.of(steps, 1, self.time_shares.imitation * 60 * self.config.minutes)
@@ -225,6 +241,7 @@ class Dhe(Factors):
             self._imitate(self.teacher[0], rng)
         time_share = effort
         if first and self.passes:
-            effort, time_share = AFTER_IMITATION * effort, self.time_shares.pairs * effort
+            time_share *= self.time_shares.pairs
+            effort *= AFTER_IMITATION
         optimizers = _optimizers(self, 0.003 * min(1, 2 * effort))
         return train(self, optimizers, self.batches(rng), self.schedule(effort, time_share), self.label, validate)

@@ -39,7 +39,8 @@ class MLP(MF):
     def __init__(self, width: int, log: Log, items: int) -> None:
         super().__init__(width, log, items)
         # The first layer in two halves, so that each user and item passes it once.
-        self.user, self.item = nn.Linear(width, 256), nn.Linear(width, 256, bias=False)
+        self.user = nn.Linear(width, 256)
+        self.item = nn.Linear(width, 256, bias=False)
         self.layers = nn.Sequential(
             nn.ReLU(), nn.Linear(256, 128), nn.ReLU(), nn.Linear(128, 64), nn.ReLU(), nn.Linear(64, 1)
         )

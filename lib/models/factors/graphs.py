@@ -32,22 +32,29 @@ class Graph:
     """Users, then items, joined by their events and scaled by their degrees."""
 
     def __init__(self, log: Log, items: int) -> None:
-        self.users, self.nodes = len(log.user_ids), len(log.user_ids) + items
+        self.users = len(log.user_ids)
+        self.nodes = len(log.user_ids) + items
         ends = log.users, self.users + log.items
-        rows, columns = np.concatenate(ends), np.concatenate(ends[::-1])
-        degrees, order = np.bincount(rows, minlength=self.nodes), np.argsort(rows << 32 | columns)
-        self.starts, self.columns = np.append(0, degrees.cumsum()), columns[order].astype(np.int32)
+        rows = np.concatenate(ends)
+        columns = np.concatenate(ends[::-1])
+        degrees = np.bincount(rows, minlength=self.nodes)
+        order = np.argsort(rows << 32 | columns)
+        self.starts = np.append(0, degrees.cumsum())
+        self.columns = columns[order].astype(np.int32)
         self.values = ((degrees[rows] * degrees[columns])[order] ** -0.5).astype(np.float32)
         self.events = order % max(1, len(log))
         self._leading: dict[int, Tensor] = {}
 
     def links(self, device: torch.device, hidden: Array | None = None) -> Links:
         """Without the `hidden` events, and with the rest made stronger to make up for them."""
-        starts, columns, values = self.starts, self.columns, self.values
+        starts = self.starts
+        columns = self.columns
+        values = self.values
         if hidden is not None:
             shown = np.bincount(hidden, minlength=len(values) // 2) == 0
             kept = shown[self.events]
-            starts, columns = np.append(0, kept.cumsum())[starts], columns[kept]
+            starts = np.append(0, kept.cumsum())[starts]
+            columns = columns[kept]
             values = values[kept] / np.float32(max(shown.mean(), 0.1))
         return Links(*(torch.from_numpy(part).to(device) for part in (starts[:-1].astype(np.int32), columns, values)))
 
@@ -93,7 +100,8 @@ class LightGCN(MF):
 
         Training hides the events that it predicts. Otherwise a user's vector would contain the answer.
         """
-        matrix, total = self.graph.links(vectors.device, hidden), vectors
+        matrix = self.graph.links(vectors.device, hidden)
+        total = vectors
         for _ in range(LAYERS):
             total = vectors + _Spread.apply(matrix, total)
         return total * self.gains[: total.shape[1]]
@@ -105,7 +113,8 @@ class NGCF(LightGCN):
         self.layers = nn.ModuleList(nn.Linear(2 * width, width) for _ in range(LAYERS))
 
     def propagate(self, vectors: Tensor, hidden: Array | None = None) -> Tensor:
-        matrix, levels = self.graph.links(vectors.device, hidden), [vectors]
+        matrix = self.graph.links(vectors.device, hidden)
+        levels = [vectors]
         for layer in self.layers:
             around = _Spread.apply(matrix, vectors)
             vectors = functional.leaky_relu(layer(torch.cat([vectors + around, vectors * around], 1)), 0.2).float()

@@ -25,7 +25,9 @@ from sidflow.lib.training.schedule import Schedule
 
 BACKBONES = {"mf": MF, "gmf": GMF, "mlp": MLP, "ncf": NCF, "lightgcn": LightGCN, "ngcf": NGCF}
 MOST_LOGITS = 1 << 26  # that a step holds, in 256 MB
-BATCH, NEGATIVES, SPREAD = 8192, 512, 0.1
+BATCH = 8192
+NEGATIVES = 512
+SPREAD = 0.1
 FEWEST_STEPS = 3  # of an epoch
 
 
@@ -49,7 +51,9 @@ class Factors(ProductRanker):
 
     def __init__(self, catalog: Catalog, log: Log, config: FactorConfig, users: Keyed, items: Keyed) -> None:
         super().__init__(catalog, log)
-        self.config, self.users, self.items = config, users, items
+        self.config = config
+        self.users = users
+        self.items = items
         self.backbone = BACKBONES[config.backbone](config.width, log, len(catalog))
         products = config.loss == "softmax" and self.backbone.is_product
         self.whole = products and _exact_softmax_is_cheaper(len(log.keys), len(catalog), len(log))
@@ -92,8 +96,10 @@ class Factors(ProductRanker):
         return self._spread(self._own_vectors())
 
     def _whole_loss(self, events: Array) -> tuple[Tensor, Tensor]:
-        own, log = self._own_vectors(), self.log
-        logits, pairs = self.backbone.matrix(*self._spread(own, events)), log.users * len(self.catalog) + log.items
+        own = self._own_vectors()
+        log = self.log
+        logits = self.backbone.matrix(*self._spread(own, events))
+        pairs = log.users * len(self.catalog) + log.items
         logits = logits.add_(self.tensor(np.where(self.counts, 0, UNKNOWN)).to(logits))
         with torch.no_grad():
             logits.view(-1)[self.tensor(np.delete(pairs, events))] = UNKNOWN
@@ -114,7 +120,8 @@ class Factors(ProductRanker):
                 own.square().sum(1), torch.stack([rows[0], len(self.users.keys) + rows[1][: len(events)]])
             ).sum(0)
         else:
-            users, items = self.users(rows[0]), self.items(rows[1])
+            users = self.users(rows[0])
+            items = self.items(rows[1])
             lengths = (users.float().square() + items[: len(events)].float().square()).sum(1)
         items, others = items.tensor_split([len(events)])
         right = self.backbone.pairs(users, items).float()
@@ -170,7 +177,8 @@ class Factors(ProductRanker):
         """The graph's leading vectors. From noise, LightGCN takes several times the steps and ends worse."""
         used = self._own_vectors() != 0
         users, items = (side.get_parameter("weight")[:, : used.shape[1]] for side in (self.users, self.items))
-        split, sizes = [len(users)], used.sum(1, keepdim=True).float()
+        split = [len(users)]
+        sizes = used.sum(1, keepdim=True).float()
         counts = self.tensor(frequencies(self.catalog, self.log))[:, None] + 5.0
         room = self.users.get_parameter("weight").shape[1]  # less than the width, where rows are very many
         vectors = backbone.graph.leading_vectors(room)[:, : used.shape[1]].to(users.device)

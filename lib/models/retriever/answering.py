@@ -37,8 +37,10 @@ class Answering:
     """It holds what is derived from the weights, so it lasts only until they change."""
 
     def __init__(self, model: Retriever) -> None:
-        self.model, self.catalog = model, model.catalog
-        self.read, self.decoder = Reader(model), Decoder(model.generator)
+        self.model = model
+        self.catalog = model.catalog
+        self.read = Reader(model)
+        self.decoder = Decoder(model.generator)
         self._is_learned = as_array(model.ids.learned)
         # Where items with no events are many, they share the part of the events that such items have had.
         new = ~model.ids.learned
@@ -74,8 +76,10 @@ class Answering:
         return SideBySide(*parts)
 
     def _request_side(self, requests: Requests, reading: Reading) -> Array:
-        width, side = self.model.config.width, np.zeros((len(requests), self._item_side.shape[1]), np.float32)
-        side[:, :width], side[:, width] = reading.states / width**0.5, ~requests.searching
+        width = self.model.config.width
+        side = np.zeros((len(requests), self._item_side.shape[1]), np.float32)
+        side[:, :width] = reading.states / width**0.5
+        side[:, width] = ~requests.searching
         if reading.content is not None:
             side[:, width + 1 :] = reading.content
         return side
@@ -93,7 +97,8 @@ class Answering:
         model = self.model
         if not model.index:
             return ScannedHead(self.logits(requests, reading))
-        search, asked = model.index.spaces[DENSE].search(self._item_side), self._request_side(requests, reading)
+        search = model.index.spaces[DENSE].search(self._item_side)
+        asked = self._request_side(requests, reading)
         return IndexedHead(search, asked, self._hints(requests), *model.repeats(requests), self._sample)
 
     @cached_property
@@ -119,17 +124,21 @@ class Answering:
         ]
 
     def opinion(self, requests: Requests, count: int, barred: Ragged) -> Opinion:
-        reading, allowed, catalog = self.read(requests), requests.allowed, self.catalog
+        reading = self.read(requests)
+        allowed = requests.allowed
+        catalog = self.catalog
         head = self._dense_head(requests, reading)
         generated = self.decoder.search(reading.states, min(len(catalog), self.model.config.beam), None, allowed).items
-        proposals, asked = [head.best(count, allowed, barred), generated], reading.content
+        proposals = [head.best(count, allowed, barred), generated]
+        asked = reading.content
         if asked is not None:
             proposals.append(catalog.by_query.nearest(asked, count, allowed, self._hints(requests)).items)
 
         def figures(rows: Array, items: Array) -> dict[str, Array]:
             logits = head.at(rows, items)
             own = logits - head.log_totals[rows]
-            spelt, pairs = own.copy(), self._is_learned[items] & (logits >= head.bar(SPELT_ITEMS)[rows])
+            spelt = own.copy()
+            pairs = self._is_learned[items] & (logits >= head.bar(SPELT_ITEMS)[rows])
             spelt[pairs] = self.decoder.score(reading.states, rows[pairs], items[pairs])
             found = {"network": own, "generator": spelt}
             if asked is not None:
@@ -150,7 +159,8 @@ class Answering:
         **_: Any,
     ) -> Ranked:
         """The hybrid mode rescores the beam's items and the dense head's best. `first` is as in `Decoder.search`."""
-        reading, allowed = self.read(requests), requests.allowed
+        reading = self.read(requests)
+        allowed = requests.allowed
         width = min(len(self.catalog), max(beam or self.model.config.beam, 2 * k))
         if mode == "generative":
             # Barred items take places in the beam that they then lose.
@@ -171,6 +181,7 @@ class Answering:
         scores = self.decoder.score(reading.states, rows, items)
         scores += requests.histories.holds(rows, items) * self.model.repeat_odds.item()
         if mode == "hybrid":
-            dense, share = head.at(rows, items) - head.log_totals[rows], self.model.generator_share.item()
+            dense = head.at(rows, items) - head.log_totals[rows]
+            share = self.model.generator_share.item()
             scores = np.where(self._is_learned[items], share * scores + (1 - share) * dense, dense)
         return best_of(shortlists, scores, k)

@@ -35,18 +35,24 @@ def _surprises(tables: _Tables, state: Array, opened: Array, node: int, direct: 
 
     (tokens,) `direct` keeps the state's own products from call to call. It starts as NaN.
     """
-    count, first = tables.fan_out[node], tables.first_children[node]
+    count = tables.fan_out[node]
+    first = tables.first_children[node]
     if count == 1:
         found[0] = 0
         return
-    hidden, output, tokens, above = opened.copy(), tables.output, tables.tokens, node
+    hidden = opened.copy()
+    output = tables.output
+    tokens = tables.tokens
+    above = node
     while above:
-        gate, shift = tables.gate[tokens[above]], tables.prefix[tokens[above]]
+        gate = tables.gate[tokens[above]]
+        shift = tables.prefix[tokens[above]]
         for place in range(len(hidden)):
             hidden[place] += opened[place] * gate[place] + shift[place]
         above = tables.parents[above]
     apply_gelu(hidden)
-    highest, total = np.float32(-np.inf), np.float32(0)
+    highest = np.float32(-np.inf)
+    total = np.float32(0)
     for child in range(count):
         token = tokens[first + child]
         if np.isnan(direct[token]):
@@ -71,7 +77,8 @@ def _search(
     nodes: Array,  # (n, width), written to; the first column has where each starts, and the others -1
     surprises: Array,  # (n, width) float32 sums, written to, the least first; they start as nought, then infinity
 ) -> None:
-    own, one = np.empty(len(tables.output), np.float32), np.empty(1, np.float32)
+    own = np.empty(len(tables.output), np.float32)
+    one = np.empty(1, np.float32)
     bits = one.view(np.int32)  # which keep the order of floats that are not negative
     for row in range(start, stop):
         direct = np.full(len(tables.output), np.nan, np.float32)
@@ -81,11 +88,14 @@ def _search(
                 one[0] = surprise
                 if node < 0 or -(np.int64(bits[0]) << 32) < heap[0]:  # none of its children could enter the beam
                     break
-                first, count = tables.first_children[node], tables.fan_out[node]
+                first = tables.first_children[node]
+                count = tables.fan_out[node]
                 if count:
                     _surprises(tables, states[row], opened[row], node, direct, own)
                 else:  # an ID that has ended keeps its place
-                    first, count, own[0] = node, 1, 0
+                    first = node
+                    count = 1
+                    own[0] = 0
                 for child in range(count):
                     one[0] = surprise + own[child]
                     key = -(np.int64(bits[0]) << 32 | (first + child))
@@ -121,14 +131,16 @@ def _score(
 
 class Decoder:
     def __init__(self, generator: Generator) -> None:
-        self._trie, self._opening = generator.trie, frozen.Linear(generator.opening)
+        self._trie = generator.trie
+        self._opening = frozen.Linear(generator.opening)
         weights = generator.gate, generator.prefix, generator.output, generator.direct
         nodes = self._trie.parents, self._trie.tokens, self._trie.children.starts, self._trie.fan_out
         self._tables = _Tables._make([*(frozen.as_array(each.weight) for each in weights), *nodes])
 
     def score(self, states: Array, rows: Array, items: Array) -> Array:
         """The log-probability of the ID of each of `items`, given that row of `states`."""
-        paths, surprises = self._trie.paths[items], np.zeros(len(rows), np.float32)
+        paths = self._trie.paths[items]
+        surprises = np.zeros(len(rows), np.float32)
         order = np.lexsort((*paths.T[::-1], rows))
         asked = self._tables, states, self._opening(states), rows[order], paths[order], surprises
         in_parallel(_score, len(rows), PATH_COST * len(rows), *asked)
@@ -142,7 +154,8 @@ class Decoder:
         trie = self._trie
         nodes = np.full((len(states), min(width, len(trie.paths))), -1)
         surprises = np.full(nodes.shape, np.inf, np.float32)
-        nodes[:, 0], surprises[:, 0] = 0 if first is None else first, 0
+        nodes[:, 0] = 0 if first is None else first
+        surprises[:, 0] = 0
         leading = np.empty(0, bool) if allowed is None else allowed.kept(trie.leading_to)
         asked = self._tables, states, self._opening(states), leading, trie.depth - (first is not None), nodes, surprises
         in_parallel(_search, len(nodes), PATH_COST * nodes.size, *asked)

@@ -26,10 +26,13 @@ class Generator(nn.Module):
 
     def __init__(self, trie: Trie, width: int, dropout: float) -> None:
         super().__init__()
-        self.trie, hidden = trie, 2 * width
+        self.trie = trie
+        hidden = 2 * width
         self.opening = nn.Linear(width, hidden)
-        self.prefix, self.gate = Table(trie.keys, hidden, 0.1), Table(trie.keys, hidden, 0.1)
-        self.output, self.direct = Table(trie.keys, hidden), Table(trie.keys, width)
+        self.prefix = Table(trie.keys, hidden, 0.1)
+        self.gate = Table(trie.keys, hidden, 0.1)
+        self.output = Table(trie.keys, hidden)
+        self.direct = Table(trie.keys, width)
         self.dropout = Dropout(dropout)
 
     def _tensor(self, array: Array) -> Tensor:
@@ -53,7 +56,8 @@ class Generator(nn.Module):
         return logits.log_softmax(1)  # type: ignore[no-any-return]
 
     def loss(self, states: Tensor, items: Array, weights: Tensor, config: RetrieverConfig) -> Tensor:
-        opened, sums = self.opening(states), weights.new_zeros(3)
+        opened = self.opening(states)
+        sums = weights.new_zeros(3)
         for depth, span in enumerate(self.trie.spans):
             nodes = self.trie.paths[items, depth]
             rows = np.flatnonzero(self.trie.fan_out[nodes] > 1)

@@ -47,14 +47,17 @@ class Retriever(Sequential):
 
     def __init__(self, catalog: Catalog, log: Log, config: RetrieverConfig) -> None:
         super().__init__(catalog, log, config)
-        width, dimensions, self.trie = config.width, catalog.content.shape[1], Trie(catalog.tokens)
+        width = config.width
+        dimensions = catalog.content.shape[1]
+        self.trie = Trie(catalog.tokens)
         self.register_buffer("goal", torch.tensor(0))  # the kind of event that is asked for
         self.register_buffer("repeat_odds", torch.zeros(()))  # the generator's correction for items already seen
         # Stored with the weights, so that a later change of these constants moves no stored model's scores.
         self.register_buffer("generator_share", torch.tensor(GENERATOR_SHARE))
         self.register_buffer("new_share", torch.ones(()))
         self.register_buffer("new_bonus", torch.zeros(()))  # only models from before format 3 have one
-        self.project, self.tokens = nn.Linear(dimensions, width), Table(self.trie.keys, width)
+        self.project = nn.Linear(dimensions, width)
+        self.tokens = Table(self.trie.keys, width)
         self.reader = transformer(width, config.layers, config.history, self.rate)
         self.query = nn.Linear(SKETCH_WIDTH + dimensions * bool(catalog.encoder), width)
         self.profile = nn.Linear(profiles.WIDTH, width, bias=False)
@@ -90,7 +93,8 @@ class Retriever(Sequential):
 
     def encoded(self, texts: pa.Array) -> Array:
         """(n, any): a sketch of each query, and then its vector if there is an encoder."""
-        documents, encoder = Documents.of_queries(texts), self.catalog.encoder
+        documents = Documents.of_queries(texts)
+        encoder = self.catalog.encoder
         parts = [sketch(documents, SKETCH_WIDTH)]
         if encoder:
             parts.append(encoder.tower.encode(documents))
@@ -115,8 +119,12 @@ class Retriever(Sequential):
         return np.arange(len(self.catalog)) if len(log.texts) else super().rivals(log)
 
     def forward(self, batch: Windows) -> Tensor:
-        log, events, items = batch.log, batch.events, self.tensor(batch.items)
-        vectors, queries, asked = self.item_vectors(items), None, log.queries[events]
+        log = batch.log
+        events = batch.events
+        items = self.tensor(batch.items)
+        vectors = self.item_vectors(items)
+        queries = None
+        asked = log.queries[events]
         if len(log.texts):
             queries = self.tensor(self._queries_of(log)[np.maximum(asked, 0).ravel()])
             shown = self.tensor(asked >= 0) & (torch.rand(asked.shape, device=items.device) >= HIDDEN_INPUTS)
@@ -130,7 +138,8 @@ class Retriever(Sequential):
             logits = logits + 10 * self.match * queries[..., SKETCH_WIDTH:] @ self._content(items).T
         if queries is not None:
             logits = logits.masked_fill(~shown[..., None] & ~self.ids.learned[items], UNKNOWN)
-        targets, weights = batch.items[batch.targets].ravel(), self.tensor(batch.weights).flatten()
+        targets = batch.items[batch.targets].ravel()
+        weights = self.tensor(batch.weights).flatten()
         return self.softmax_loss(logits, batch) + self.generator.loss(
             states.flatten(0, 1), targets, weights, self.config
         )

@@ -23,10 +23,14 @@ class Reader:
     """What `Retriever.forward` works out at every position of a history, for the last one only."""
 
     def __init__(self, model: Retriever) -> None:
-        self._model, self._vectors = model, model.input_vectors
-        self._start, self._goal = as_array(model.start), as_array(model.kinds[model.goal])
-        self._norm, self._transformer = frozen.LayerNorm(model.norm), frozen.Transformer(model.reader)
-        self._profile, self._query = frozen.Linear(model.profile), frozen.Linear(model.query)
+        self._model = model
+        self._vectors = model.input_vectors
+        self._start = as_array(model.start)
+        self._goal = as_array(model.kinds[model.goal])
+        self._norm = frozen.LayerNorm(model.norm)
+        self._transformer = frozen.Transformer(model.reader)
+        self._profile = frozen.Linear(model.profile)
+        self._query = frozen.Linear(model.query)
         self._fuse, self._last_norm = frozen.FeedForward(model.fuse[0]), frozen.LayerNorm(model.fuse[1])  # type: ignore[arg-type]
 
     def __call__(self, requests: Requests) -> Reading:
