@@ -35,6 +35,7 @@ def hash_span(points: Array, start: int, stop: int, salt: int) -> np.uint64:
 
 @kernel
 def hash_spans(points: Array, starts: Array, stops: Array) -> Array:
+    """(texts,) hashes of the (texts,) ranges of `points`. An empty one has 0."""
     keys = np.zeros(len(starts), np.uint64)
     for text in range(len(keys)):
         if starts[text] < stops[text]:

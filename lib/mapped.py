@@ -25,7 +25,7 @@ def mapped_tensors(file: Path) -> dict[str, Array]:
     body = 8 + int(data[:8].view("<u8")[0])
     tensors = {}
     for name, entry in json.loads(data[8:body].tobytes()).items():
-        (start, stop) = entry["data_offsets"]
+        start, stop = entry["data_offsets"]
         kind = entry["dtype"]
         tensors[name] = data[body + start : body + stop].view(_KINDS[kind[0]] + kind[1:]).reshape(entry["shape"])
     return tensors

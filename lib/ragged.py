@@ -13,6 +13,7 @@ from sidflow.lib.kernels import kernel
 
 @kernel
 def _padded(values: Array, starts: Array, stops: Array, width: int) -> Array:
+    """(lists, width), from the fields of `Ragged`."""
     matrix = np.full((len(starts), width), -1)
     for row in range(len(starts)):
         for place in range(min(width, stops[row] - starts[row])):

@@ -123,8 +123,9 @@ def generate_shop(
     activity = rng.lognormal(0, 1, users)
     seconds = np.sort(rng.integers(days * 86_400, size=searches))
     shoppers = rng.choice(users, searches, p=activity / activity.sum())
-    for search in np.flatnonzero(np.random.default_rng([seed, 2]).random(searches) < SAME_VISIT) if habits else ():
-        shoppers[search] = shoppers[search - 1]
+    if habits:
+        for search in np.flatnonzero(np.random.default_rng([seed, 2]).random(searches) < SAME_VISIT):
+            shoppers[search] = shoppers[search - 1]
     last: dict[int, int] = {}
     rows = []
     leanings = _Habits(kinds, users, np.random.default_rng([seed, 1]))

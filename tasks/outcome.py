@@ -215,8 +215,11 @@ def outcome_lines(workspace: Workspace, outcome: Outcome) -> list[str]:
         lines.append(f"Nothing has changed: release {outcome.release.number} stays published.")
     lines += [text for release in outcome.releases for text in release.notes]
     for release in outcome.held:
-        for name in release.retrained if release.kind == "model" else ():
-            lines.append(f"{title_of(name)} report of release {release.number}: {workspace.at(release.reports[name])}")
+        if release.kind == "model":
+            for name in release.retrained:
+                lines.append(
+                    f"{title_of(name)} report of release {release.number}: {workspace.at(release.reports[name])}"
+                )
     held_tables = [release for release in outcome.held if release.kind in ("ids", "generation")]
     shown = held_tables[0] if held_tables else outcome.current or outcome.release
     lines += [*outcome.notes, published_line(workspace)] if outcome.current else outcome.notes

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from sidflow.config import Config
-from sidflow.flows.cli import FLOWS, parser
+from sidflow.flows.cli.arguments import FLOWS, parser
 from sidflow.lib.settings import validated
 from sidflow.overrides import assignments
 from sidflow.tasks.expectations import read_suite

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from pyarrow import csv
 
-from sidflow.flows.cli import SERVE_PORT
 from sidflow.flows.cli.answer import Answer
+from sidflow.flows.cli.arguments import SERVE_PORT
 from sidflow.flows.cli.options import open_workspace, stated_settings
 from sidflow.flows.cli.runs import start_flow
 from sidflow.lib.errors import InputError

@@ -12,8 +12,8 @@ from contextlib import suppress
 from importlib import import_module
 
 from sidflow.config import Config
-from sidflow.flows.cli import SERVE_PORT
 from sidflow.flows.cli.answer import Answer
+from sidflow.flows.cli.arguments import SERVE_PORT
 from sidflow.flows.cli.options import open_workspace, stated_columns, stated_settings
 from sidflow.flows.running import WORKER_SETTINGS, alerting
 from sidflow.readers.files import find_files

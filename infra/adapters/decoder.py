@@ -102,7 +102,7 @@ class SidDecoder:
         if min(k, beam) < 1:
             raise InputError(f"`k` and `beam` must be 1 or more, not {k} and {beam}.")
         tokens = [self._tokens(prompt) for prompt in prompts]
-        (items, leading) = self._masks(allowed)
+        items, leading = self._masks(allowed)
         self._check(model, tokens)
         found = [Found([], []) for _ in tokens]
         width = max(k, beam)

@@ -55,7 +55,11 @@ def _find(location: str) -> _Found:
     exists = store.exists(location)
     if exists and not store.is_folder(location):
         return _Found([location], [], {})
-    entries = [location] if exists else _matches(location) if _WILDCARD.search(location) else []
+    entries = []
+    if exists:
+        entries = [location]
+    elif _WILDCARD.search(location):
+        entries = _matches(location)
     files: list[str] = []
     others: list[str] = []
     folders = []
@@ -63,7 +67,10 @@ def _find(location: str) -> _Found:
         if store.is_folder(entry):
             folders.append(entry.rstrip("/") + "/")
             for file in _visible_files(entry):
-                (files if suffix(file) in FORMATS else others).append(file)
+                if suffix(file) in FORMATS:
+                    files.append(file)
+                else:
+                    others.append(file)
         else:
             files.append(entry)
     parquet = [file for file in files if FORMATS.get(suffix(file)) == "parquet" or ".metadata.json" in file]

@@ -79,8 +79,9 @@ def inner_paths(records: Records) -> Iterator[str]:
         rows = records.database.execute(f"SELECT {sql}::VARCHAR FROM records LIMIT 200").fetchall()
         for (text,) in rows:
             elements = json.loads(text or "[]")
-            for element in elements[:50] if isinstance(elements, list) else ():
-                if isinstance(element, dict) and "value" in element:
-                    yield from (f"{name}.{element[key]}" for key in _NAME_KEYS if key in element)
-                else:
-                    yield from (".".join((name, *keys)) for keys, _ in json_paths(element))
+            if isinstance(elements, list):
+                for element in elements[:50]:
+                    if isinstance(element, dict) and "value" in element:
+                        yield from (f"{name}.{element[key]}" for key in _NAME_KEYS if key in element)
+                    else:
+                        yield from (".".join((name, *keys)) for keys, _ in json_paths(element))

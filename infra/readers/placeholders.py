@@ -78,9 +78,8 @@ def _agreement(database: Database, events: str, condition: str, within: str = "t
     """The chance that two events, of the same group, name the same item."""
     items = f"SELECT {within} AS kind, count(*)::DOUBLE AS n FROM {events} WHERE {condition} GROUP BY kind, item_id"
     groups = f"SELECT sum(n * (n - 1)) AS same, sum(n) * (sum(n) - 1) AS pairs FROM ({items}) GROUP BY kind"
-    chance: float | None = database.execute(f"SELECT avg(same / pairs) FROM ({groups}) WHERE pairs > 0").fetchall()[0][
-        0
-    ]
+    query = f"SELECT avg(same / pairs) FROM ({groups}) WHERE pairs > 0"
+    chance: float | None = database.execute(query).fetchall()[0][0]
     return chance
 
 

@@ -48,6 +48,5 @@ def read_rankings(location: str, inputs: Inputs) -> Rankings:
                 queries = normalize_queries(table[1].combine_chunks().cast(pa.string())).to_pylist()
                 for user, query, items in zip(table[0].to_pylist(), queries, table[2].to_pylist(), strict=True):
                     rankings[user, query] += items or ()
-            if lines := records.malformed():
-                raise InputError(f"Line {lines[0][0]} of {source} cannot be read: {lines[0][1]}.")
+            records.refuse_malformed()
     return {key: list(dict.fromkeys(items)) for key, items in rankings.items()}

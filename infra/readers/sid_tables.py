@@ -53,8 +53,7 @@ def _read(source: str, spelt: bool) -> pa.Table:
         found = {name: sql for name in wanted if (sql := records.find(name))}
         columns = found if set(found) & set(ID_COLUMNS) else dict(records.columns)
         table = records.database.sql(f"SELECT {', '.join(columns.values()) or 'NULL'} FROM records").to_arrow_table()
-        for line, reason, _ in records.malformed():
-            raise InputError(f"Line {line} of {source} is a {reason}.")
+        records.refuse_malformed()
         return table.rename_columns(list(columns) or [""])
 
 

@@ -127,9 +127,10 @@ def read_snapshot(sources: Sequence[str], key: str, folder: str, inputs: Inputs)
                 differs = False
             reading = readings[part]
             reason = f"{key} {REPEATED}"
-            reading.rows = reading.rows - 1
-            reading.ignored = reading.ignored + (not differs)
-            if differs:
+            reading.rows -= 1
+            if not differs:
+                reading.ignored += 1
+            else:
                 reading.rejected[reason] = reading.rejected.get(reason, 0) + 1
                 reading.examples.setdefault(reason, f"row {row}")
                 refused.append({"file": reading.source, "row": row, "reason": reason, "value": value})

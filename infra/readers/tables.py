@@ -67,7 +67,9 @@ class Records:
         found = found or [sql for column, sql in self.columns if plain(column) == plain(name)]
         if len(found) > 1 and self.format != "json":
             raise InputError(f"{self.source} has {len(found)} columns named {name!r}. Rename all but one.")
-        return f"coalesce({', '.join(found)})" if len(found) > 1 else found[0] if found else None
+        if len(found) > 1:
+            return f"coalesce({', '.join(found)})"
+        return found[0] if found else None
 
     def mapped(self, name: str, mapping: Mapping[str, str]) -> str | None:
         return (self.find(mapping[name]) if name in mapping else None) or self.find(name)
@@ -117,6 +119,12 @@ class Records:
             if "quote" in reason and "\n" in content.strip():
                 raise InputError(f"A quote in line {line} of {self.source} never closes, and hides later lines.")
         return [(line, f"malformed line ({reason})", content.strip()) for line, reason, content in lines]
+
+    def refuse_malformed(self) -> None:
+        """For a file of which no row may be lost. Call it after reading."""
+        if lines := self.malformed():
+            line, reason, _ = lines[0]
+            raise InputError(f"Line {line} of {self.source} is a {reason}.")
 
 
 def _is_json_list(value: str) -> bool:
@@ -283,7 +291,8 @@ def open_records(source: str, wanted: set[str], inputs: Inputs | None = None, ta
         records = Records(source, _format(source), connection)
         path = Path(folder, "input")
         try:
-            records.path, records.view = path, _view(records, path, wanted, inputs or Inputs(), table)
+            records.view = _view(records, path, wanted, inputs or Inputs(), table)
+            records.path = path
             connection.execute(f"CREATE VIEW records AS {records.view}")
             _add_partitions(records)
             yield records

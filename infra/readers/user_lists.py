@@ -17,8 +17,7 @@ def _from_table(source: str) -> list[str]:
             raise InputError(f"{source} has no column `user_id`. Name it so, or give a .txt file with one id a line.")
         rows = records.database.execute(f"SELECT row, {sql} FROM records").fetchall()
         # A row that is passed over would be a user who stays.
-        for line, reason, _ in records.malformed():
-            raise InputError(f"Line {line} of {source} is a {reason}.")
+        records.refuse_malformed()
     for row, user in rows:
         if user is None:
             raise InputError(f"Row {row} of {source} has no user_id.")

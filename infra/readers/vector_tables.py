@@ -100,8 +100,7 @@ def _text_chunks(records: Records, columns: Mapping[str, str], with_ids: bool) -
                 f"Row {faulty['row'][0]} of {records.source} has no vector, or one that is not all numbers."
             )
         yield pa.table(batch.columns[:2], _LAYOUT.names)
-    for line, reason, _ in records.malformed():
-        raise InputError(f"Line {line} of {records.source} is a {reason}.")
+    records.refuse_malformed()
 
 
 def copy_text_vectors(source: str, target: str, columns: Mapping[str, str], with_ids: bool) -> None:

@@ -124,7 +124,8 @@ class RetrieverModel(UserModel):
         profiles = [dict(each or ()) for each in log.profiles.take(pa.array(users, mask=users < 0)).to_pylist()]
         for name in set(columns) - {*self.inputs, *NARROWING}:
             for profile, value in zip(profiles, request.texts(name), strict=True):
-                profile |= {} if value is None else {name: value}
+                if value is not None:
+                    profile[name] = value
         return profile_vectors(pa.array([list(each.items()) for each in profiles], PROFILES), log.profile_entries)
 
     def requests(self, request: InputFrame) -> Requests:

@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 WAIT_FOR_PEERS = timedelta(minutes=30)  # for the slowest member to reach a sum; a dead one is noticed at once
 
 
-class _GlooTeam:
+class _GlooGroup:
     def __init__(self, size: int) -> None:
         self.size = size
 
@@ -66,7 +66,7 @@ def _as_member[Result](function: Callable[[int, ProcessGroup], Result]) -> Itera
     meeting = TCPStore(host, port, len(members), rank == 0, timedelta(minutes=2), master_listen_fd=descriptor)
     distributed.init_process_group("gloo", store=meeting, rank=rank, world_size=len(members), timeout=WAIT_FOR_PEERS)
     try:
-        result = function(rank, _GlooTeam(len(members)))
+        result = function(rank, _GlooGroup(len(members)))
         distributed.barrier()
     finally:
         distributed.destroy_process_group()

@@ -165,8 +165,9 @@ class Workspace:
         try:
             built = build(folders) if folders else []
         except Exception:
-            for folder in () if store.is_remote(self.root) else folders.values():  # on S3, pruning sees to it
-                store.delete(self.at(folder))  # which frees a full disk
+            if not store.is_remote(self.root):  # on S3, pruning sees to it
+                for folder in folders.values():
+                    store.delete(self.at(folder))  # which frees a full disk
             raise
         for (number, folder), result in zip(folders.items(), built, strict=True):
             self.write(f"{folder}/{DONE}", result)

@@ -72,7 +72,11 @@ class Lexicon(NamedTuple):
 
 @kernel
 def _like(lexicon: Lexicon, starts: Array, grams: Array, weights: Array) -> tuple[Array, Array, Array]:
-    """`starts` has the edges between the words' `grams`, which are rows of the lexicon or -1."""
+    """The fields of `Likes`.
+
+    starts: (words + 1,) between their n-grams
+    grams, weights: (n-grams,); a gram is a row of the lexicon, or -1
+    """
     _, _, gram_edges, gram_words, gram_weights = lexicon
     size = len(lexicon.word_keys)
     room = 0

@@ -13,6 +13,12 @@ NAMES = "like last", "like latest", "like one", "like all"
 
 @kernel
 def _likeness(vectors: Array, starts: Array, stops: Array, history: Array, rows: Array, items: Array) -> Array:
+    """(NAMES, pairs) cosines.
+
+    vectors: (any, width), of which `history` and `items` hold rows
+    starts, stops: (requests,) in `history`
+    rows, items: (pairs,)
+    """
     found = np.zeros((len(NAMES), len(rows)), np.float32)
     for pair in range(len(rows)):
         stop = stops[rows[pair]]

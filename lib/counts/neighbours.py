@@ -46,7 +46,11 @@ class _Occurrences(NamedTuple):
 
 @kernel
 def _fill_occurrences(newest_first: Array, log_users: Array, index: _Occurrences) -> None:
-    """Writes to its `events`, `users` and `reaches`."""
+    """Writes to the `events`, `users` and `reaches` of `index`.
+
+    newest_first: (any,) events
+    log_users: (events,)
+    """
     places = index.edges[:-1].copy()
     for event in newest_first:
         item = index.items[event]

@@ -39,8 +39,8 @@ def _word_counts(documents: Documents) -> tuple[sparse.csr_array, Array, Ragged]
     keys = [np.empty(0, np.uint64)]
     spellings = []
     for chunk in chunks(documents):
-        (title_rows, titles) = split_words(chunk.titles)
-        (detail_rows, details) = split_words(chunk.details)
+        title_rows, titles = split_words(chunk.titles)
+        detail_rows, details = split_words(chunk.details)
         words = _spellings([titles, details])
         own, first, columns = np.unique(word_keys(words), return_index=True, return_inverse=True)
         weights = np.repeat(np.array([1, DETAILS_WEIGHT], np.float32), [len(titles), len(details)])

@@ -69,7 +69,12 @@ def _read(
 
 @kernel
 def _keep_best(met: Array, sums: Array, sizes: Array, items: Array, kept: Array) -> int:
-    """Writes to `kept` as many of the `met` entries as fit, by their sums and their brevity. Returns how many."""
+    """Keep as many of the entries as fit, by their sums and their brevity. Returns how many.
+
+    met, sums: (entries met,), (at least as many, 2)
+    sizes, items: (entries, 3), (entries,)
+    kept: (most,), written
+    """
     if len(met) > len(kept):
         scores = np.empty(len(met), np.float32)
         heap = np.zeros(len(kept), np.int64)

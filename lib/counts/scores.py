@@ -72,7 +72,13 @@ def replace_least(heap: Array, key: int) -> None:
 
 @kernel
 def _best(edges: Array, items: Array, bits: Array, column: int, count: int, barred: Array, mask: Array) -> Array:
-    """`bits` are the values as int32, which keeps the order of positive floats. `barred` is as `Ragged.keys`."""
+    """(requests, count) items or -1, by one column of `Scores`.
+
+    edges, items: (requests + 1,), (entries,)
+    bits: (entries, columns) the values as int32, which keeps the order of positive floats
+    barred: as `Ragged.keys`
+    mask: (catalog,) the allowed items, or empty for all
+    """
     heaps = np.zeros((len(edges) - 1, count), np.int64)
     for row in range(len(heaps)):
         heap = heaps[row]

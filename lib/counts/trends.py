@@ -69,8 +69,8 @@ class Trends:
                 tallies.sums[:] *= np.exp2((before - now) * _RATES)
             new = np.flatnonzero((log.times > before) & (log.times <= now))
             _add_events(new, log.items, log.times, flags, float(now), tallies)
-            (trending, visitors) = tallies.sums.transpose(1, 2, 0)
-            (first, last) = spans.T
+            trending, visitors = tallies.sums.transpose(1, 2, 0)
+            first, last = spans.T
             events, by_users, repeated, bought = tallies.counts.T
             columns = [
                 *(each / max(each.max(initial=0), 1e-30) for each in trending),

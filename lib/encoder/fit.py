@@ -86,7 +86,8 @@ def fit_encoder(
     items = examples.item_count
     ids = examples.documents.ids[: examples.item_count]
     size, extra = (1024, 256) if dssm else (64, 0)
-    epochs = (4 if dssm else 1) if config.epochs is None else config.epochs
+    usual_epochs = 4 if dssm else 1
+    epochs = usual_epochs if config.epochs is None else config.epochs
     pairs = 2 * max(len(examples.left), items) if dssm else len(examples.left)
     steps = -(-min(config.max_steps, -(-epochs * pairs // size)) // processes)
     if dssm:

@@ -34,6 +34,7 @@ def _kind(point: int) -> int:
 
 @kernel
 def _features(points: Array, firsts: Array, ends: Array) -> tuple[Array, Array]:
+    """The fields of `Bags`, for the (texts,) ranges of `points`."""
     starts = np.zeros(len(firsts) + 1, np.int64)
     keys = np.empty(4 * (ends - firsts).sum() + 1, np.uint64)
     padded = np.empty(len(points) + 2, np.uint32)

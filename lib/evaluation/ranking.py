@@ -26,12 +26,6 @@ def ndcg_of_hits(hits: Array, targets: Array, k: int) -> Array:
     return np.asarray(hits[:, :k] @ gains[: hits.shape[1]] / ideal)
 
 
-def mean_by(values: Array, groups: Array) -> Array:
-    """One mean for each group, such as a query with several relevant items."""
-    _, numbers = np.unique(groups, return_inverse=True)
-    return np.asarray(np.bincount(numbers, values) / np.bincount(numbers))
-
-
 def mrr(ranks: Array, k: int) -> Array:
     return np.where(ranks <= k, 1 / ranks, 0)
 

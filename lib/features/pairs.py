@@ -61,7 +61,7 @@ def query_pairs(events: pa.Table, most: int, about: pa.Array | None = None) -> p
 
 def neighbour_pairs(events: pa.Table, reach: int, most: int, about: pa.Array | None = None) -> pa.Table:
     """Likewise: item_id, other_id (the earlier one), key and grains. `events` are in the order of a log."""
-    (ids, numbers) = _encoded(events[Columns.ITEM])
+    ids, numbers = _encoded(events[Columns.ITEM])
     weights = events[Columns.WEIGHT].to_numpy()
     parts = []
     for earlier, later, share in near_events(events[Columns.OWNER].to_numpy(), numbers, reach):

@@ -44,5 +44,5 @@ def start_of_newest(events: pa.Table, most: int) -> Moment | None:
 
 def is_from(events: pa.Table, start: Moment) -> Array:
     times = microseconds(events)
-    (time, position) = start
+    time, position = start
     return np.asarray((times > time) | ((times == time) & (events[Columns.POSITION].to_numpy() >= position)))

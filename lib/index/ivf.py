@@ -91,7 +91,7 @@ class Ivf:
     def __init__(self, index: Any, clusters: Clusters, items: Array) -> None:
         """`clusters.lists` and `items` are (entries,): each one's list, and its row of the catalog or -1."""
         self.index = index
-        (self.centroids, self.lists) = clusters
+        self.centroids, self.lists = clusters
         self.items = items
         self.width = self.centroids.shape[1]
 

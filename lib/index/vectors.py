@@ -80,6 +80,7 @@ def _products(
 
 @kernel
 def _rows(items: Array, values: Array, added: Array, places: Array, scales: Array) -> Array:
+    """(items, width) float32. The other arguments are the fields of `Vectors`."""
     found = np.empty((len(items), values.shape[1]), np.float32)
     for row, item in enumerate(items):
         place = places[item]

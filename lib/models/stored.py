@@ -74,10 +74,8 @@ class Stored:
         own = self.description
         if not has_blend(self.folder):
             return False
-        return (own.settings, own.columns) == (wanted.settings, wanted.columns) and own.features in (
-            None,
-            wanted.features,
-        )
+        is_alike = (own.settings, own.columns) == (wanted.settings, wanted.columns)
+        return is_alike and own.features in (None, wanted.features)
 
     def completed_histories(self) -> pa.Table:
         """As `Log.to_histories`, of the users who have events that the model did not learn from."""

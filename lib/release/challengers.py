@@ -90,8 +90,8 @@ def event_score(answers: list[Answers]) -> float:
         gains = each.cases.hits(each.challenger) @ ndcg(np.arange(1, each.challenger.shape[1] + 1), DEPTH)
         # Where a visit's later events are cases of their own, it stands only for its first.
         weights = ((requests.histories.lengths > 0) | requests.searching) * (sizes if asks_only_visits else 1)
-        total = total + weights @ (gains / sizes)
-        events = events + weights.sum()
+        total += weights @ (gains / sizes)
+        events += weights.sum()
     return float(total / max(1, events))
 
 

@@ -67,7 +67,7 @@ class Trie:
     def allowed(self, nodes: Array, depth: int) -> Array:
         """(nodes, tokens of this depth): those that lead on from each node."""
         span = self.spans[depth]
-        (rows, children) = self.children.take(nodes).pairs()
+        rows, children = self.children.take(nodes).pairs()
         allowed = np.zeros((len(nodes), span.stop - span.start), bool)
         allowed[rows, self.tokens[children] - span.start] = True
         return allowed

@@ -20,8 +20,12 @@ from sidflow.tasks.features.split import split_events
 
 
 def _write(location: str, conversations: Iterable[Conversation]) -> int:
+    count = 0
     with store.replacing(location) as path, open(path, "w", encoding="utf-8") as file:
-        return sum(bool(file.write(json.dumps(each) + "\n")) for each in conversations)
+        for conversation in conversations:
+            file.write(json.dumps(conversation) + "\n")
+            count += 1
+    return count
 
 
 def export_sft(run: Run, release: Release, folder: str) -> dict[str, int]:

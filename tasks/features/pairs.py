@@ -63,7 +63,7 @@ def count_pairs(
             store.write_table(f"{target}/{name}", heaviest_pairs(parts, most))
 
         count(0, latest_table(run, features))
-        if older := [] if since else older_stretches(run, data, features, enough):
+        if not since and (older := older_stretches(run, data, features, enough)):
             run.kept.drop("events")
             run.events_runner(data.events, at_once=1).map(count_older, older, "pairs")
         side_by_side(add_up, TABLES)

@@ -50,10 +50,10 @@ def new_logs(data: Data, parent: Release | None) -> list[str]:
 def _still_filled(before: pa.Table | None) -> Iterator[Any]:
     """Each column that had values must go on having them."""
     expect = great_expectations().expectations
-    for name in before.column_names if before is not None and len(before) else ():
-        assert before is not None
-        if mostly := round(FILLED_SHARE * (1 - before[name].null_count / len(before)), 2):
-            yield expect.ExpectColumnValuesToNotBeNull(column=name, mostly=mostly, severity="warning")
+    if before is not None and len(before):
+        for name in before.column_names:
+            if mostly := round(FILLED_SHARE * (1 - before[name].null_count / len(before)), 2):
+                yield expect.ExpectColumnValuesToNotBeNull(column=name, mostly=mostly, severity="warning")
 
 
 def _events_suite(run: Run, events: pa.Table, parent: Release | None) -> list[Any]:

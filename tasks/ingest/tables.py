@@ -75,7 +75,8 @@ def implied_catalog(run: Run, logs: list[LogFile], vectors: Snapshot | None, as_
         for piece in store.pieces(*tables):
             seen = piece.read([Columns.ITEM, "first"] if as_of else [Columns.ITEM])
             ids += before(seen, "first", as_of)[Columns.ITEM].chunks
-            ids = [pc.unique(pa.chunked_array(ids))] if sum(map(len, ids)) > 2 * len(ids[0]) else ids
+            if sum(map(len, ids)) > 2 * len(ids[0]):
+                ids = [pc.unique(pa.chunked_array(ids))]
         catalog = pa.table({Columns.ITEM: pc.unique(pa.chunked_array(ids))}).sort_by(Columns.ITEM)
         store.write_table(run.at(folder, "rows"), catalog)
         return Snapshot(folder=folder, content="implied", rows=len(catalog))

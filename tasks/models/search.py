@@ -61,8 +61,9 @@ def read_sections(run: Run, folder: str | None) -> list[Section]:
 
 def write_sections(run: Run, folder: str, sections: list[Section], dated: bool) -> None:
     """For later reports to repeat."""
-    for section in sections if dated else ():
-        section.text += f" Measured on {datetime.now(UTC):%Y-%m-%d}."
+    if dated:
+        for section in sections:
+            section.text += f" Measured on {datetime.now(UTC):%Y-%m-%d}."
     store.write_bytes(run.at(folder, SECTIONS), Sections.dump_json(sections))
 
 

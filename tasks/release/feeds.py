@@ -82,13 +82,14 @@ def _values(table: pa.Table, column: str) -> pa.Array:
 
 def _published_among(pair: SnapshotPair, column: str, values: pa.Array) -> set[str]:
     found: set[str] = set()
-    for table in Source.of(pair.old_rows, columns=[column]).tables() if len(values) else ():
-        found.update(values.filter(positions(values, table[column]) >= 0).to_pylist())
+    if len(values):
+        for table in Source.of(pair.old_rows, columns=[column]).tables():
+            found.update(values.filter(positions(values, table[column]) >= 0).to_pylist())
     return found
 
 
 def _spoilt_text(run: Run, parent: Release, pair: SnapshotPair) -> list[Finding]:
-    (old, new) = pair.sample(TEXT_ROWS)
+    old, new = pair.sample(TEXT_ROWS)
     findings = []
     for place, name in enumerate(_columns_in_use(run, parent, old, new)):
         before = _values(old, name)
@@ -103,7 +104,7 @@ def _spoilt_text(run: Run, parent: Release, pair: SnapshotPair) -> list[Finding]
 
 
 def _spoilt_profiles(run: Run, pair: SnapshotPair) -> list[Finding]:
-    (old, new) = pair.sample(TEXT_ROWS)
+    old, new = pair.sample(TEXT_ROWS)
     findings = []
     for name in old.column_names[1:]:
         if not identifies(before := _values(old, name)):  # no model reads names or addresses

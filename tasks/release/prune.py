@@ -64,7 +64,8 @@ def prune(workspace: Workspace) -> None:
             workspace, manifest, kept, lambda folder: folder in outdated or (_is_old(folder) and folder not in cached)
         )
         present = present_folders(workspace)
-        for pointer in store.children(workspace.at("steps")) if dropped else ():
-            is_ours = _POINTER.fullmatch(PurePosixPath(pointer).name)
-            if is_ours and (store.read_bytes(pointer) or b"").decode() not in present:
-                store.delete(pointer)
+        if dropped:
+            for pointer in store.children(workspace.at("steps")):
+                is_ours = _POINTER.fullmatch(PurePosixPath(pointer).name)
+                if is_ours and (store.read_bytes(pointer) or b"").decode() not in present:
+                    store.delete(pointer)

@@ -52,8 +52,9 @@ def _placed_by_behaviour(
     pieces = store.pieces(catalog)
     tables = (piece.read() for piece in pieces)
     blank = pa.concat_tables(table.filter(encoder.knows_nothing_of(table)).select([Columns.ITEM]) for table in tables)
-    for piece in store.pieces(previous) if previous and len(blank) else ():
-        blank = blank.filter(positions(blank[Columns.ITEM], piece.read([Columns.ITEM])[Columns.ITEM]) < 0)
+    if previous and len(blank):
+        for piece in store.pieces(previous):
+            blank = blank.filter(positions(blank[Columns.ITEM], piece.read([Columns.ITEM])[Columns.ITEM]) < 0)
     if not len(blank):
         return None
     ids = blank[Columns.ITEM].combine_chunks()

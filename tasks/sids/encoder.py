@@ -117,8 +117,9 @@ def train_encoder(run: Run, data: Data, features: Features, pairs: str, parent: 
         origin = "the last encoder" if start else "nothing"
         with training_run(run.workspace, "encoder", {"starts_from": origin}) as tracked, listening(tracked.add):
             metrics, points = runner.together(fit)
-            for point in () if isinstance(runner, LocalRunner) else points:
-                tracked.add(point)
+            if not isinstance(runner, LocalRunner):
+                for point in points:
+                    tracked.add(point)
         until = record_seen(run, folder, data, features, start_seen).until
         return TrainedEncoder(folder=folder, trained_until=until, metrics=metrics, training_run=tracked.id)
 

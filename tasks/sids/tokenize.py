@@ -76,7 +76,7 @@ def _encode(quantizer: ResidualQuantizer, vectors: Vectors) -> tuple[Array, floa
     error = 0.0
     for span, block, errors in progress(quantizer.encode_blocks(vectors), "encode"):
         codes[span] = block
-        error = error + errors[:, -1].sum()
+        error += errors[:, -1].sum()
     return codes, error / len(codes)
 
 

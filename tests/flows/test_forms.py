@@ -4,7 +4,7 @@ import pytest
 
 from sidflow.config import Config
 from sidflow.flows import entrypoints
-from sidflow.flows.cli import FLOWS
+from sidflow.flows.cli.arguments import FLOWS
 from sidflow.flows.forms import stated
 
 

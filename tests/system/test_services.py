@@ -2,6 +2,8 @@
 
 import json
 import os
+import pty
+import re
 import signal
 import sqlite3
 import subprocess
@@ -34,6 +36,17 @@ def test_the_demo_publishes_and_a_new_process_gets_the_same_ids(demo):
     assert command("status", "--home", demo.home)["models"] == demo.answer["models"]
     sids = demo.sids()
     assert demo.model("tokenizer").predict({"item_id": list(sids)})["sid"].tolist() == list(sids.values())
+
+
+def test_at_a_terminal_the_demo_ends_on_a_page_that_searches_until_ctrl_c(demo):
+    terminal, its_end = pty.openpty()
+    log, arguments = demo.folder / "again.log", [SIDFLOW, "demo", "--home", demo.home]
+    with open(terminal), open(its_end), background(arguments, log, stdin=its_end, stderr=its_end) as run:
+        url = wait_until(lambda: re.search(r"Serving release 5 at (\S+)\n", log.read_text()), 300)[1]
+        found = json.load(urllib.request.urlopen(f"{url}/search?query=steel+ketle&k=1"))
+        assert "kettle" in found["items"][0]["title"]
+        run.send_signal(signal.SIGINT)
+        assert run.wait(60) == 0
 
 
 def test_every_training_has_its_curves_and_every_report_fits_a_phone(demo, page):

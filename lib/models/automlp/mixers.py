@@ -33,7 +33,7 @@ class SlidingMixer(nn.Module):
         return self.dropout((functional.gelu(hidden) * self.second.to(hidden)).sum(-2))  # type: ignore[no-any-return]
 
     def forward(self, x: Tensor) -> Tensor:
-        (rows, length, width) = x.shape
+        rows, length, width = x.shape
         hidden = len(self.first)
         window = min(self.first.shape[1], length)
         block = min(BLOCK, length)
@@ -88,7 +88,8 @@ class PublishedStack(nn.Module):
         self.channels = nn.ModuleList(FeedForward(width, 4 * width, dropout) for _ in range(layers))
 
     def forward(self, x: Tensor, last: Tensor) -> Tensor:
-        x, real = _ending_at(x, last, self.reach), _ending_at(torch.ones_like(x[..., :1]), last, self.reach)
+        real = _ending_at(torch.ones_like(x[..., :1]), last, self.reach)
+        x = _ending_at(x, last, self.reach)
         for norm, mixer, channels in zip(self.norms, self.mixers, self.channels, strict=True):
             x = channels(x + mixer((norm(x) * real).mT).mT)
         return x[:, -1]

@@ -84,13 +84,14 @@ class Rehearsal:
         choices = list(plain.settings(self.question))
         totals = np.zeros(len(choices))
         cases_seen = 0
-        for cases, evidence in self.parts if self.kept >= FEWEST_CASES else ():
-            for row, baseline in enumerate(choices):
-                offered = best_of(evidence.shortlists, baseline.log_scores(evidence.columns), DEPTH).items
-                totals[row] += cases.ndcg(offered).sum()
-            cases_seen += len(cases)
-            if cases_seen >= AT_ONCE:
-                break
+        if self.kept >= FEWEST_CASES:
+            for cases, evidence in self.parts:
+                for row, baseline in enumerate(choices):
+                    offered = best_of(evidence.shortlists, baseline.log_scores(evidence.columns), DEPTH).items
+                    totals[row] += cases.ndcg(offered).sum()
+                cases_seen += len(cases)
+                if cases_seen >= AT_ONCE:
+                    break
         return plain.best_settings(self.question, totals)
 
 

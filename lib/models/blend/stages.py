@@ -44,7 +44,7 @@ class _Learner(nn.Module):
         self.labels = torch.from_numpy(labels)
         self.offsets = torch.from_numpy(offsets)
         columns = inputs.shape[1]
-        (first, second) = WIDTHS
+        first, second = WIDTHS
         self.linear = nn.Parameter(torch.tensor(linear))
         generator = torch.Generator().manual_seed(seed)
         self.weights = nn.ParameterDict(

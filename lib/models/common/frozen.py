@@ -65,6 +65,7 @@ class Linear:
 
 @kernel
 def _normalized(x: Array, weight: Array, bias: Array, epsilon: float) -> Array:
+    """LayerNorm of (n, width) `x`, with a (width,) weight and bias."""
     found = np.empty_like(x)
     for row in range(len(x)):
         own = found[row]
@@ -102,7 +103,9 @@ def apply_gelu(values: Array) -> None:
 class FeedForward:
     def __init__(self, layer: layers.FeedForward) -> None:
         norm, widen, _, narrow, _ = layer.layers
-        self._norm, self._widen, self._narrow = LayerNorm(norm), Linear(widen), Linear(narrow)  # type: ignore[arg-type]
+        self._norm = LayerNorm(norm)  # type: ignore[arg-type]
+        self._widen = Linear(widen)  # type: ignore[arg-type]
+        self._narrow = Linear(narrow)  # type: ignore[arg-type]
 
     def __call__(self, x: Array) -> Array:
         hidden = self._widen(self._norm(x))

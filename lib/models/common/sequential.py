@@ -41,11 +41,8 @@ MUCH_OF_THE_LOG = 0.1  # where more is new, it passes over all
 
 def default_dropout(log: Log) -> float:
     """From 0.5 where items have a dozen events each, to 0.1 where they have hundreds."""
-    return float(
-        np.interp(
-            np.log(len(log) / max(1, int(np.count_nonzero(np.bincount(log.items)))) + 1), np.log([15, 250]), [0.5, 0.1]
-        )
-    )
+    events_an_item = len(log) / max(1, int(np.count_nonzero(np.bincount(log.items))))
+    return float(np.interp(np.log(events_an_item + 1), np.log([15, 250]), [0.5, 0.1]))
 
 
 class Sequential(ProductRanker):

@@ -28,6 +28,7 @@ def hash_constants(count: int, seed: int) -> Array:
 
 @kernel
 def _hash_rows(start: int, stop: int, ids: Array, constants: Array, buckets: int, hashes: Array) -> None:
+    """For a range of the (n,) ids and (3, k) constants. It writes to (n, k) `hashes`."""
     for row in range(start, stop):
         for i in range(constants.shape[1]):
             prime = constants[2, i]  # reducing the id first keeps the product within 64 bits

@@ -42,7 +42,8 @@ class DheMethod(Method[DheConfig]):
         ids = len(catalog) + len(log.keys)
         if config.budget > 1:
             return {"parameters": np.array([int(config.budget)])}
-        an_id, coded = config.budget * config.width, code_bytes(config.width) / 4  # in parameters
+        an_id = config.budget * config.width  # this and the next: in parameters
+        coded = code_bytes(config.width) / 4
         has_codes = config.codes and config.distil != 0 and coded <= MOST_CODE_SHARE * an_id
         count = min((an_id - has_codes * coded) * ids, MOST_PARAMETERS)
         return {"parameters": np.array([int(count)]), "has_codes": np.array([has_codes])}

@@ -183,7 +183,8 @@ class Dhe(Factors):
             Hashed(*side, parameters // 2, config, has_codes) for side in ((log.keys, users), (catalog.keys, items))
         )
         super().__init__(catalog, log, config, *sides)
-        self.l2 /= 4 if config.l2 is None else 1  # a network overfits less than a table
+        if config.l2 is None:  # a network overfits less than a table
+            self.l2 /= 4
         self.time_shares = WITH_CODES if has_codes else WITHOUT_CODES
         usual = 10 if has_codes else 350
         if items.width:  # with side features, more passes gain nothing
@@ -234,13 +235,12 @@ class Dhe(Factors):
 
     def fit(self, rng: np.random.Generator, validate: Validate = None, effort: float = 1) -> History:
         first = not self.users.learned.any()
+        time_share = effort
         self.mark_learned()
         if first and self.passes:
             self.teacher = [self.full_table().to(self.popularity.device)]
             self.teacher[0].fit(rng)
             self._imitate(self.teacher[0], rng)
-        time_share = effort
-        if first and self.passes:
             time_share *= self.time_shares.pairs
             effort *= AFTER_IMITATION
         optimizers = _optimizers(self, 0.003 * min(1, 2 * effort))

@@ -28,6 +28,7 @@ MOST_LOGITS = 1 << 26  # that a step holds, in 256 MB
 BATCH = 8192
 NEGATIVES = 512
 SPREAD = 0.1
+NARROW = 16  # dimensions. Of two logs, the heavier penalty cost one twice what it gained the other, on validation.
 FEWEST_STEPS = 3  # of an epoch
 
 
@@ -63,7 +64,7 @@ class Factors(ProductRanker):
         """A row with few events needs more, unless it is narrow, or a graph or the exact softmax holds it in check."""
         if not is_softmax_of_products:
             return 0.002
-        if self.whole or isinstance(self.backbone, LightGCN) or self.config.width < 16:
+        if self.whole or isinstance(self.backbone, LightGCN) or self.config.width < NARROW:
             return 0.1
         events_a_row = 2 * len(self.log) / max(1, len(self.log.keys) + int(np.count_nonzero(self.counts)))
         return float(np.interp(events_a_row, [25, 100], [0.25, 0.1]))

@@ -64,12 +64,10 @@ class Generator(nn.Module):
             if count := len(rows):
                 rows = np.resize(rows, -(-count // BLOCK) * BLOCK)
                 chosen = self._tensor(rows)
-                log_chances = self.log_chances(gather(states, chosen), gather(opened, chosen), nodes[rows], depth)[
-                    :count
-                ]
-                own = log_chances.gather(
-                    1, self._tensor(self.trie.spelling[items[rows[:count]], depth, None] - span.start)
-                )
+                padded = self.log_chances(gather(states, chosen), gather(opened, chosen), nodes[rows], depth)
+                log_chances = padded[:count]
+                tokens = self.trie.spelling[items[rows[:count]], depth, None] - span.start
+                own = log_chances.gather(1, self._tensor(tokens))
                 shares = weights[chosen[:count]]
                 stress = shares * token_weights(log_chances, own[:, 0].float(), config)
                 sums = sums + torch.stack([-(stress * own[:, 0]).sum(), shares.sum(), stress.sum()])

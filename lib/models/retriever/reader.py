@@ -31,7 +31,8 @@ class Reader:
         self._transformer = frozen.Transformer(model.reader)
         self._profile = frozen.Linear(model.profile)
         self._query = frozen.Linear(model.query)
-        self._fuse, self._last_norm = frozen.FeedForward(model.fuse[0]), frozen.LayerNorm(model.fuse[1])  # type: ignore[arg-type]
+        self._fuse = frozen.FeedForward(model.fuse[0])  # type: ignore[arg-type]
+        self._last_norm = frozen.LayerNorm(model.fuse[1])  # type: ignore[arg-type]
 
     def __call__(self, requests: Requests) -> Reading:
         inputs, lengths = self._model.recent_inputs(requests)
