@@ -33,7 +33,9 @@ def to_matrix(lists: pa.Array, width: int = 0) -> Array:
 def string_buffers(texts: pa.Array) -> tuple[Array, Array]:
     """The bytes of one or more strings, and the (texts + 1,) offsets between them."""
     _, offsets, data = texts.buffers()
-    return np.frombuffer(data or b"", np.uint8), np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
+    values = np.frombuffer(data or b"", np.uint8)
+    values.flags.writeable = False  # as some are anyway; a kernel would be compiled for each kind
+    return values, np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
 
 
 def group_numbers(matrix: Array) -> Array:

@@ -46,9 +46,9 @@ def hash_spans(points: Array, starts: Array, stops: Array) -> Array:
 def code_points(texts: pa.Array) -> tuple[Array, Array]:
     """The code points of all the texts, and the (texts + 1,) edges between them."""
     strings = texts.to_pylist()
-    return np.frombuffer("".join(strings).encode("utf-32-le"), np.uint32), np.fromiter(
-        accumulate(map(len, strings), initial=0), np.int64
-    )
+    encoded = bytearray("".join(strings), "utf-32-le")  # kernels would be compiled once more for read-only bytes
+    edges = np.fromiter(accumulate(map(len, strings), initial=0), np.int64)
+    return np.frombuffer(encoded, np.uint32), edges
 
 
 @kernel

@@ -2,6 +2,9 @@
 
 Kernels release the GIL and run on a plain thread pool. numba's own parallel mode would compile for longer,
 and would reset the thread counts of torch and faiss.
+
+A first run waits for the compiler. Assigning to a slice, `np.where`, `max` of an array and each kind of sort cost it
+up to two seconds each, so kernels use a loop, or leave that step to their caller.
 """
 
 import os
@@ -13,15 +16,18 @@ from functools import cache
 from typing import Any, cast
 
 import numba
+import numpy as np
 
 from sidflow.lib.progress import progress
 
 # Multiply-adds that take about as long as waking a thread.
 WORK_PER_THREAD = 12_000_000
+ZERO: Any = np.int64(0)  # numba would compile a kernel once more for a literal 0
 _OPTIONS: dict[str, Any] = {
     "nogil": True,
     "fastmath": {"reassoc", "contract", "nsz"},
     "error_model": "numpy",
+    "no_cfunc_wrapper": True,  # nothing calls a kernel through a C pointer, and the wrapper takes time to compile
 }
 _thread = threading.local()
 _sharing_out = threading.Lock()

@@ -49,24 +49,28 @@ class Clicks:
 
     def scores(self, queries: pa.Array) -> tuple[Scores, dict[str, Array]]:
         """And (queries,) figures of each query as a whole."""
-        edges, items, values, totals = _scores(query_keys(queries), self.keys, self.items, self.values, self.rows)
+        asked = query_keys(queries)
+        starts = self.keys.searchsorted(asked)
+        stops = self.keys.searchsorted(asked, "right")
+        edges, items, values, totals = _scores(starts, stops, self.items, self.values, self.rows)
         scores = Scores((*CLICKS, *SHARES, "log clicks"), edges, items, values)
         return scores, {"asked lately": totals[:, 1], "asked": totals[:, -1]}
 
 
 @kernel
-def _scores(asked: Array, keys: Array, items: Array, clicks: Array, rows: Array) -> tuple[Array, Array, Array, Array]:
-    """The edges, items and values of `Scores`, and (asked, CLICKS) totals. The arguments are as in `Clicks`."""
-    starts = np.searchsorted(keys, asked)
-    stops = np.searchsorted(keys, asked, "right")
+def _scores(starts: Array, stops: Array, items: Array, clicks: Array, rows: Array) -> tuple[Array, Array, Array, Array]:
+    """The edges, items and values of `Scores`, and (queries, CLICKS) totals.
+
+    starts, stops: (queries,) ranges of the pairs. The other arguments are as in `Clicks`.
+    """
     kinds = clicks.shape[1]
     room = (stops - starts).sum()
     count = 0
     found = np.empty(room, np.int64)
     values = np.empty((room, 2 * kinds + 1), np.float32)
-    edges = np.zeros(len(asked) + 1, np.int64)
-    totals = np.zeros((len(asked), kinds))
-    for query in range(len(asked)):
+    edges = np.zeros(len(starts) + 1, np.int64)
+    totals = np.zeros((len(starts), kinds))
+    for query in range(len(starts)):
         for pair in range(starts[query], stops[query]):
             found[count] = rows[items[pair]]
             if found[count] >= 0:

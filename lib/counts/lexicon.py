@@ -9,7 +9,8 @@ from sidflow.lib.arrays import Array
 from sidflow.lib.counts.scores import entry_of
 from sidflow.lib.encoder.ngrams import Bags
 from sidflow.lib.idmap import sorted_positions
-from sidflow.lib.kernels import kernel
+from sidflow.lib.kernels import ZERO, kernel
+from sidflow.lib.models.common.selection import highest_first
 
 LEAST_LIKENESS = 0.1  # the cosine of two words' n-grams
 
@@ -81,25 +82,33 @@ def _like(lexicon: Lexicon, starts: Array, grams: Array, weights: Array) -> tupl
     size = len(lexicon.word_keys)
     room = 0
     for word in range(len(starts) - 1):
-        known = grams[starts[word] : starts[word + 1]]
-        known = known[known >= 0]
-        room += min(size, (gram_edges[known + 1] - gram_edges[known]).sum())
+        holders = 0
+        for gram in grams[starts[word] : starts[word + 1]]:
+            if gram >= 0:
+                holders += gram_edges[gram + 1] - gram_edges[gram]
+        room += min(size, holders)
     edges = np.zeros(len(starts), np.int64)
     words = np.empty(room, np.int64)
     cosines = np.empty(room, np.float32)
     places = np.empty(size, np.int32)
     met = np.empty(size, np.int64)
     sums = np.empty((size, 1), np.float32)
+    likeness = np.empty(size, np.float32)
     for word in range(len(starts) - 1):
-        count = 0
+        count = ZERO
         for at in range(starts[word], starts[word + 1]):
             if grams[at] >= 0:
                 for holder in range(gram_edges[grams[at]], gram_edges[grams[at] + 1]):
-                    entry, count = entry_of(gram_words[holder], 0, count, places, met, sums)
+                    entry, count = entry_of(gram_words[holder], ZERO, count, places, met, sums)
                     sums[entry, 0] += weights[at] * gram_weights[holder]
-        alike = np.flatnonzero(sums[:count, 0] >= LEAST_LIKENESS)
-        alike = alike[np.argsort(-sums[alike, 0], kind="mergesort")]
-        edges[word + 1] = edges[word] + len(alike)
-        words[edges[word] : edges[word + 1]] = met[alike]
-        cosines[edges[word] : edges[word + 1]] = np.minimum(sums[alike, 0], 1)
+        alike = 0
+        for entry in range(count):
+            if sums[entry, 0] >= LEAST_LIKENESS:
+                met[alike] = met[entry]
+                likeness[alike] = sums[entry, 0]
+                alike += 1
+        edges[word + 1] = edges[word] + alike
+        for place, entry in enumerate(highest_first(likeness[:alike]), edges[word]):
+            words[place] = met[entry]
+            cosines[place] = min(likeness[entry], 1)
     return edges, words[: edges[-1]], cosines[: edges[-1]]

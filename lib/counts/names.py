@@ -57,15 +57,17 @@ class NameIndex(NamedTuple):
         kept = (keys != 0) & ((earlier <= MOST_HOLDERS) | (kinds > CODE))  # enough to show that a code is common
         return cls(keys[kept], names["item"].to_numpy()[kept], kinds[kept])
 
+    def named(self, keys: Array, first: int) -> Array:
+        """(any, 3): a query, an entry and the kind of name. The index's items are the entries from `first` on."""
+        return _named(self.name_keys.searchsorted(keys), self.name_keys.searchsorted(keys, "right"), self, first)
+
 
 @kernel
-def _named(keys: Array, index: NameIndex, first: int) -> Array:
-    """(any, 3): a query, an entry and the kind of name. The index's items are the entries from `first` on."""
-    starts = np.searchsorted(index.name_keys, keys)
-    stops = np.searchsorted(index.name_keys, keys, "right")
+def _named(starts: Array, stops: Array, index: NameIndex, first: int) -> Array:
+    """As `NameIndex.named`, for the (queries,) ranges of its names."""
     found = np.empty(((stops - starts).sum(), 3), np.int64)
     count = 0
-    for query in range(len(keys)):
+    for query in range(len(starts)):
         for at in range(starts[query], stops[query]):
             found[count, 0] = query
             found[count, 1] = first + index.name_items[at]
@@ -81,7 +83,7 @@ class Names(NamedTuple):
     def scores(self, queries: pa.Array) -> Scores:
         """`named` is CODE, TITLE or ID. Case, spaces and punctuation do not count."""
         keys = digests(squashed(queries))
-        found = np.concatenate([_named(keys, index, first) for first, index in self.indexes.items()])
+        found = np.concatenate([index.named(keys, first) for first, index in self.indexes.items()])
         rows, entries, kinds = found[np.argsort(found[:, 0], kind="stable")].T
         items = self.layout.items[entries].astype(np.int64)
         kept = (items >= 0) & ((np.bincount(rows)[rows] <= MOST_HOLDERS) | (kinds > CODE))

@@ -10,7 +10,7 @@ import numpy as np
 
 from sidflow.lib.arrays import Array, order_by
 from sidflow.lib.counts.scores import LOW, Scores, entry_of, replace_least
-from sidflow.lib.kernels import inner_kernel, kernel
+from sidflow.lib.kernels import ZERO, inner_kernel, kernel
 from sidflow.lib.models.common.log import Log
 from sidflow.lib.models.common.requests import Requests
 from sidflow.lib.quantize.simd import load, multiply_add, prefetch, repeat, splat, store
@@ -95,7 +95,7 @@ def _count_near(
     edges, events, users, reaches, log_items, freshness, _, _ = index
     bounds = np.zeros(len(starts) + 1, np.int64)
     places = np.empty(len(edges), np.int32)
-    count = 0
+    count = ZERO
     latest_source = np.empty(len(items), np.int8)
     gains = np.zeros((2, 2 * REACH + 1, LANES), np.float32)
     width = values.shape[1]
@@ -148,7 +148,7 @@ def _count_alike(
     edges, _, holders, _, log_items, freshness, totals, user_edges = index
     bounds = np.zeros(len(starts) + 1, np.int64)
     places = np.empty(len(edges), np.int32)
-    count = 0
+    count = ZERO
     room = min(len(user_edges), SHARED_ITEMS * OCCURRENCES)
     user_places = np.empty(len(user_edges), np.int32)
     users = np.empty(room, np.int64)
@@ -156,14 +156,14 @@ def _count_alike(
     latest_peer = np.empty(len(items), np.int32)
     similarities = np.empty(room, np.float32)
     for row in range(len(starts)):
-        found = 0
+        found = ZERO
         length = min(SHARED_ITEMS, stops[row] - starts[row])
         for back in range(length):
             source = history[stops[row] - 1 - back]
             weight = np.log(1 + len(log_items) / (totals[source] + 1)) * 0.5 ** (2 * back / length)
             for user in holders[edges[source] : edges[source + 1]]:
                 if user != askers[row]:
-                    entry, found = entry_of(user, 0, found, user_places, users, overlaps)
+                    entry, found = entry_of(user, ZERO, found, user_places, users, overlaps)
                     if overlaps[entry, 1] != back + 1:
                         overlaps[entry, 0] += weight
                         overlaps[entry, 1] = back + 1

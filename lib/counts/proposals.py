@@ -8,7 +8,8 @@ from sidflow.lib.arrays import Array
 from sidflow.lib.counts.lexicon import Likes
 from sidflow.lib.counts.postings import Postings
 from sidflow.lib.counts.scores import LOW, replace_least
-from sidflow.lib.kernels import inner_kernel, kernel
+from sidflow.lib.kernels import ZERO, inner_kernel, kernel
+from sidflow.lib.models.common.selection import highest_first
 
 SKIPPED = 8  # postings that a filter may reject, for each that is wanted
 FAINT = 0.5  # of the best likeness. A word that is less alike is passed over, once the others have enough items.
@@ -106,22 +107,25 @@ def propose(
     word_edges = postings.word_edges
     word_items = postings.word_items
     entries = len(items)
-    counts = np.zeros(len(terms.distinct), np.int64)  # of each term's postings
+    rarities = np.empty(len(terms.distinct), np.float32)  # minus the number of each term's postings
+    total = 0
     for term, word in enumerate(terms.distinct):
+        before = total
         for other in likes.words[likes.edges[word] : likes.edges[word + 1]]:
-            counts[term] += word_edges[other + 1] - word_edges[other]
+            total += word_edges[other + 1] - word_edges[other]
+        rarities[term] = before - total
     edges = np.zeros(len(terms.edges), np.int64)
     room = min(reads, entries)
-    found = np.empty(min(int(counts.sum()), min(most, entries) * (len(edges) - 1)), np.int64)
+    found = np.empty(min(total, min(most, entries) * (len(edges) - 1)), np.int64)
     is_met = np.zeros(entries // 8 + 1, np.uint8)
     met = np.empty(room, np.int32)
     tally = _Tally(is_met, np.empty(entries, np.int32), met, np.empty((room, 2), np.float32))
     for query in range(len(edges) - 1):
         first = terms.edges[query]
-        own = counts[terms.edges[query] : terms.edges[query + 1]]
+        own = rarities[first : terms.edges[query + 1]]
         left = reads
-        count = 0
-        for done, term in enumerate(np.argsort(own)):  # a rare word leaves its share to the others
+        count = ZERO
+        for done, term in enumerate(highest_first(own)):  # a rare word leaves its share to the others
             word = terms.distinct[first + term]
             share = left // (len(own) - done)
             read = 0

@@ -31,10 +31,12 @@ def entry_of(item: int, first: int, count: int, places: Array, items: Array, val
 
 
 @kernel
-def _values_at(edges: Array, items: Array, values: Array, rows: Array, wanted: Array) -> Array:
-    """(columns, pairs). A request's wanted items go in a small hash table, where its entries are looked up."""
+def _values_at(edges: Array, items: Array, values: Array, bounds: Array, wanted: Array) -> Array:
+    """(columns, pairs). A request's wanted items go in a small hash table, where its entries are looked up.
+
+    bounds: (requests + 1,) between their (pairs,) `wanted` items
+    """
     found = np.zeros((values.shape[1], len(wanted)), np.float32)
-    bounds = np.searchsorted(rows, np.arange(len(edges)))
     for row in range(len(edges) - 1):
         size = 16
         while size < 8 * (bounds[row + 1] - bounds[row]):
@@ -89,7 +91,9 @@ def _best(edges: Array, items: Array, bits: Array, column: int, count: int, barr
                 at = np.searchsorted(barred, (row << 32) + item) if len(barred) else 0
                 if at == len(barred) or barred[at] != (row << 32) + item:
                     replace_least(heap, key)
-    return np.where(heaps > 0, LOW - (heaps & LOW), -1)
+        for place in range(count):
+            heap[place] = LOW - (heap[place] & LOW) if heap[place] else -1
+    return heaps
 
 
 class Scores(NamedTuple):
@@ -102,7 +106,8 @@ class Scores(NamedTuple):
         """Each column, for (pairs,) requests and items that are sorted by request."""
         if not len(self.items):
             return dict.fromkeys(self.names, np.zeros(len(rows), np.float32))
-        return dict(zip(self.names, _values_at(self.edges, self.items, self.values, rows, items), strict=True))
+        bounds = rows.searchsorted(np.arange(len(self.edges)))
+        return dict(zip(self.names, _values_at(self.edges, self.items, self.values, bounds, items), strict=True))
 
     def best(self, name: str, count: int, barred: Ragged, allowed: Allowed | None = None) -> Array:
         """(requests, at most count) items in no order, or -1."""

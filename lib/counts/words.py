@@ -17,7 +17,7 @@ from sidflow.lib.encoder.ngrams import split_words, word_bags, word_keys
 from sidflow.lib.idmap import sorted_positions
 from sidflow.lib.index.allowed import Allowed
 from sidflow.lib.index.layout import Layout
-from sidflow.lib.kernels import in_parallel, kernel
+from sidflow.lib.kernels import ZERO, in_parallel, kernel
 from sidflow.lib.quantize.simd import prefetch
 from sidflow.lib.ragged import Ragged
 
@@ -48,12 +48,12 @@ def _match(
         first = terms.edges[query]
         words = terms.distinct[terms.edges[query] : terms.edges[query + 1]]
         room = (likes.edges[words + 1] - likes.edges[words]).sum()
-        count = 0
+        count = ZERO
         met = np.empty(room, np.int64)
         cosines = np.empty((room, len(words)), np.float32)
         for term, word in enumerate(words):
             for like in range(likes.edges[word], likes.edges[word + 1]):
-                row, count = entry_of(likes.words[like], 0, count, places, met, cosines)
+                row, count = entry_of(likes.words[like], ZERO, count, places, met, cosines)
                 cosines[row, term] = likes.cosines[like]
         for pair in range(edges[query], edges[query + 1]):
             coming = entries[min(pair + AHEAD, len(entries) - 1)]

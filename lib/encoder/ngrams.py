@@ -52,7 +52,8 @@ def _features(points: Array, firsts: Array, ends: Array) -> tuple[Array, Array]:
                 continue
             length = at - start
             padded[0] = 32
-            padded[1 : length + 1] = points[start:at]
+            for place in range(length):
+                padded[place + 1] = points[start + place]
             padded[length + 1] = 32
             word = hash_span(points, start, at, 2)
             if kind != UNSPACED:

@@ -11,7 +11,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from sidflow.lib.arrays import Array
-from sidflow.lib.kernels import in_parallel, kernel
+from sidflow.lib.kernels import ZERO, in_parallel, kernel
 from sidflow.lib.quantize.fit import Level
 from sidflow.lib.quantize.packing import (
     Centroids,
@@ -23,7 +23,7 @@ from sidflow.lib.quantize.packing import (
     pack_row,
     round_up,
 )
-from sidflow.lib.quantize.scoring import ZERO, lane_minima, new_scores, score_block
+from sidflow.lib.quantize.scoring import lane_minima, new_scores, score_block
 from sidflow.lib.quantize.simd import LANES, TILE, lanes_not_above, load, smallest, splat, store
 
 EPSILON = 2.0**-23

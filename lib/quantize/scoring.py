@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from sidflow.lib.arrays import Array
-from sidflow.lib.kernels import kernel
+from sidflow.lib.kernels import ZERO, kernel
 from sidflow.lib.quantize.packing import FAR, Centroids, Rows
 from sidflow.lib.quantize.simd import (
     LANES,
@@ -25,7 +25,6 @@ from sidflow.lib.quantize.simd import (
 SHORTLIST = 8
 RESCORED = 4  # the places of a shortlist that most passes bring up to date
 TILE_ROWS = 6
-ZERO: Any = np.int64(0)  # numba would compile a kernel once more for a literal 0
 
 
 @kernel

@@ -122,10 +122,11 @@ def _attended(projected: Array, firsts: Array, rows: Array, biases: Array) -> Ar
     for number, row in enumerate(rows):
         count = row - firsts[row] + 1
         for head in range(heads):
+            highest = np.float32(-np.inf)
             for gap in range(count):
                 product = dot(projected[row, 0, head], projected[row - gap, 1, head])
                 weights[gap] = product / np.float32(np.sqrt(size)) + biases[head, gap]
-            highest = weights[:count].max()
+                highest = max(highest, weights[gap])
             total = np.float32(0)
             own = mixed[number, head]
             for gap in range(count):

@@ -52,8 +52,8 @@ def by_user(events: pa.Table) -> pa.Table:
 
 
 @kernel
-def _earlier_same(users: Array, items: Array) -> Array:
-    latest = np.full(items.max() + 1, -1)
+def _earlier_same(users: Array, items: Array, latest: Array) -> Array:
+    """(catalog,) `latest` starts at -1, and is written to."""
     earlier = np.empty(len(items), np.int64)
     for event, item in enumerate(items):
         earlier[event] = latest[item] if latest[item] >= 0 and users[latest[item]] == users[event] else -1
@@ -228,7 +228,7 @@ class Log:
     @cached_property
     def earlier_same(self) -> Array:
         """(events,): the user's last event with the same item, or -1."""
-        return _earlier_same(self.users, self.items) if len(self) else np.empty(0, np.int64)
+        return _earlier_same(self.users, self.items, np.full(self.items.max(initial=0) + 1, -1))
 
     @cached_property
     def firsts(self) -> Array:

@@ -29,12 +29,19 @@ def shortlists_of(
 
 
 @kernel
+def highest_first(values: Array) -> Array:
+    """The order of (n,) float32 values, with ties as they come. Kernels share it, since a sort is slow to compile."""
+    return np.argsort(-values, kind="mergesort")
+
+
+@kernel
 def _best_pairs(starts: Array, stops: Array, items: Array, scores: Array, best: Array, highest: Array) -> None:
     """Writes to the (requests, k) `best` and `highest`."""
     for row in range(len(starts)):
-        order = starts[row] + np.argsort(-scores[starts[row] : stops[row]], kind="mergesort")[: best.shape[1]]
-        best[row, : len(order)] = items[order]
-        highest[row, : len(order)] = scores[order]
+        order = highest_first(scores[starts[row] : stops[row]])
+        for place, pair in enumerate(order[: best.shape[1]]):
+            best[row, place] = items[starts[row] + pair]
+            highest[row, place] = scores[starts[row] + pair]
 
 
 def best_of(shortlists: Ragged, scores: Array, k: int) -> Ranked:
