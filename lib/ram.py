@@ -19,7 +19,8 @@ def reuse_freed_memory() -> None:
 
 def release_memory() -> None:
     """So that a run's peak is that of its largest step, and not of all of them together."""
-    if psutil.Process().memory_info().rss < WORTH_IT_FROM:
+    memory = psutil.Process().memory_info()
+    if memory.rss - getattr(memory, "shared", 0) < WORTH_IT_FROM:  # libraries and mapped files cannot be collected
         return
     gc.collect()
     pa.default_memory_pool().release_unused()
