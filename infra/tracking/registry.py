@@ -168,23 +168,19 @@ def note_release(model: str, record: ModelRecord, number: int) -> None:
         _attach(folder, _logged_model(client, version).artifact_location, "artifacts")
 
 
-def _owns_files(workspace: Workspace, version: Any, location: str) -> bool:
-    """A copy of a home lists the original's versions too. Files that were not copied with it are the original's."""
-    if location.startswith(f"{workspace.root}/"):
-        return True
-    if is_another_workspace(version.tags.get(OWNER), workspace):
-        return False
-    return not location.startswith("/") or location.startswith(f"{_artifact_root(workspace)}/")
-
-
 def delete_version(workspace: Workspace, model: str, record: ModelRecord) -> None:
-    """With its files, which MLflow would keep."""
+    """With its files, which MLflow would keep. In a copy of a home, files that were not copied are the original's."""
     client = connect(workspace)
     from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-    if version := find_version(client, record.registered_name(model), record):
-        logged = _logged_model(client, version)
-        if _owns_files(workspace, version, logged.artifact_location):
-            get_artifact_repository(logged.artifact_location).delete_artifacts()
-        client.delete_model_version(version.name, version.version)
-        client.delete_logged_model(logged.model_id)
+    version = find_version(client, record.registered_name(model), record)
+    if version is None:
+        return
+    logged = _logged_model(client, version)
+    is_inside = logged.artifact_location.startswith(f"{workspace.root}/")
+    if not is_inside and OWNER not in version.tags:
+        return  # from before format 3, so its files may be anyone's. It stays listed, where `forget` finds it.
+    if is_inside or not is_another_workspace(version.tags[OWNER], workspace):
+        get_artifact_repository(logged.artifact_location).delete_artifacts()
+    client.delete_model_version(version.name, version.version)
+    client.delete_logged_model(logged.model_id)

@@ -14,6 +14,7 @@ from sidflow.lib.errors import InputError
 from sidflow.storage.releases import change_manifest
 from sidflow.tracking import address
 from sidflow.tracking.client import connect
+from sidflow.tracking.registry import OWNER
 
 
 def files(folder):
@@ -44,6 +45,7 @@ def test_a_copy_prunes_none_of_the_originals_models_from_an_artifact_store_that_
     shared = site.folder / "artifacts"
     for count in 50, 51:
         site.run_vectors(range(count), f"storage.artifacts={shared}")
+    site.client().delete_model_version_tag("sidflow-tokenizer", "2", OWNER)  # as before format 3
     copy, before = new_site(), set(shared.glob("models/*/artifacts/MLmodel"))
     shutil.rmtree(copy.home)
     shutil.copytree(site.home, copy.home)
@@ -52,6 +54,8 @@ def test_a_copy_prunes_none_of_the_originals_models_from_an_artifact_store_that_
     after = set(shared.glob("models/*/artifacts/MLmodel"))
     assert before < after and len(after) == 4  # it has pruned the first of its own three
     assert answers(site)
+    listed = copy.client().search_model_versions("name = 'sidflow-tokenizer'")
+    assert sorted(int(each.version) for each in listed) == [2, 4, 5]
 
 
 def test_after_a_move_any_command_lets_mlflow_itself_find_every_file(site, new_site, cli):
