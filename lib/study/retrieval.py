@@ -1,6 +1,7 @@
 """The study's trainings: one generator and one budget for every variant, and the choice among them."""
 
 import logging
+import math
 import time
 from collections.abc import Iterable
 from dataclasses import replace
@@ -64,17 +65,27 @@ class Experiment:
         self.retriever = retriever
         self.config = config
         self.seed = seed
+        self.steps = 0  # of each training
         cases = Cases.held_out(log, config.cases)
         self.validation, self.test = map(cases.take, np.array_split(np.arange(len(cases.targets)), 2))
 
+    def _fitted(self, variant: Variant) -> Retriever:
+        """The first has the retriever's time, and sets the steps of all. With a clock, luck would decide the winner."""
+        loss = (variant.settings or {}).get("retriever.loss", "cross-entropy")
+        config = self.retriever.model_copy(update={"loss": loss})
+        rng = seeded(self.seed)
+        model = Retriever(replace(self.catalog, tokens=variant.tokens), self.training, config).to(training_device())
+        history = model.fit(rng, None, self.config.effort)
+        self.steps = history.steps
+        self.retriever = self.retriever.model_copy(update={"minutes": math.inf})
+        if history.share_of_plan == 1:
+            return model
+        self.retriever = self.retriever.model_copy(update={"max_steps": math.ceil(history.steps / self.config.effort)})
+        return self._fitted(variant)  # again, so that its learning rate falls as the others' will
+
     def train(self, variant: Variant) -> Trained:
         began = time.monotonic()
-        rng = seeded(self.seed)
-        config = self.retriever.model_copy(
-            update={"loss": (variant.settings or {}).get("retriever.loss", "cross-entropy")}
-        )
-        model = Retriever(replace(self.catalog, tokens=variant.tokens), self.training, config).to(training_device())
-        model.fit(rng, None, self.config.effort)
+        model = self._fitted(variant)
         validation, test = (cases.ranks(model, mode="generative") for cases in (self.validation, self.test))
         given = _ranks_given_first(model, self.test) if variant.name in (PLAIN, SWAPPED) else None
         logger.info(
@@ -98,8 +109,9 @@ class Experiment:
             rows.append(Row.of(name, figures, name == chosen))
         rows.append(Row.of("popularity", quality(self.test.ranks(Popularity(self.catalog, self.training)))))
         text = (
-            f"The beam alone, on {len(self.test.targets):,} test events, scoring items and not IDs. Intervals are 95%, "
-            "by bootstrap over events; they leave out the noise of training, since each variant has one seed."
+            f"The beam alone, after {self.steps:,} steps of training, on {len(self.test.targets):,} test events, "
+            "scoring items and not IDs. Intervals are 95%, by bootstrap over events; they leave out the noise of "
+            "training, since each variant has one seed."
         )
         return Section(title="Kinds of ID", text=text, rows=rows, bars=["Recall@10", "NDCG@10"])
 
