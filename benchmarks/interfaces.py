@@ -12,6 +12,7 @@ import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import synthetic
@@ -232,8 +233,11 @@ def standalone(_):
 
 
 def demo(_):
-    with workspace("demo") as folder:
-        _show("demo", sidflow("demo", "--home", folder / "home"))
+    """With no kernel compiled, as after an install, and then in another workspace."""
+    with TemporaryDirectory() as folder:
+        own = os.environ | {"NUMBA_CACHE_DIR": f"{folder}/kernels"}
+        for run in "first", "second":
+            _show(f"demo, {run} run", measured([SIDFLOW, "demo", "--home", f"{folder}/{run}"], env=own))
 
 
 if __name__ == "__main__":

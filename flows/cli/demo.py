@@ -1,9 +1,11 @@
 """`demo`: the daily flow on a generated shop."""
 
 import shlex
+import subprocess
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from pyarrow import csv
 
@@ -19,7 +21,7 @@ from sidflow.storage.workspace import Workspace
 
 # A small shop, and smaller models than the defaults, so that the demo is quick.
 SHOP = {"items": 1000, "users": 700, "searches": 10_000}
-SEQUENCES = {"max_steps": 120, "batch": 512, "width": 64, "history": 20}
+SEQUENCES = {"max_steps": 120, "batch": 256, "width": 64, "history": 20}
 SETTINGS = {
     "encoder": {"max_steps": 60, "width": 128},
     "retriever": SEQUENCES | {"learning_rate": 0.005},
@@ -27,6 +29,17 @@ SETTINGS = {
     "ciess": {"epochs": 10, "width": 64, "episodes": 2, "iterations": 2},
     "automlp": SEQUENCES,
 }
+
+
+@contextmanager
+def _warming_up() -> Iterator[None]:
+    """If it fails or falls behind, the run compiles what it needs itself."""
+    command = [sys.executable, "-Pm", "sidflow.lib.warm_up"]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            yield
+        finally:
+            process.terminate()
 
 
 def demo(options: Namespace) -> Iterator[Answer]:
@@ -40,7 +53,8 @@ def demo(options: Namespace) -> Iterator[Answer]:
     folder.mkdir(parents=True, exist_ok=True)
     for name, table in generate_shop(**SHOP, habits=True)._asdict().items():
         csv.write_csv(table, files[name])
-    answer = start_flow("daily", Workspace(workspace.home, SETTINGS, stated_settings(options), {"inputs": files}))
+    with _warming_up():
+        answer = start_flow("daily", Workspace(workspace.home, SETTINGS, stated_settings(options), {"inputs": files}))
     home = f" --home {shlex.quote(options.home)}" if options.home else ""
     next_steps = [
         "",

@@ -49,6 +49,29 @@ def test_at_a_terminal_the_demo_ends_on_a_page_that_searches_until_ctrl_c(demo):
         assert run.wait(60) == 0
 
 
+def test_warming_up_compiles_the_kernels_for_the_types_that_a_real_model_has(demo):
+    script = f"""
+import sys
+import mlflow
+from sidflow.lib.warm_up import warm_up
+
+def compiled():
+    packages = "sidflow.lib.counts", "sidflow.lib.models"
+    modules = [module for name, module in sys.modules.items() if name.startswith(packages)]
+    values = [each for module in modules for each in vars(module).values()]
+    return {{(each.__name__, types) for each in values if hasattr(each, "py_func") for types in each.signatures}}
+
+warm_up()
+before = compiled()
+assert {{"propose", "_count_near", "_attended", "_search"}} <= {{name for name, _ in before}}
+mlflow.set_tracking_uri("sqlite:///{demo.home}/mlflow.db")
+model = mlflow.pyfunc.load_model("models:/sidflow-retriever@champion")
+assert model.predict({{"user_id": ["U000001"], "query": ["steel ketle"]}})["item_ids"][0]
+print(sorted(name for name, _ in compiled() - before))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
 def test_every_training_has_its_curves_and_every_report_fits_a_phone(demo, page):
     client = demo.client()
     for name, model in demo.manifest().release.models.items():
