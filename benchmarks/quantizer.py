@@ -160,33 +160,41 @@ def encode(data):
 
 
 @numba.njit(nogil=True)
-def _multiply_in_registers(start, stop, words, steps):
-    a, b = simd.load(words, 0, TILE), simd.repeat(words, 1, TILE)
-    s0, s1, s2, s3 = a, a + a, a + b, b + b
-    for _ in range(steps):
-        s0, s1 = simd.multiply_add(s0, a, b), simd.multiply_add(s1, a, b)
-        s2, s3 = simd.multiply_add(s2, a, b), simd.multiply_add(s3, a, b)
+def _multiply_in_cache(start, stop, words, steps):
+    """It goes round `words`, since the compiler would lift an unchanging product out of the loop."""
+    a, b = simd.repeat(words, 0, TILE), simd.repeat(words, 1, TILE)
+    c, d = simd.repeat(words, 2, TILE), simd.repeat(words, 3, TILE)
+    s0, s1, s2, s3 = a, b, c, d
+    for step in range(steps):
+        tile = simd.load(words, step * TILE & (len(words) - 1), TILE)
+        s0, s1 = simd.multiply_add(s0, tile, a), simd.multiply_add(s1, tile, b)
+        s2, s3 = simd.multiply_add(s2, tile, c), simd.multiply_add(s3, tile, d)
     words[start] = simd.total(s0 + s1 + s2 + s3)
 
 
 def peak(data):
-    """The search of one fitting pass, against the processor multiplying with no memory traffic at all."""
+    """The search of one fitting pass, against the processor multiplying what is in its first cache."""
     from sidflow.lib.quantize.clusters import Clusters
     from sidflow.lib.quantize.group import ALONE
+    from sidflow.lib.quantize.packing import aligned
     from sidflow.lib.quantize.shard import Shard
     from sidflow.lib.quantize.vectors import as_vectors
 
     x, threads, steps = titles_vectors(data), thread_count(), 10_000_000
     row("path", "k", "peak GOP/s", "search GOP/s", "share")
     for int8 in (True, False)[not simd.HAS_INT8 :]:
-        words = np.zeros(simd.TILE, np.int32 if int8 else np.float32)
-        seconds = timed(in_parallel, _multiply_in_registers, threads, 1e12, words, steps, repeats=5)[0]
-        best = 2 * (4 if int8 else 1) * 4 * simd.TILE * steps * threads / seconds / 1e9
+        words = aligned((8 * TILE,), np.int32 if int8 else np.float32)
+        peak_operations = 2 * (4 if int8 else 1) * 4 * simd.TILE * steps * threads
         for k in 256, 4096:
             clusters = Clusters(Shard(as_vectors(x), int8, 0, ALONE), k, ALONE)
             clusters.start_from(x[:k])
-            reached = 2 * x.size * k / timed(clusters.score, clusters.shard.whole, repeats=5)[0] / 1e9
-            row("int8" if int8 else "float", k, best, reached, f"{reached / best:.0%}")
+            best = reached = 0
+            for _ in range(9):  # in turns, since a virtual machine's speed drifts
+                best = max(
+                    best, peak_operations / timed(in_parallel, _multiply_in_cache, threads, 1e12, words, steps)[0]
+                )
+                reached = max(reached, 2 * x.size * k / timed(clusters.score, clusters.shard.whole)[0])
+            row("int8" if int8 else "float", k, best / 1e9, reached / 1e9, f"{reached / best:.0%}")
 
 
 def options(data):

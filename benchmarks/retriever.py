@@ -74,7 +74,8 @@ def amazon_beauty(data):
                 exclude_seen=False,
                 mode="generative",
             )
-            rival = SASRec(catalog, log.training(), SequenceConfig(epochs=30))  # with no text, it needs more passes
+            config = SequenceConfig(epochs=30, minutes=METHOD.config.minutes)  # with no text, it needs more passes
+            rival = SASRec(catalog, log.training(), config)
             add("SASRec", rival, _trained(rival, log, rng))
             add("popularity", Popularity(catalog, log.training()), 0)
     means.show()
